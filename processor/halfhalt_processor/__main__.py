@@ -1,0 +1,3 @@
+from halfhalt_processor.cli import main
+
+main(prog_name="halfhalt")

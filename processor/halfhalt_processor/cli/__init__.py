@@ -1,0 +1,32 @@
+"""The `halfhalt` command."""
+
+import importlib
+
+import click
+
+# A command's module is loaded only when it runs, so that `ps` does not wait for the daemon's imports.
+_MODULES = {
+    "demo": "demo",
+    "dev": "dev",
+    "serve": "serve",
+    "replay": "replay",
+    "calibrate": "calibrate",
+    "check": "check",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _MODULES:
+            return None
+        command: click.Command = getattr(importlib.import_module(f"{__name__}.{_MODULES[cmd_name]}"), cmd_name)
+        return command
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="halfhalt")
+def main() -> None:
+    """Stop AI agents that loop, hang or hammer a failing service. Begin with `halfhalt demo`."""

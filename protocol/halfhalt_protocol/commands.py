@@ -1,0 +1,54 @@
+"""What processors tell agents to do."""
+
+from msgspec import Struct
+
+from halfhalt_protocol.findings import AnyFinding, Evidence
+
+ACTIONS = ("nudge", "block", "throttle", "interrupt", "pause", "resume", "cancel", "release")
+
+
+class Target(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Whom a command is for. Every field that is set must match; with none it is the whole namespace."""
+
+    execution_id: str | None = None
+    agent: str | None = None
+    dependency: str | None = None
+
+
+class Command(Struct, kw_only=True, omit_defaults=True):
+    """An instruction. An agent applies it once for each pair of `id` and `target.execution_id`.
+
+    nudge, interrupt and cancel reach an agent with an execution in their target. block, throttle and pause may come
+    without one, and then hold for every matching execution of the process, also for those that start later.
+    """
+
+    id: str
+    action: str
+    target: Target = Target()
+    reason: str = ""
+    issuer: str = ""
+    """A person, or `detector:<name>`."""
+    duration: float | None = None
+    """Seconds that remain of a block, throttle or pause."""
+    text: str = ""
+    """For the model: the nudge, or why a call is refused or interrupted."""
+    calls: list[Evidence] = []
+    """What to block or interrupt."""
+    rate: float | None = None
+    """A throttle's calls per second. Without it the throttle is a cool-down: nothing passes until it ends."""
+    jitter: float = 0.0
+    """Each waiter stays up to this many seconds past a cool-down, so that they do not return together."""
+    releases: str | None = None
+    """The id of the command that a release lifts."""
+    finding_id: str | None = None
+    as_of: float | None = None
+    """When the evidence ended, on the agent's own monotonic clock. It lets the agent tell that a verdict is stale."""
+
+
+class Delivery(Struct, kw_only=True, omit_defaults=True):
+    """A command or a finding on its way to one process. It is sent again until a receipt is published to `reply`."""
+
+    v: int
+    reply: str
+    command: Command | None = None
+    finding: AnyFinding | None = None
