@@ -1,0 +1,58 @@
+"""What a detector is."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import ClassVar, Generic, TypeVar
+
+from msgspec import Struct
+
+from halfhalt_detectors.settings import Settings
+from halfhalt_detectors.state import Execution, OpenCall, Tree
+from halfhalt_protocol.events import Event, OpenExecution
+from halfhalt_protocol.findings import Finding
+
+S = TypeVar("S", bound=Settings)
+W = TypeVar("W", bound=Struct)
+
+
+class Recovered(Struct, frozen=True):
+    """The trouble with this key is over: its ladder starts afresh, and its blocks and throttles are lifted."""
+
+    key: str = ""
+
+
+Verdicts = Sequence[Finding | Recovered] | None
+
+
+class Context(Struct, gc=False):
+    """What the engine knows around an event. It already includes the event. Detectors only read it."""
+
+    tree: Tree
+    execution: Execution
+    now: float
+    """The log's time. For intervals inside one process, use the events' `mono`."""
+    call: OpenCall | None = None
+    """The call that the event belongs to, if its start was seen."""
+    beat: OpenExecution | None = None
+    """This execution's part of a heartbeat."""
+
+
+class Detector(ABC, Generic[S, W]):
+    """Turns one execution's events into findings.
+
+    The same events must give the same verdicts, so a detector has no clock, no I/O, no randomness and no `hash()`,
+    and keeps all that it remembers in the window. It may return a finding for every event while a trouble lasts:
+    the ladder decides which ones are reported and acted on.
+    """
+
+    name: ClassVar[str]
+    """Also the name of its section in the policy."""
+    events: ClassVar[tuple[type[Event], ...]]
+    """What it wants to see. A heartbeat is shown once for each open call, or once if there is none."""
+    settings: type[S]
+    window: type[W]
+    """A Struct of bounded size whose fields all have defaults. There is one for each execution."""
+
+    @abstractmethod
+    def observe(self, event: Event, window: W, settings: S, context: Context) -> Verdicts:
+        """Judge one event. `settings` are those for the event's namespace, agent and tool."""

@@ -1,0 +1,296 @@
+"""The engine of one partition: log entries in, findings and commands out.
+
+The daemon, in-process mode and replay all run this. Each event updates the `Forest` and is shown to the detectors;
+`Ladders` turns their findings into commands; the `Dispatcher` finds the processes; the `Outbox` waits for receipts.
+"""
+
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from halfhalt_detectors.detector import Context, Detector, Recovered
+from halfhalt_detectors.dispatch import Dispatcher, Standing
+from halfhalt_detectors.forest import Forest, matches
+from halfhalt_detectors.ladder import AskedCancel, Ladders
+from halfhalt_detectors.machine import Machine
+from halfhalt_detectors.orders import command_of, silence_of
+from halfhalt_detectors.outbox import Address, Addressed, Outbox, Parcel
+from halfhalt_detectors.policy import Policy, PolicyError, Resolved
+from halfhalt_detectors.registry import BUILT_IN, Detectors
+from halfhalt_detectors.silences import Silence
+from halfhalt_detectors.stall import StallDetector, lost
+from halfhalt_detectors.state import Execution, OpenCall, Tree
+from halfhalt_protocol import subjects
+from halfhalt_protocol.audit import CommandRecord
+from halfhalt_protocol.commands import Command, Target
+from halfhalt_protocol.events import (
+    EVENTS,
+    Event,
+    ExecutionEnded,
+    ExecutionEvent,
+    ExecutionStarted,
+    Heartbeat,
+    Receipt,
+    UserMessage,
+)
+from halfhalt_protocol.findings import Finding
+from halfhalt_protocol.log import Batch, CancelAnswer, Entry, Order, PolicyChanged, Tick
+
+# Ticks come every second. A longer gap is our outage, and counts against no one.
+_OUTAGE = 5.0
+
+
+class _State(Struct):
+    policy: PolicyChanged = msgspec.field(default_factory=PolicyChanged)
+    ticked_at: float = 0.0
+    awake_since: float = 0.0
+    trees: list[Tree] = []
+    parcels: list[Parcel] = []
+    standing: list[Standing] = []
+    silences: list[Silence] = []
+    asked: list[AskedCancel] = []
+
+
+class Engine(Machine):
+    def __init__(self, partition: str, detectors: Detectors = BUILT_IN) -> None:
+        super().__init__(partition)
+        self._detectors = detectors
+        self._watchers = {kind: [d for d in detectors if issubclass(kind, d.events)] for kind in EVENTS}
+        self._build(_State())
+
+    def _build(self, state: _State) -> None:
+        self._set_policy(state.policy)
+        self._ticked_at, self._awake_since = state.ticked_at, state.awake_since
+        self.forest = Forest(self.journal, state.trees)
+        self.outbox = Outbox(self.journal, state.parcels)
+        self.dispatcher = Dispatcher(self.journal, self.forest, self.outbox, state.standing)
+        self.ladders = Ladders(self.journal, self.forest, self.outbox, self.dispatcher, state.silences, state.asked)
+
+    @property
+    def needs_ticks(self) -> bool:
+        return bool(self.forest.trees or self.outbox.parcels)
+
+    def deliveries(self, resend: bool = False) -> list[Addressed]:
+        return self.outbox.deliveries(resend)
+
+    def _apply(self, entry: Entry, origin: str | None) -> None:
+        if isinstance(entry, Batch):
+            self._read_batch(entry)
+        elif isinstance(entry, Tick):
+            self._tick()
+        elif isinstance(entry, Order):
+            self._obey(entry)
+        elif isinstance(entry, CancelAnswer):
+            self.ladders.answer_cancel(entry)
+        elif isinstance(entry, PolicyChanged) and entry != self._policy_entry:
+            self._change_policy(entry)
+
+    def _read_batch(self, batch: Batch) -> None:
+        for event in batch.events:
+            try:
+                if isinstance(event, ExecutionEvent):
+                    self._read_event(batch, event)
+                elif isinstance(event, Heartbeat):
+                    self._read_heartbeat(batch, event)
+                elif isinstance(event, Receipt) and (
+                    parcel := self.outbox.answer(batch.namespace, batch.emitter, event)
+                ):
+                    self.ladders.settle(parcel, event.status)
+            except Exception as error:
+                self.journal.fault(type(event).__name__, error)
+
+    def _read_event(self, batch: Batch, event: ExecutionEvent) -> None:
+        tree = self.forest.tree_of(batch.namespace, event.root_execution_id)
+        missed = self.forest.missed(tree, batch.emitter, event)
+        if missed < 0:
+            self.journal.counts["events_duplicate"] += 1
+            return
+        if missed:
+            self._forget_windows(tree, batch.emitter, missed)
+
+        execution = tree.executions.get(event.execution_id)
+        if execution is None or isinstance(event, ExecutionStarted):
+            if execution:
+                self.ladders.clear_execution(tree, execution)
+            execution = self.forest.begin(tree, batch, event)
+            self.dispatcher.welcome(tree, execution, restarted=isinstance(event, ExecutionStarted))
+        elif execution.ended or execution.emitter != batch.emitter:
+            return  # a sync tool that outlived its run, or a worker whose job another has taken over
+        elif execution.status == "lost":
+            self._revive(tree, execution)
+
+        resolved = self.policy.resolve(tree.namespace, execution.agent, getattr(event, "tool_name", None))
+        call = self.forest.update(tree, execution, event, resolved.kind)
+        if isinstance(event, UserMessage):
+            self.ladders.clear_execution(tree, execution)
+        self._observe(event, resolved, Context(tree, execution, self.journal.now, call))
+        if isinstance(event, ExecutionEnded):
+            self._end(tree, execution, event)
+
+    def _read_heartbeat(self, batch: Batch, heartbeat: Heartbeat) -> None:
+        for beat in heartbeat.executions:
+            found = self.forest.find(batch.namespace, beat.root_execution_id, beat.execution_id)
+            if found is None or found[1].ended or found[1].emitter != batch.emitter:
+                continue
+            tree, execution = found
+            execution.seen_at = self.journal.now
+            if execution.status == "lost":
+                self._revive(tree, execution)
+            calls: list[OpenCall | None] = [execution.calls[id] for id in beat.calls if id in execution.calls]
+            for call in calls or [None]:
+                resolved = self.policy.resolve(tree.namespace, execution.agent, call.tool_name if call else None)
+                self._observe(heartbeat, resolved, Context(tree, execution, self.journal.now, call, beat))
+
+    def _observe(self, event: Event, resolved: Resolved, context: Context) -> None:
+        windows = context.execution.windows
+        for detector in self._watchers[type(event)]:
+            settings = resolved.settings[detector.name]
+            if not settings.enabled:
+                continue
+            try:
+                window = windows.get(detector.name)
+                if window is None:
+                    window = windows[detector.name] = detector.window()
+                for verdict in detector.observe(event, window, settings, context) or ():
+                    self._follow(detector, verdict, context.tree, context.execution)
+            except Exception as error:
+                windows.pop(detector.name, None)
+                self.journal.fault(f"detector {detector.name}", error)
+
+    def _follow(
+        self, detector: Detector[Any, Any], verdict: Finding | Recovered, tree: Tree, execution: Execution
+    ) -> None:
+        if isinstance(verdict, Recovered):
+            self.ladders.clear(tree, execution, (detector.name, verdict.key))
+            return
+        # A finding may name another execution of the tree, as a budget names the root.
+        named = tree.executions.get(verdict.execution_id)
+        culprit = named if named and named.status == "running" else execution
+        if not culprit.ended:
+            self.ladders.climb(tree, culprit, detector.name, verdict, self.policy)
+
+    def _forget_windows(self, tree: Tree, emitter: str, missed: int) -> None:
+        """What was lost may have been the progress."""
+        self.journal.counts["events_missed"] += missed
+        for execution in tree.executions.values():
+            if execution.emitter == emitter:
+                execution.windows.clear()
+                if not execution.step:
+                    execution.calls.clear()  # a call whose end was lost would join all later ones into one turn
+                self.ladders.clear_execution(tree, execution)
+
+    def _revive(self, tree: Tree, execution: Execution) -> None:
+        self.forest.set_status(tree, execution, "running")
+        self.dispatcher.welcome(tree, execution)
+
+    def _end(self, tree: Tree, execution: Execution, event: ExecutionEnded) -> None:
+        self.ladders.clear_execution(tree, execution, "ended")
+        execution.windows.clear()
+        execution.calls.clear()
+        if event.cancelled_by and not self.dispatcher.is_cancelled(tree, execution):
+            command = Command(
+                id=subjects.hash_id(repr((tree.namespace, execution.id, self.journal.sequence))) + "-cancel",
+                action="cancel",
+                target=Target(execution_id=execution.id),
+                reason=f"{execution.agent or execution.id} was cancelled in its own process",
+                issuer="agent",
+            )
+            self.journal.record(
+                CommandRecord(namespace=tree.namespace, root_execution_id=tree.root_id, command=command)
+            )
+            self.dispatcher.adopt(Address.of(tree, execution), command)
+
+    def _tick(self) -> None:
+        now = self.journal.now
+        if now - self._ticked_at > _OUTAGE:
+            self._awake_since = now
+        self._ticked_at = now
+        lost_after = self.policy.lost_after
+        lost_before = now - lost_after if now - self._awake_since > lost_after else 0.0
+        for tree, execution in self.forest.sweep(lost_before):
+            self.ladders.report(tree, execution, StallDetector.name, lost(now - execution.seen_at, lost_after))
+        for parcel in self.outbox.sweep(self._awake_since):
+            self.dispatcher.gave_up(parcel)
+            self.ladders.settle(parcel, "undelivered")
+        self.dispatcher.sweep()
+        self.ladders.sweep(self._awake_since)
+
+    def _obey(self, order: Order) -> None:
+        if order.action == "silence":
+            silence = self.ladders.silences[order.id] = silence_of(order)
+            self.ladders.clear_where("silenced", silence.mutes)
+        elif order.action == "release":
+            self._release(order)
+        else:
+            namespace, command = order.control.namespace or subjects.DEFAULT_NAMESPACE, command_of(order)
+            if order.action == "resume":
+                self._resume(namespace, command)
+            self.dispatcher.issue(namespace, command, order.time)
+
+    def _release(self, order: Order) -> None:
+        released = order.control.command_id or ""
+        self.ladders.silences.pop(released, None)
+        standing = self.dispatcher.standing.get(released)
+        if standing and order.control.namespace in (None, standing.namespace):
+            self.dispatcher.lift(standing, "released", command_of(order))
+            self._overrule(standing)
+
+    def _resume(self, namespace: str, resume: Command) -> None:
+        for standing in list(self.dispatcher.standing.values()):
+            if standing.namespace == namespace and standing.command.action == "pause":
+                found = self.forest.find(namespace, standing.root_id, standing.command.target.execution_id)
+                if standing.command.target == resume.target or (found and matches(resume.target, found[1])):
+                    self.dispatcher.lift(standing, "resumed", resume)
+                    self._overrule(standing)
+
+    def _overrule(self, standing: Standing) -> None:
+        """A person has undone a verdict, so the evidence for it must not bring on the next rung."""
+        found = self.forest.find(standing.namespace, standing.root_id, standing.command.target.execution_id)
+        if found and standing.command.finding_id:
+            found[1].windows.clear()
+            self.ladders.clear_execution(*found, "released")
+
+    def _change_policy(self, entry: PolicyChanged) -> None:
+        before = self.policy
+        self._set_policy(entry)
+
+        def changed(namespace: str, finding: Finding) -> bool:
+            old, new = (p.resolve(namespace, finding.agent, finding.tool_name).settings for p in (before, self.policy))
+            return old.get(finding.detector) != new.get(finding.detector)
+
+        self.ladders.clear_where("policy", changed)
+
+    def _set_policy(self, entry: PolicyChanged) -> None:
+        self._policy_entry = entry
+        try:
+            self.policy = Policy(entry.text, observe=entry.observe, detectors=self._detectors)
+        except PolicyError as error:
+            # Written by a processor with other detectors. Its limits are unknown, so nothing may be enforced.
+            self.policy = Policy(observe=True, detectors=self._detectors)
+            self.journal.fault("policy", error)
+
+    def _save(self) -> Struct:
+        return _State(
+            policy=self._policy_entry,
+            ticked_at=self._ticked_at,
+            awake_since=self._awake_since,
+            trees=list(self.forest.trees.values()),
+            parcels=list(self.outbox.parcels.values()),
+            standing=list(self.dispatcher.standing.values()),
+            silences=list(self.ladders.silences.values()),
+            asked=list(self.ladders.asked.values()),
+        )
+
+    def _load(self, state: Raw) -> None:
+        saved = msgspec.msgpack.decode(state, type=_State)
+        shapes = {detector.name: detector.window for detector in self._detectors}
+        for tree in saved.trees:
+            for execution in tree.executions.values():
+                stored, execution.windows = execution.windows, {}
+                for name in stored.keys() & shapes.keys():
+                    try:
+                        execution.windows[name] = msgspec.convert(stored[name], shapes[name])
+                    except msgspec.ValidationError:  # the detector has changed; it starts afresh
+                        self.journal.counts["windows_dropped"] += 1
+        self._build(saved)

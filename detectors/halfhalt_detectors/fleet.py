@@ -1,0 +1,61 @@
+"""The fleet engine decides what no single partition can: it passes orders on, and caps automatic cancels."""
+
+import msgspec
+from msgspec import Raw, Struct
+from msgspec.structs import replace
+
+from halfhalt_detectors.machine import Machine
+from halfhalt_detectors.orders import command_of, silence_of
+from halfhalt_protocol import subjects
+from halfhalt_protocol.audit import CommandRecord, SilenceRecord
+from halfhalt_protocol.control import control_id
+from halfhalt_protocol.log import CancelAnswer, CancelRequest, Entry, Order
+
+
+class _State(Struct):
+    cancels: dict[str, list[float]] = {}
+    """For each namespace, when the last minute's cancels were granted."""
+
+
+class FleetEngine(Machine):
+    def __init__(self, partitions: tuple[str, ...] = subjects.PARTITIONS) -> None:
+        super().__init__(subjects.FLEET)
+        self._partitions = partitions
+        self._state = _State()
+
+    def _apply(self, entry: Entry, origin: str | None) -> None:
+        if isinstance(entry, Order):
+            self._pass_on(replace(entry, id=control_id(self.journal.sequence), time=self.journal.now))
+        elif isinstance(entry, CancelRequest) and origin:
+            self.journal.forward(origin, CancelAnswer(command_id=entry.command_id, granted=self._grant(entry)))
+
+    def _pass_on(self, order: Order) -> None:
+        namespace = order.control.namespace
+        if order.action == "silence":
+            control = replace(order.control, duration=silence_of(order).expires_at - order.time)
+            self.journal.record(SilenceRecord(namespace=namespace, id=order.id, control=control))
+        else:
+            if order.action != "release":
+                namespace = namespace or subjects.DEFAULT_NAMESPACE
+            self.journal.record(CommandRecord(namespace=namespace, command=command_of(order)))
+        # An execution's id does not tell its root, so every partition gets every order.
+        for partition in self._partitions:
+            self.journal.forward(partition, order)
+
+    def _grant(self, request: CancelRequest) -> bool:
+        now = self.journal.now
+        cancels = self._state.cancels = {
+            namespace: recent
+            for namespace, times in self._state.cancels.items()
+            if (recent := [time for time in times if now - time < 60])
+        }
+        granted = len(cancels.get(request.namespace, ())) < request.per_minute
+        if granted:
+            cancels.setdefault(request.namespace, []).append(now)
+        return granted
+
+    def _save(self) -> Struct:
+        return self._state
+
+    def _load(self, state: Raw) -> None:
+        self._state = msgspec.msgpack.decode(state, type=_State)

@@ -1,0 +1,62 @@
+"""Collects what an engine produces while it reads its log, and numbers it so that a successor's copies are known."""
+
+from collections import Counter
+
+from msgspec import Struct
+
+from halfhalt_protocol.audit import Record
+from halfhalt_protocol.log import CancelAnswer, CancelRequest, Forwarded, Order
+
+
+class Output(Struct):
+    """To be published, in order, before the next snapshot."""
+
+    records: list[Record] = []
+    forwards: list[tuple[str, Forwarded]] = []
+    """Each with the partition whose log it goes to."""
+    faults: list[tuple[str, BaseException]] = []
+    """What was skipped because it raised, for the caller to log."""
+
+
+class Journal:
+    def __init__(self, partition: str) -> None:
+        self.partition = partition
+        self.sequence = 0
+        self.now = 0.0
+        self.origins: dict[str, tuple[int, int]] = {}
+        self.counts: Counter[str] = Counter()
+        """For metrics. They are not in snapshots."""
+        self._index = 0
+        self._output = Output()
+
+    def advance(self, sequence: int, now: float) -> None:
+        self.sequence = sequence
+        self.now = max(self.now, now)  # a new stream leader's clock may be behind
+        self._index = 0
+
+    def is_new(self, forwarded: Forwarded) -> bool:
+        if forwarded.position <= self.origins.get(forwarded.origin, (0, 0)):
+            return False
+        self.origins[forwarded.origin] = forwarded.position
+        return True
+
+    def record(self, record: Record) -> None:
+        record.position = self._position()
+        record.time = self.now
+        self._output.records.append(record)
+
+    def forward(self, partition: str, entry: Order | CancelRequest | CancelAnswer) -> None:
+        forwarded = Forwarded(origin=self.partition, position=self._position(), entry=entry)
+        self._output.forwards.append((partition, forwarded))
+
+    def fault(self, where: str, error: BaseException) -> None:
+        self.counts["faults"] += 1
+        self._output.faults.append((where, error))
+
+    def take(self) -> Output:
+        output, self._output = self._output, Output()
+        return output
+
+    def _position(self) -> tuple[int, int]:
+        self._index += 1
+        return self.sequence, self._index

@@ -1,0 +1,225 @@
+"""Turns findings into commands, one rung at a time.
+
+A rung is taken only when the one before has its receipt and, after a nudge or block, the model has had a step to
+react. So a backlog of events, however bad it looks, earns no more than a nudge.
+"""
+
+from collections.abc import Callable
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from halfhalt_detectors.dispatch import Dispatcher
+from halfhalt_detectors.forest import Forest
+from halfhalt_detectors.journal import Journal
+from halfhalt_detectors.outbox import Address, Outbox, Parcel
+from halfhalt_detectors.policy import Policy
+from halfhalt_detectors.rungs import command_for
+from halfhalt_detectors.settings import Settings
+from halfhalt_detectors.silences import Silence
+from halfhalt_detectors.state import Climb, Execution, Tree
+from halfhalt_protocol import subjects
+from halfhalt_protocol.audit import CommandRecord, FindingRecord, LiftRecord
+from halfhalt_protocol.commands import Command
+from halfhalt_protocol.findings import AnyFinding, Finding
+from halfhalt_protocol.log import CancelAnswer, CancelRequest
+
+_ASK_AGAIN_AFTER = 10.0
+_ANSWER_WITHIN = 60.0
+
+
+class AskedCancel(Struct, frozen=True):
+    """A cancel that waits for the fleet engine's leave."""
+
+    address: Address
+    command_id: str
+    asked_at: float
+
+
+class Ladders:
+    def __init__(
+        self,
+        journal: Journal,
+        forest: Forest,
+        outbox: Outbox,
+        dispatcher: Dispatcher,
+        silences: list[Silence],
+        asked: list[AskedCancel],
+    ) -> None:
+        self._journal = journal
+        self._forest = forest
+        self._outbox = outbox
+        self._dispatcher = dispatcher
+        self.silences = {silence.id: silence for silence in silences}
+        self.asked = {cancel.command_id: cancel for cancel in asked}
+
+    def climb(self, tree: Tree, execution: Execution, detector: str, finding: AnyFinding, policy: Policy) -> None:
+        climb = execution.climbs.get((detector, finding.key))
+        if (climb and climb.awaiting) or self._dispatcher.is_cancelled(tree, execution):
+            return
+        settings = policy.resolve(tree.namespace, execution.agent, finding.tool_name).settings[detector]
+        rung = self._next_rung(climb, execution, finding, settings)
+        if rung is None:
+            return
+        finding = self._stamp(tree, execution, detector, finding)
+        if climb is None:
+            climb = execution.climbs[detector, finding.key] = Climb(finding=finding)
+        silence = self._silence_for(tree, finding)
+        if silence and climb.silenced:
+            return
+        climb.finding, climb.silenced = finding, silence is not None
+        self._record(tree, finding, silence)
+        if silence:
+            return
+        address = Address.of(tree, execution)
+        self._outbox.post_finding(address, finding)
+        climb.rungs, climb.repeat_at = rung + 1, None
+        command = command_for(settings.ladder[rung], finding, settings, execution)
+        if command is None:
+            return
+        if settings.mode == "observe" or (settings.mode == "nudge" and command.action != "nudge"):
+            self._record_command(address, command, withheld=settings.mode)
+            self._taken(climb, execution, command)
+            return
+        climb.awaiting = command
+        if command.action == "cancel":
+            self.asked[command.id] = AskedCancel(address, command.id, self._journal.now)
+            request = CancelRequest(
+                namespace=tree.namespace, command_id=command.id, per_minute=policy.max_cancels_per_minute
+            )
+            self._journal.forward(subjects.FLEET, request)
+            return
+        self._record_command(address, command)
+        if command.duration:
+            climb.in_force = [held for held in climb.in_force if held in self._dispatcher.standing] + [command.id]
+        self._dispatcher.issue(tree.namespace, command, self._journal.now, tree.root_id)
+
+    def report(self, tree: Tree, execution: Execution, detector: str, finding: AnyFinding) -> None:
+        """Record a finding that never leads to a command."""
+        finding = self._stamp(tree, execution, detector, finding)
+        self._record(tree, finding, self._silence_for(tree, finding))
+
+    def answer_cancel(self, answer: CancelAnswer) -> None:
+        asked = self.asked.pop(answer.command_id, None)
+        climb = asked and self._awaiting(asked.address, answer.command_id)
+        if asked and climb and climb.awaiting:
+            self._record_command(asked.address, climb.awaiting, withheld=None if answer.granted else "cap")
+            if answer.granted:
+                self._outbox.post_command(asked.address, climb.awaiting)
+            else:
+                climb.awaiting, climb.repeat_at = None, self._journal.now + _ASK_AGAIN_AFTER
+
+    def settle(self, parcel: Parcel, status: str) -> None:
+        """Take a command's receipt, or the news that none will come."""
+        address, command = parcel.address, parcel.command
+        if command is None or command.finding_id is None:
+            return
+        if command.action == "cancel" and status == "applied":
+            # Only now: a cancel that proves stale must not have ended the descendants.
+            self._dispatcher.adopt(address, replace(command, as_of=None))
+        climb = self._awaiting(address, command.id)
+        found = self._forest.find(address.namespace, address.root_id, address.execution_id)
+        if climb and found:
+            climb.awaiting = None
+            if status in ("applied", "unsupported"):
+                self._taken(climb, found[1], command)
+            else:
+                climb.rungs -= 1
+
+    def clear(self, tree: Tree, execution: Execution, key: tuple[str, str], cause: str = "recovered") -> None:
+        """Start one ladder afresh, and take back what it has in force or on the way."""
+        climb = execution.climbs.pop(key, None)
+        if climb is None:
+            return
+        if command := climb.awaiting:
+            self._outbox.withdraw(Address.of(tree, execution), command.id)
+            if self.asked.pop(command.id, None):
+                record = LiftRecord(
+                    namespace=tree.namespace, root_execution_id=tree.root_id, command_id=command.id, cause=cause
+                )
+                self._journal.record(record)
+        for command_id in climb.in_force:
+            standing = self._dispatcher.standing.get(command_id)
+            # A pause is a question to a person, and calls that were already under way do not answer it.
+            if standing and (cause != "recovered" or standing.command.action != "pause"):
+                self._dispatcher.lift(standing, cause)
+
+    def clear_execution(self, tree: Tree, execution: Execution, cause: str = "recovered") -> None:
+        for key in list(execution.climbs):
+            self.clear(tree, execution, key, cause)
+
+    def clear_where(self, cause: str, test: Callable[[str, Finding], bool]) -> None:
+        """Clear every ladder whose namespace and latest finding pass `test`."""
+        for tree in self._forest.trees.values():
+            for execution in tree.executions.values():
+                for key, climb in list(execution.climbs.items()):
+                    if test(tree.namespace, climb.finding):
+                        self.clear(tree, execution, key, cause)
+
+    def sweep(self, awake_since: float) -> None:
+        now = self._journal.now
+        self.silences = {id: silence for id, silence in self.silences.items() if silence.expires_at > now}
+        for asked in [a for a in self.asked.values() if now - max(a.asked_at, awake_since) > _ANSWER_WITHIN]:
+            self.answer_cancel(CancelAnswer(command_id=asked.command_id, granted=False))
+
+    def _next_rung(self, climb: Climb | None, execution: Execution, finding: Finding, settings: Settings) -> int | None:
+        top = max(1, min(finding.severity, len(settings.ladder)))
+        rung = climb.rungs if climb else 0
+        if climb and execution.answered_turn <= climb.told_in_turn:
+            return None
+        if climb and rung == top and climb.repeat_at is not None and self._journal.now >= climb.repeat_at:
+            return top - 1
+        while rung < top - 1 and settings.ladder[rung] == "report":
+            rung += 1
+        return rung if rung < top else None
+
+    def _taken(self, climb: Climb, execution: Execution, command: Command) -> None:
+        if command.action in ("nudge", "block"):
+            climb.told_in_turn = execution.turns
+        if command.duration:
+            climb.repeat_at = self._journal.now + command.duration
+
+    def _awaiting(self, address: Address, command_id: str) -> Climb | None:
+        found = self._forest.find(address.namespace, address.root_id, address.execution_id)
+        climbs = found[1].climbs.values() if found else ()
+        return next((climb for climb in climbs if climb.awaiting and climb.awaiting.id == command_id), None)
+
+    def _silence_for(self, tree: Tree, finding: Finding) -> Silence | None:
+        now = self._journal.now
+        return next(
+            (s for s in self.silences.values() if s.expires_at > now and s.mutes(tree.namespace, finding)), None
+        )
+
+    def _stamp(self, tree: Tree, execution: Execution, detector: str, finding: AnyFinding) -> AnyFinding:
+        execution.finding_count += 1
+        cause = (tree.namespace, execution.id, execution.emitter, execution.finding_count, self._journal.sequence)
+        return replace(
+            finding,
+            id=subjects.hash_id(repr(cause)),
+            detector=detector,
+            execution_id=execution.id,
+            root_execution_id=tree.root_id,
+            parent_execution_id=execution.parent_id,
+            correlation_id=execution.correlation_id,
+            session_id=execution.session_id,
+            agent=execution.agent,
+            step=execution.turns,
+            time=self._journal.now,
+        )
+
+    def _record(self, tree: Tree, finding: AnyFinding, silence: Silence | None) -> None:
+        self._journal.record(
+            FindingRecord(
+                namespace=tree.namespace,
+                root_execution_id=tree.root_id,
+                finding=finding,
+                silenced_by=silence.id if silence else None,
+            )
+        )
+
+    def _record_command(self, address: Address, command: Command, withheld: str | None = None) -> None:
+        self._journal.record(
+            CommandRecord(
+                namespace=address.namespace, root_execution_id=address.root_id, command=command, withheld=withheld
+            )
+        )

@@ -1,0 +1,141 @@
+"""Commands and findings on their way to agents. Each ends with a receipt, or is recorded as undelivered."""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from halfhalt_detectors.journal import Journal
+from halfhalt_detectors.state import Execution, Tree
+from halfhalt_protocol import subjects
+from halfhalt_protocol.audit import ReceiptRecord
+from halfhalt_protocol.codec import WIRE_VERSION
+from halfhalt_protocol.commands import Command, Delivery
+from halfhalt_protocol.events import Receipt
+from halfhalt_protocol.findings import AnyFinding
+
+UNDELIVERED_AFTER = 30.0
+# Until then a late receipt still corrects the record, and what has not lost its point is still sent.
+_FORGET_AFTER = 900.0
+_SHORT_LIVED = ("nudge", "interrupt")
+
+_Key = tuple[str, str, str, str | None]
+
+
+class Address(Struct, frozen=True, array_like=True):
+    """A process, or one execution in it."""
+
+    namespace: str
+    emitter: str
+    json: bool
+    root_id: str | None = None
+    execution_id: str | None = None
+
+    @classmethod
+    def of(cls, tree: Tree, execution: Execution) -> "Address":
+        return cls(tree.namespace, execution.emitter, execution.json, tree.root_id, execution.id)
+
+
+class Addressed(Struct, frozen=True):
+    address: Address
+    delivery: Delivery
+
+
+class Parcel(Struct, kw_only=True, omit_defaults=True):
+    address: Address
+    id: str
+    posted_at: float
+    command: Command | None = None
+    finding: AnyFinding | None = None
+    expires_at: float | None = None
+    sending: bool = True
+    recorded: bool = False
+
+    @property
+    def key(self) -> _Key:
+        return self.address.namespace, self.address.emitter, self.id, self.address.execution_id
+
+
+class Outbox:
+    def __init__(self, journal: Journal, parcels: list[Parcel]) -> None:
+        self._journal = journal
+        self.parcels = {parcel.key: parcel for parcel in parcels}
+        self._new = list(self.parcels.values())
+
+    def post_command(self, address: Address, command: Command, expires_at: float | None = None) -> None:
+        if address.execution_id not in (None, command.target.execution_id):
+            command = replace(command, target=replace(command.target, execution_id=address.execution_id, agent=None))
+        now = self._journal.now
+        self._post(Parcel(address=address, id=command.id, posted_at=now, command=command, expires_at=expires_at))
+
+    def post_finding(self, address: Address, finding: AnyFinding) -> None:
+        self._post(Parcel(address=address, id=finding.id, posted_at=self._journal.now, finding=finding))
+
+    def withdraw(self, address: Address, command_id: str) -> None:
+        parcel = self.parcels.get((address.namespace, address.emitter, command_id, address.execution_id))
+        if parcel and parcel.sending:
+            parcel.sending = False
+            self._close(parcel, "withdrawn")
+
+    def answer(self, namespace: str, emitter: str, receipt: Receipt) -> Parcel | None:
+        """Take a receipt. Returns its parcel, the first time."""
+        parcel = self.parcels.pop((namespace, emitter, receipt.id, receipt.execution_id), None)
+        if parcel:
+            parcel.sending = False
+            self._record(parcel, receipt.status)
+        return parcel
+
+    def sweep(self, awake_since: float) -> list[Parcel]:
+        """Record what is overdue. Returns the parcels that are given up from now on."""
+        now = self._journal.now
+        given_up = []
+        for key, parcel in list(self.parcels.items()):
+            waited = now - max(parcel.posted_at, awake_since)
+            over = waited > _FORGET_AFTER or (parcel.expires_at is not None and now >= parcel.expires_at)
+            if over or waited > UNDELIVERED_AFTER:
+                self._close(parcel, "undelivered")
+                if parcel.sending and (over or parcel.command is None or parcel.command.action in _SHORT_LIVED):
+                    parcel.sending = False
+                    given_up.append(parcel)
+            if waited > _FORGET_AFTER or (parcel.command is None and not parcel.sending):
+                del self.parcels[key]
+        self._new = [parcel for parcel in self._new if parcel.sending]
+        return given_up
+
+    def deliveries(self, resend: bool) -> list[Addressed]:
+        parcels, self._new = (list(self.parcels.values()) if resend else self._new), []
+        now = self._journal.now
+        return [self._address(p) for p in parcels if p.sending and (p.expires_at is None or p.expires_at > now)]
+
+    def _address(self, parcel: Parcel) -> Addressed:
+        address, command = parcel.address, parcel.command
+        if command and parcel.expires_at is not None:
+            command = replace(command, duration=parcel.expires_at - self._journal.now)
+        if address.root_id is None:
+            reply = subjects.process_events(address.namespace, self._journal.partition)
+        else:
+            reply = subjects.events(address.namespace, address.root_id)
+        return Addressed(address, Delivery(v=WIRE_VERSION, reply=reply, command=command, finding=parcel.finding))
+
+    def _post(self, parcel: Parcel) -> None:
+        if (twin := self.parcels.get(parcel.key)) is None or not twin.sending:
+            self.parcels[parcel.key] = parcel
+            self._new.append(parcel)
+
+    def _close(self, parcel: Parcel, status: str) -> None:
+        if not parcel.recorded:
+            parcel.recorded = True
+            self._record(parcel, status)
+
+    def _record(self, parcel: Parcel, status: str) -> None:
+        if parcel.command:
+            address = parcel.address
+            self._journal.record(
+                ReceiptRecord(
+                    namespace=address.namespace,
+                    root_execution_id=address.root_id,
+                    command_id=parcel.id,
+                    action=parcel.command.action,
+                    emitter=address.emitter,
+                    execution_id=address.execution_id,
+                    status=status,
+                )
+            )

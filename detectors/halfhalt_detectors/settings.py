@@ -1,0 +1,49 @@
+"""What every detector's section of the policy has in common."""
+
+import math
+import re
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+Mode = Literal["observe", "nudge", "enforce"]
+Rung = Literal["report", "nudge", "block", "throttle", "interrupt", "pause", "cancel"]
+
+_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_PART = re.compile(r"(\d+(?:\.\d+)?) ?(ms|s|m|h|d) ?")
+
+
+class Duration(float):
+    """Seconds, written as a number or as in "250ms", "30s" or "1h30m"."""
+
+    @classmethod
+    def parse(cls, value: object) -> "Duration":
+        text = str(value).strip().lower()
+        try:
+            seconds = float(text)
+        except ValueError:
+            seconds = math.nan if _PART.sub("", text) else sum(float(n) * _UNITS[u] for n, u in _PART.findall(text))
+        if not 0 < seconds < math.inf:
+            raise ValueError(f'{str(value)[:40]!r} is not a duration above zero; write it like "30s", "5m" or "1h30m"')
+        return cls(seconds)
+
+
+def describe_seconds(seconds: float) -> str:
+    if seconds < 10:
+        return f"{seconds:.2g} s" if seconds < 9.95 else "10 s"
+    if seconds < 120:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
+class Settings(Struct, frozen=True, kw_only=True):
+    """A detector's section of the policy. Subclass it to add thresholds; every field needs a default."""
+
+    enabled: bool = True
+    mode: Mode = "enforce"
+    ladder: Annotated[tuple[Rung, ...], Meta(min_length=1)] = ("report",)
+    """What to do for a finding of severity 1, 2, and so on. `report` sends the finding and no command."""
+    block_for: Duration = Duration(300)
+    pause_for: Duration = Duration(3600)
+    throttle_for: Duration = Duration(30)
+    throttle_rate: Annotated[float, Meta(gt=0)] = 0.5

@@ -1,0 +1,27 @@
+"""Silences: detectors muted by matcher, for a time."""
+
+from fnmatch import fnmatchcase
+
+from msgspec import Struct
+
+from halfhalt_protocol.control import Control
+from halfhalt_protocol.findings import Finding
+
+
+class Silence(Struct, frozen=True):
+    id: str
+    control: Control
+    expires_at: float
+
+    def mutes(self, namespace: str, finding: Finding) -> bool:
+        control = self.control
+        patterns = (
+            (control.namespace, namespace),
+            (control.agent, finding.agent),
+            (control.detector, finding.detector),
+            (control.tool_name, finding.tool_name),
+            (control.dependency, finding.dependency),
+        )
+        return control.execution_id in (None, finding.execution_id, finding.root_execution_id) and all(
+            pattern is None or (value is not None and fnmatchcase(value, pattern)) for pattern, value in patterns
+        )
