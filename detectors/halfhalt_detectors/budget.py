@@ -31,6 +31,7 @@ class BudgetDetector(Detector[BudgetSettings, _NoWindow]):
     name = "budget"
     # Only the start of more work is judged: a final answer that is already paid for is worth having.
     events = (ExecutionStarted, StepStarted, ToolStarted, Heartbeat)
+    per_tree = True
     settings = BudgetSettings
     window = _NoWindow
 

@@ -49,6 +49,8 @@ class Detector(ABC, Generic[S, W]):
     """Also the name of its section in the policy."""
     events: ClassVar[tuple[type[Event], ...]]
     """What it wants to see. A heartbeat is shown once for each open call, or once if there is none."""
+    per_tree: ClassVar[bool] = False
+    """Whether the settings of the root's agent hold for its whole tree."""
     settings: type[S]
     window: type[W]
     """A Struct of bounded size whose fields all have defaults. There is one for each execution."""

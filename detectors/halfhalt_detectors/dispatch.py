@@ -4,13 +4,14 @@ from msgspec import Struct
 
 from halfhalt_detectors.forest import Forest, matches
 from halfhalt_detectors.journal import Journal
-from halfhalt_detectors.outbox import Address, Outbox, Parcel
+from halfhalt_detectors.outbox import UNDELIVERED_AFTER, Address, Outbox, Parcel
 from halfhalt_detectors.state import Execution, Tree
 from halfhalt_protocol.audit import LiftRecord
 from halfhalt_protocol.commands import Command
 
 CANCEL_STANDS_FOR = 24 * 3600.0
 MAX_STANDING = 10_000
+_LASTING = ("block", "throttle", "pause")
 _INHERITED = ("cancel", "pause")
 
 
@@ -48,13 +49,16 @@ class Dispatcher:
         else:
             found = self._forest.find(namespace, root_id, command.target.execution_id)
             targets = [found] if found else []
-        if command.action not in ("block", "throttle", "pause", "cancel"):
+        until = expires_at = since + (command.duration or 0.0)
+        if command.action == "cancel":
+            expires_at = max(until, since + CANCEL_STANDS_FOR)
+        elif command.action == "nudge" and command.target.execution_id and not targets:
+            expires_at = since + UNDELIVERED_AFTER  # the run's start may still be on its way
+        elif command.action not in _LASTING:
             for tree, execution in targets:
                 if not execution.ended:
                     self._outbox.post_command(Address.of(tree, execution), command)
             return
-        until = since + (command.duration or 0.0)
-        expires_at = max(until, since + CANCEL_STANDS_FOR) if command.action == "cancel" else until
         standing = Standing(
             namespace=namespace, command=command, expires_at=expires_at, matches_until=until, root_id=root_id
         )
@@ -130,7 +134,7 @@ class Dispatcher:
         for address in standing.sent:
             self._outbox.withdraw(address, command.id)
             found = self._forest.find(address.namespace, address.root_id, address.execution_id)
-            if command.action != "cancel" and (address.execution_id is None or (found and not found[1].ended)):
+            if command.action in _LASTING and (address.execution_id is None or (found and not found[1].ended)):
                 self._outbox.post_command(address, release)
 
     def sweep(self) -> None:
@@ -153,7 +157,7 @@ class Dispatcher:
     def _send(self, standing: Standing, address: Address) -> None:
         if address not in standing.sent:
             standing.sent[address] = None
-            expires_at = None if standing.command.action == "cancel" else standing.expires_at
+            expires_at = standing.expires_at if standing.command.action in _LASTING else None
             self._outbox.post_command(address, standing.command, expires_at)
 
     def _cover(self, standing: Standing, execution_id: str) -> None:

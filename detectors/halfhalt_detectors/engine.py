@@ -11,7 +11,7 @@ from msgspec import Raw, Struct
 
 from halfhalt_detectors.detector import Context, Detector, Recovered
 from halfhalt_detectors.dispatch import Dispatcher, Standing
-from halfhalt_detectors.forest import Forest, matches
+from halfhalt_detectors.forest import Forest
 from halfhalt_detectors.ladder import AskedCancel, Ladders
 from halfhalt_detectors.machine import Machine
 from halfhalt_detectors.orders import command_of, silence_of
@@ -145,7 +145,10 @@ class Engine(Machine):
     def _observe(self, event: Event, resolved: Resolved, context: Context) -> None:
         windows = context.execution.windows
         for detector in self._watchers[type(event)]:
-            settings = resolved.settings[detector.name]
+            applying = (
+                self.policy.resolve(context.tree.namespace, context.tree.agent) if detector.per_tree else resolved
+            )
+            settings = applying.settings[detector.name]
             if not settings.enabled:
                 continue
             try:
@@ -237,12 +240,13 @@ class Engine(Machine):
             self._overrule(standing)
 
     def _resume(self, namespace: str, resume: Command) -> None:
+        named = {execution.id for _, execution in self.forest.matching(namespace, resume.target)}
         for standing in list(self.dispatcher.standing.values()):
-            if standing.namespace == namespace and standing.command.action == "pause":
-                found = self.forest.find(namespace, standing.root_id, standing.command.target.execution_id)
-                if standing.command.target == resume.target or (found and matches(resume.target, found[1])):
-                    self.dispatcher.lift(standing, "resumed", resume)
-                    self._overrule(standing)
+            pause = standing.command
+            meant = pause.target == resume.target or pause.target.execution_id in named
+            if meant and pause.action == "pause" and standing.namespace == namespace:
+                self.dispatcher.lift(standing, "resumed", resume)
+                self._overrule(standing)
 
     def _overrule(self, standing: Standing) -> None:
         """A person has undone a verdict, so the evidence for it must not bring on the next rung."""

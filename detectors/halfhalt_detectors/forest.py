@@ -83,6 +83,8 @@ class Forest:
             status="lost",
             started_at=self._journal.now,
         )
+        if execution.id == tree.root_id or not tree.agent:
+            tree.agent = execution.agent
         if isinstance(event, ExecutionStarted):
             execution.depth, execution.prompt, execution.trace_id = event.depth, event.input, event.trace_id
         self.set_status(tree, execution, "running")

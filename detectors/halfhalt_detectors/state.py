@@ -96,6 +96,8 @@ class Tree(Struct, kw_only=True, omit_defaults=True):
     namespace: str
     root_id: str
     started_at: float
+    agent: str = ""
+    """The root's; until the root is seen, that of the first execution."""
     executions: dict[str, Execution] = {}
     running_children: dict[str, int] = {}
     """By parent id, since a child may arrive before its parent."""
