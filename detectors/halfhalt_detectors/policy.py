@@ -15,6 +15,8 @@ from halfhalt_detectors.settings import Duration, Mode, Settings
 
 T = TypeVar("T", bound=Struct)
 
+MAX_POLICY_BYTES = 256 * 1024  # its text travels in one message of the log
+
 
 class PolicyError(ValueError):
     """A policy cannot be used. The message names the key and the fix."""

@@ -1,0 +1,47 @@
+"""Reads a policy from disk."""
+
+import codecs
+import os
+
+from halfhalt_detectors import registry
+from halfhalt_detectors.policy import MAX_POLICY_BYTES, Policy, PolicyError
+
+
+def load_policy(path: str | os.PathLike[str] | None, observe: bool = False) -> Policy:
+    """The policy in the file, or the default one, with every installed detector. Raises PolicyError."""
+    try:
+        detectors = registry.installed()
+    except registry.DetectorError as error:
+        raise PolicyError(str(error)) from error
+    if path is None:
+        return Policy(observe=observe, detectors=detectors)
+    try:
+        return Policy(_read(path), observe=observe, detectors=detectors)
+    except PolicyError as error:
+        raise PolicyError(f"{os.fspath(path)}: {error}") from None
+
+
+def encoding_of(head: bytes) -> str:
+    """The encoding of a text file that begins with `head`. Windows tools write UTF-16, with or without a mark."""
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    if len(head) > 1 and head[:2].count(0) == 1:
+        return "utf-16-le" if head[0] else "utf-16-be"
+    return "utf-8-sig"
+
+
+def _read(path: str | os.PathLike[str]) -> str:
+    try:
+        with open(path, "rb") as file:
+            data = file.read(MAX_POLICY_BYTES + 1)
+    except OSError as error:
+        raise PolicyError(f"cannot read it: {error.strerror}") from None
+    if len(data) > MAX_POLICY_BYTES:
+        raise PolicyError(f"a policy may have {MAX_POLICY_BYTES // 1024} KiB; match many names with one `*` pattern")
+    encoding = encoding_of(data)
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data[: error.start].decode(encoding, "replace").count("\n") + 1
+        raise PolicyError(f"line {line} is not UTF-8 text; save the file as UTF-8") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")

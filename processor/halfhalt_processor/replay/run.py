@@ -1,0 +1,48 @@
+"""A recorded run, whatever its format was. Times are seconds from any origin."""
+
+from typing import Any
+
+from msgspec import Struct
+
+_LIMITS = ("step_limit", "cost_limit", "time_limit")
+
+
+class Call(Struct, kw_only=True):
+    tool: str
+    args: Any = None
+    result: Any = None
+    error: bool = False
+    answered: bool = True
+    """False if the recording has no result for it."""
+    start: float | None = None
+    duration: float | None = None
+    waits_on: str | None = None
+    """person or sub-agent, if the call's time is theirs."""
+
+
+class Step(Struct, kw_only=True):
+    calls: list[Call] = []
+    user_before: bool = False
+    reply: str | None = None
+    """None if it was not recorded, which is not the same as an empty reply."""
+    start: float | None = None
+    """When the model was asked. By default, as soon as it could have been."""
+    replied: float | None = None
+    """By default, when the first call began."""
+    model: str | None = None
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float = 0.0
+
+
+class Run(Struct, kw_only=True):
+    id: str
+    steps: list[Step] = []
+    agent: str = ""
+    outcome: str = "unknown"
+    """success, failure or unknown."""
+    ended_by: str = ""
+
+    @property
+    def went_wrong(self) -> bool:
+        return self.outcome == "failure" or self.ended_by in _LIMITS
