@@ -40,6 +40,13 @@ class Control(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=Tr
 
 
 _NEEDS = {"nudge": "text", "block": "tool_name", "interrupt": "tool_call_id", "release": "command_id"}
+# These look as if they narrowed a command, so an action that would ignore one refuses it.
+_ONLY_FOR = {
+    "tool_name": ("block", "interrupt", "silence"),
+    "tool_call_id": ("block", "interrupt"),
+    "detector": ("silence",),
+    "command_id": ("release",),
+}
 
 
 def control_id(sequence: int) -> str:
@@ -54,7 +61,7 @@ def decode_control(action: str, data: bytes) -> Control:
     try:
         control = msgspec.json.decode(data.removeprefix(b"\xef\xbb\xbf").strip() or b"{}", type=Control)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise ProtocolError(f"bad control message: {error}") from None
+        raise ProtocolError(f"bad control message: {str(error)[:200]}") from None
     check_control(action, control)
     return control
 
@@ -67,6 +74,9 @@ def check_control(action: str, control: Control) -> None:
         subjects.check_namespace(control.namespace)
     if (needed := _NEEDS.get(action)) and not getattr(control, needed):
         raise ProtocolError(f"{action} needs `{needed}`")
+    for name, actions in _ONLY_FOR.items():
+        if getattr(control, name) and action not in actions:
+            raise ProtocolError(f"{action} cannot use `{name}`, which is for {' and '.join(actions)}; leave it out")
     if action in ("silence", "release"):
         return
     if control.dependency and action not in ("throttle", "block"):

@@ -22,6 +22,7 @@ _MAX_CHARS = 128 * 1024
 _MAX_STRING = 32 * 1024
 _MIN_STRING = 64
 _MAX_HASHED = 2 * 1024 * 1024
+_MAX_INT_BITS = 4096
 _ITEM_BYTES = 48
 _PRINTABLE = (
     BaseException,
@@ -71,7 +72,8 @@ class _Copier:
         if value is None or kind is bool or kind is float:
             return value
         if kind is int:
-            return value if value.bit_length() < 64 else self._text(hex(value))
+            bits = value.bit_length()
+            return value if bits < 64 else self._text(hex(value)) if bits <= _MAX_INT_BITS else self._opaque(value)
         if id(value) in self.path:
             return "<cycle>"
         if depth >= _MAX_DEPTH:
@@ -110,6 +112,8 @@ class _Copier:
                 copy["<size>"] = len(mapping)
                 break
             name = self._text(key) if type(key) is str else str(self.copy(key, depth))
+            if name in copy:  # as with the keys 1 and "1"
+                self.partial = True
             copy[name] = self.copy(item, depth)
         return copy
 
@@ -131,12 +135,17 @@ class _Copier:
         if isinstance(value, enum.Enum):
             return self.copy(value.value, depth)
         if isinstance(value, str):
-            return self._text(str.__str__(value))
+            # Making a plain string of a subclass copies it.
+            affordable = str.__len__(value) <= max(self.hashed, _MIN_STRING)
+            self.partial |= not affordable
+            return self._text(str.__getitem__(value, slice(None if affordable else _MIN_STRING)))
         if isinstance(value, int | float):
             return self.copy(int(value) if isinstance(value, int) else float(value), depth)
+        if isinstance(value, BaseException) and _prints_objects(value):
+            return self.copy(value.args[0] if len(value.args) == 1 else value.args, depth)
         if isinstance(value, _PRINTABLE):
             return self._text(str(value))
-        if isinstance(value, bytes | bytearray) and len(value) <= _MAX_STRING:
+        if isinstance(value, bytes | bytearray) and len(value) <= min(_MAX_STRING, self.chars):
             return self._text(value.decode("utf-8", "backslashreplace"))
         try:
             view = memoryview(value)
@@ -153,8 +162,9 @@ class _Copier:
         names = getattr(kind, "__struct_fields__", None) or getattr(kind, "__dataclass_fields__", None)
         if names:
             return self._mapping({name: getattr(value, name, None) for name in names}, depth)
-        state = {} if callable(value) else dict(islice(getattr(value, "__dict__", {}).items(), _MAX_ITEMS))
+        state = {} if callable(value) else dict(islice(getattr(value, "__dict__", {}).items(), max(self.items, 0) + 1))
         public = {name: item for name, item in state.items() if not name.startswith("_")}
+        self.items -= len(state) - len(public)
         if not public:
             return self._opaque(value)
         self.partial |= len(public) < len(state)
@@ -162,7 +172,14 @@ class _Copier:
 
     def _opaque(self, value: Any) -> str:
         self.partial = True
-        return f"<{type(value).__name__}>"
+        return f"<{_name_of(type(value))}>"
 
 
+def _prints_objects(error: BaseException) -> bool:
+    """Whether `str(error)` would print arguments of any size, through their `repr`."""
+    inherited = type(error).__str__ in (BaseException.__str__, KeyError.__str__)
+    return inherited and not all(type(arg) in (str, int, float) for arg in error.args)
+
+
+_name_of = vars(type)["__name__"].__get__  # past any metaclass
 _LETTERS = str.maketrans("0123456789abcdef", "ghijklmnopqrstuv")
