@@ -1,0 +1,56 @@
+"""Tells an agent that waits between calls from one whose model is slow."""
+
+from msgspec import Struct
+
+_QUICKEST_MODEL = 1.5
+_PAUSE = 4.0  # seconds of waiting per step that make a repeat a poll
+_MAX_GAP = 3600.0
+
+
+class Pace(Struct, omit_defaults=True, gc=False):
+    waited: float = 0.0
+    """Seconds so far that the agent chose to wait."""
+    rested_in: int = 0
+    """The latest turn with a call whose purpose was to wait."""
+    gap: float = 0.0
+    """Seconds between the latest call and the one before."""
+    usual: float | None = None
+    """The time that the model takes to choose a call when it gets somewhere. It leans to the low side."""
+    thought: float | None = None
+    """The model's time since the last call, where steps are reported."""
+    busy_until: float | None = None
+
+    def think(self, seconds: float) -> None:
+        self.thought = (self.thought or 0.0) + max(seconds, 0.0)
+
+    def call(self, started: float | None, ended: float | None, waits: bool) -> float | None:
+        """Count in a call and the gap before it. Returns the model's share of that gap, if there was one."""
+        thought, self.thought = self.thought, None
+        if started is None or ended is None:
+            return None
+        since, self.busy_until = started if self.busy_until is None else self.busy_until, ended
+        if waits:
+            self.waited += _bounded(ended - max(started, since))
+        if started < since:
+            return None
+        self.gap = _bounded(started - since)
+        thinking = self.gap if thought is None else min(thought, self.gap)
+        # Time outside any step is surely waiting. Inside one, only what is far beyond the model's habit.
+        self.waited += 2 * (self.gap - thinking)
+        if self.usual is not None:
+            self.waited += max(0.0, thinking - 2 * max(self.usual, _QUICKEST_MODEL))
+        return thinking
+
+    def learn(self, thinking: float) -> None:
+        usual = thinking if self.usual is None else self.usual
+        self.usual = usual + (thinking - usual) * (0.5 if thinking < usual else 0.1)
+
+    def paused(self, turn: int, since_turn: int, waited_then: float, pending: bool) -> bool:
+        """Whether the agent has waited since an earlier call. Of a result that says "not yet", any delay will do."""
+        if self.rested_in >= since_turn > 0 or (pending and (self.busy_until is None or self.gap >= _PAUSE)):
+            return True
+        return self.waited - waited_then >= _PAUSE * max(turn - since_turn, 1)
+
+
+def _bounded(seconds: float) -> float:
+    return min(seconds, _MAX_GAP) if seconds > 0 else 0.0

@@ -1,0 +1,38 @@
+"""The `[loop]` section of the policy."""
+
+import math
+from itertools import pairwise
+
+from msgspec.structs import force_setattr
+
+from halfhalt_detectors.settings import Rung, Settings
+
+NUDGE_AT, BLOCK_AT, CANCEL_AT = 2.5, 5.5, 9.0
+_USUAL = {"report": NUDGE_AT, "nudge": NUDGE_AT, "pause": CANCEL_AT, "cancel": CANCEL_AT}
+
+
+class LoopSettings(Settings, frozen=True, kw_only=True):
+    ladder: tuple[Rung, ...] = ("nudge", "block", "cancel")
+    thresholds: tuple[float, ...] = ()
+    """The score that each rung needs; an exact repeat adds 1. Left out, each action keeps its usual score."""
+
+    def __post_init__(self) -> None:
+        if not self.thresholds:
+            force_setattr(self, "thresholds", _usual_thresholds(self.ladder))
+        if len(self.thresholds) != len(self.ladder):
+            raise ValueError(
+                f"`thresholds` has {len(self.thresholds)} values and `ladder` has {len(self.ladder)} rungs; "
+                f"give one for each rung, as in thresholds = {list(_usual_thresholds(self.ladder))}"
+            )
+        if not all(low < high for low, high in pairwise((0, *self.thresholds, math.inf))):
+            raise ValueError(
+                f"`thresholds` must be above zero and rise from each rung to the next, and {list(self.thresholds)} "
+                f"do not; the usual ones are {list(_usual_thresholds(self.ladder))}"
+            )
+
+
+def _usual_thresholds(ladder: tuple[Rung, ...]) -> tuple[float, ...]:
+    thresholds: list[float] = []
+    for rung in ladder:
+        thresholds.append(max(_USUAL.get(rung, BLOCK_AT), thresholds[-1] + 2 if thresholds else 0.0))
+    return tuple(thresholds)

@@ -1,0 +1,100 @@
+"""Sorts a call's arguments by what they do for it: name the target, choose a window, ask a question, or nothing."""
+
+import re
+from functools import lru_cache
+from typing import Any
+
+from msgspec import Struct
+
+from halfhalt_protocol.intent import intent_of_command, name_words
+
+_ROLES = {
+    "noise": "nonce idempotencykey traceid traceparent spanid correlationid toolcallid attempt retry retries retrycount "
+    "maxretries deadline cachebuster",
+    "narration": "explanation reasoning rationale justification thought thoughts thinking why intent purpose narration",
+    "label": "requestid reqid callid description reason summary comment note timestamp ts",
+    "window": "offset limit start end range line lines startline endline linestart lineend fromline toline viewrange "
+    "linerange linenumber numlines page pagesize perpage pagenumber skip topk k maxresults numresults",
+    "query": "query q queries search searchquery searchterm term terms pattern regex keyword keywords",
+    "command": "command cmd commands script sql statement keystrokes action",
+}
+_ROLE_OF = {key: role for role, keys in _ROLES.items() for key in keys.split()}
+_MAX_COMMAND = 2000
+_IN_COMMAND = re.compile(r"(?m)\A(?:#(?!!).*\n)+|timeout[ =]\d+")
+_IN_URL = re.compile(r"(?<=[?&])(?:_|t|ts|cb|nonce|nocache|timestamp|request_?id)=[\w.-]+")
+_COMMAND_WINDOW = re.compile(r"\d{1,9},\+?\d{1,9}p|(?:head|tail) -(?:[nc] ?\+?)?\d+|(?i:limit|offset) \d+")
+_SEARCHED = re.compile(r"""(?:grep|rg|ag|ack)(?: -\S+){0,8} ('[^']*'|"[^"]*"|\S+)""")
+
+
+class Arguments(Struct, gc=False):
+    kept: Any
+    """Without noise."""
+    target: Any = None
+    """Without the window too; None if there is no window."""
+    labels: dict[str, Any] | None = None
+    """Left out of `kept`, though for some tools they are the point: a request id, a description."""
+    query: Any = None
+    intent: str | None = None
+
+
+@lru_cache(maxsize=1024)
+def _role(key: str) -> str | None:
+    said = name_words(key)
+    return "noise" if "timeout" in said else _ROLE_OF.get("".join(said))
+
+
+def sort_arguments(args: Any) -> Arguments:
+    if not isinstance(args, dict):
+        return Arguments(args)
+    kept: dict[str, Any] = {}
+    asides: dict[str, Any] = {}
+    narrowed: dict[str, Any] = {}
+    sorted_ = Arguments(kept)
+    for key, value in args.items():
+        role = _role(key) if len(key) < 40 else None
+        if role in ("narration", "label"):
+            asides[key] = value
+        elif role != "noise" and value is not None:
+            if role == "command":
+                value = _read_command(key, value, sorted_, narrowed)
+            elif role == "query":
+                sorted_.query = value
+            elif role == "window" and _is_position(value):
+                narrowed[key] = None
+            elif isinstance(value, str) and value.startswith("http") and "?" in value:
+                value = _IN_URL.sub("", value)
+            kept[key] = value
+    if asides and not any(isinstance(value, str | list | dict) for value in kept.values()):
+        kept |= asides  # they are all that the call says
+    elif asides and sorted_.intent is None:
+        sorted_.labels = {key: value for key, value in asides.items() if _role(key) == "label"}
+    if narrowed:
+        sorted_.target = {key: value for key, value in (kept | narrowed).items() if value is not None}
+    return sorted_
+
+
+def _read_command(key: str, value: Any, into: Arguments, narrowed: dict[str, Any]) -> Any:
+    command = value[-1] if isinstance(value, list) and len(value) == 3 and value[1] in ("-c", "-lc") else value
+    if not isinstance(command, str):
+        return value
+    if len(command) <= _MAX_COMMAND and (command.startswith("#") or "timeout" in command):
+        command = _IN_COMMAND.sub("", command)
+    intent = intent_of_command(command)
+    if intent == "run" and key == "action":
+        return command
+    into.intent = intent
+    if intent in ("read", "search") and len(command) <= _MAX_COMMAND:
+        target, windows = _COMMAND_WINDOW.subn("", command)
+        if windows:
+            narrowed[key] = target
+        if intent == "search":
+            into.query = match[1] if (match := _SEARCHED.search(command)) else command
+    return command.strip()
+
+
+def _is_position(value: Any) -> bool:
+    if isinstance(value, list):
+        return all(isinstance(item, int) for item in value)
+    return isinstance(value, int) or (
+        isinstance(value, str) and len(value) < 10 and value.replace("-", "", 1).isdigit()
+    )

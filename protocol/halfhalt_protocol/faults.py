@@ -1,0 +1,112 @@
+"""Whether a result is an error, and whether that error can pass by itself."""
+
+import re
+
+PASSING = ("transient", "rate_limit")
+HOPELESS = ("quota", "auth", "permanent")
+
+_MAX_UNFLAGGED = 1000
+_HEAD = 160
+
+_STATUSES = {401: "auth", 402: "quota", 403: "auth", 407: "auth", 408: "transient", 409: "unknown", 423: "transient"}
+_STATUSES |= {425: "transient", 429: "rate_limit", 499: "unknown", 501: "permanent", 505: "permanent"}
+_STATUS = re.compile(
+    rb"(?:http[/\d.]{0,4}|status|code|error)[\s\"':=(_]{0,4}([45]\d\d)(?!\d)"
+    rb"|\A([45]\d\d)\b|(?<![\d.])([45]\d\d) (?:client|server) error"
+)
+
+
+def _phrases(text: str) -> tuple[bytes, ...]:
+    return tuple(phrase.strip().encode() for phrase in text.split(","))
+
+
+# Looked for in lower case with the spaces taken out, so that each also finds RateLimitError and rate_limit_exceeded.
+_SPENT = _phrases(
+    "quota, billingdetails, billinghardlimit, creditbalance, outofcredit, insufficientcredit, spendlimit, usagelimit, paymentrequired"
+)
+_SOON = _phrases("permin, persecond, retryin, retryafter, tryagainin")
+_LONG_LIMIT = _phrases("monthlylimit, dailylimit, perday, permonth")
+_BY_TEXT = {
+    "rate_limit": _phrases("ratelimit, toomanyrequests, throttl, slowdown, resourceexhausted"),
+    "auth": _phrases(
+        "unauthori, unauthenticated, authenticationerror, authenticationfail, forbidden, permissiondenied,"
+        "permissionerror, accessdenied, invalidapikey, incorrectapikey, invalidtoken, tokenexpired, expiredtoken,"
+        "invalidcredentials, badcredentials"
+    ),
+    "transient": _phrases(
+        "timedout, timeouterror, timeoutexception, readtimeout, connecttimeout, gatewaytimeout, requesttimeout,"
+        "deadlineexceeded, temporar, unavailable, overloaded, connectionrefused, connectionreset, connectionerror,"
+        "connectionaborted, connectionclosed, connecterror, failedtoconnect, couldnotconnect, couldn'tconnect,"
+        "disconnected, econnre, etimedout, brokenpipe, unreachable, badgateway, internalservererror, tryagainlater,"
+        "islocked, deadlock, notready"
+    ),
+    "permanent": _phrases(
+        "notfound, nosuch, doesnotexist, doesn'texist, invalid, malformed, syntax, usage:, usageerror, badrequest,"
+        "unrecogni, unknown, unsupported, notsupported, notimplemented, notallowed, readonly, isrequired, validation,"
+        "contextlength, toolong, toolarge, typeerror, valueerror, keyerror, attributeerror, nameerror"
+    ),
+}
+
+# Where no flag is set, only what errors say and ordinary results do not. "0 errors" and `"error": null` are fine.
+_ERROR_WORDS = frozenset(
+    _phrases(
+        "error, exception, traceback, fatal, failed, failure, cannot, unable, denied, refused, invalid, found, such,"
+        "exist, http, false, fehler, erreur, erro, errore, fout, introuvable, gefunden, encontrado"
+    )
+)
+_ERROR = re.compile(
+
+        br"(?:\A|[\n>:{,] ?)\W{0,3}(?:[\w.]{0,60}(?:error|exception)|fatal|failed|failure|fehler|erreur|erro|errore|fout)"
+        br"""["']? ?[:\]>](?![\s"']*(?:null|none|false|0|\[\]|\{\}|[,}]|\Z))"""
+        br"|\A\W{0,3}(?:error|fatal|failed to|cannot|unable to|invalid|http [45]\d\d|fehler|erreur)\b"
+        br"|traceback \(most|not found|no such |does(?: not|n't) exist|(?:permission|access) denied|connection refused"
+        br"""|"(?:ok|success)": ?false|"status": ?"error"|introuvable|nicht gefunden|no encontrado"""
+
+)
+_OTHER_SCRIPTS = _phrases("错误, 錯誤, エラー, 오류, Ошибка, ошибка, त्रुटि, خطأ")
+_ERROR_WORD = re.compile(rb"rror|xception")
+
+
+def reads_as_error(text: bytes, edge_words: set[bytes]) -> bool:
+    """For harnesses that set no error flag. A long result that mentions an error is only about one."""
+    if len(text) > _MAX_UNFLAGGED:
+        return False
+    head = text[:_HEAD]
+    if not head.isascii() and any(word in head[:48] for word in _OTHER_SCRIPTS):
+        return True
+    suspect = not _ERROR_WORDS.isdisjoint(edge_words) or _ERROR_WORD.search(head)
+    return bool(suspect and _ERROR.search(head.lower()))
+
+
+def classify(text: bytes, error_type: str | None, status_code: int | None) -> str:
+    """The status code counts most, then the exception's type, then the text."""
+    text = text.lower()
+    if not status_code and (match := _STATUS.search(text)):
+        status_code = int(match[1] or match[2] or match[3])
+    name = (error_type or "")[:200].encode("ascii", "ignore").lower()
+    packed = text.translate(None, b" _-")
+    fault = _by_status(status_code or 0) or _by_phrase(name) or _by_phrase(packed)
+    if fault is None and b"timeout" in name + packed[:16]:
+        fault = "transient"
+    # Providers send a spent quota as 429, 403 or 400 alike, and also call a limit per minute a quota.
+    if fault != "transient":
+        packed += name
+        if _has(packed, _SOON) and not _has(packed, _LONG_LIMIT):
+            return "rate_limit" if _has(packed, _SPENT) else fault or "transient"
+        if _has(packed, _SPENT) or (fault == "rate_limit" and _has(packed, _LONG_LIMIT)):
+            return "quota"
+        if fault == "auth" and _has(packed, _BY_TEXT["rate_limit"]):
+            return "rate_limit"
+    return fault or "unknown"
+
+
+def _by_status(status: int) -> str | None:
+    return _STATUSES.get(status) or {4: "permanent", 5: "transient"}.get(status // 100)
+
+
+def _by_phrase(packed: bytes) -> str | None:
+    return next((fault for fault, phrases in _BY_TEXT.items() if _has(packed, phrases)), None) if packed else None
+
+
+def _has(packed: bytes, phrases: tuple[bytes, ...]) -> bool:
+    return any(map(packed.count, phrases))
