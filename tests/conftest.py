@@ -4,6 +4,7 @@ import pytest
 from hypothesis import settings
 
 from tests.support.broker import NATS_SERVER, Broker
+from tests.support.daemon import DaemonProcess
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")
@@ -42,3 +43,23 @@ def nats_url(request):
         pytest.fail(f"needs nats-server (run `make nats-server`) or a Docker engine: {error}", pytrace=False)
     yield container.nats_uri()
     container.stop()
+
+
+@pytest.fixture
+def start_daemon(nats_url, tmp_path):
+    """Starts `halfhalt serve` on `nats_url`, which is also the `broker` fixture's: `start_daemon(*flags, policy=)`."""
+    started = []
+
+    def start(*arguments, policy=None, ready=True):
+        started.append(DaemonProcess(nats_url, tmp_path / f"daemon-{len(started)}", *arguments, policy=policy))
+        return started[-1].start(ready)
+
+    yield start
+    for one in started:
+        one.kill()
+
+
+@pytest.fixture
+def daemon(start_daemon):
+    """One ready `halfhalt serve` with the default policy. Agents connect to `daemon.url`."""
+    return start_daemon()

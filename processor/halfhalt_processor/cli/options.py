@@ -1,0 +1,98 @@
+"""Options that several commands share, and their way to NATS."""
+
+import functools
+import re
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from typing import Any
+
+import click
+from nats.aio.client import Client
+
+from halfhalt._access import DEFAULT_URL, Access
+from halfhalt_detectors.settings import Duration
+from halfhalt_processor.connection import SetupError, Unreachable, close_connection, open_connection
+from halfhalt_processor.terminal import plain
+
+Command = Callable[..., Any]
+
+
+def _parsed(name: str, parse: Callable[[str], Any]) -> click.ParamType:
+    class Parsed(click.ParamType):  # type: ignore[type-arg, unused-ignore]
+        def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+            try:
+                return parse(value) if isinstance(value, str) else value
+            except ValueError as error:
+                self.fail(str(error), param, ctx)
+
+    Parsed.name = name
+    return Parsed()
+
+
+def _size(text: str) -> int:
+    match = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?(?:([kmgt])(i?))?b?", text.strip().lower())
+    size = int(float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " ")) if match else 0
+    if not 10**6 <= size < 2**62:
+        raise ValueError(f'{text[:40]!r} is not a size of 1MB or more; write it like "500MB" or "2GiB"')
+    return size
+
+
+def _address(text: str) -> tuple[str, int]:
+    host, _, port = text.strip().rpartition(":")
+    if not (port.isdecimal() and int(port) < 65536) or "/" in host:
+        raise ValueError(f'{text[:80]!r} is not an address; write it like "127.0.0.1:8470"')
+    return host.strip("[]") or "127.0.0.1", int(port)
+
+
+DURATION = _parsed("duration", lambda text: float(Duration.parse(text)))
+SIZE = _parsed("size", _size)
+ADDRESS = _parsed("host:port", _address)
+
+
+def option(*names: str, **settings: Any) -> Callable[[Command], Command]:
+    """An option that has a variable too: HALFHALT_LOG_LEVEL for --log-level."""
+    flag = next(name for name in names if name.startswith("--"))
+    settings.setdefault("envvar", f"HALFHALT_{flag[2:].upper().replace('-', '_')}")
+    return click.option(*names, show_envvar=True, **settings)
+
+
+def options(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    """Several options as one decorator."""
+    return lambda command: functools.reduce(lambda inner, decorate: decorate(inner), reversed(decorators), command)
+
+
+def connection_options(command: Command) -> Command:
+    """Add --server and its kin. The command gets them as `access` and `timeout`."""
+    file = click.Path(exists=True, dir_okay=False)
+
+    @options(
+        option("-s", "--server", "nats_url", envvar="NATS_URL", metavar="URL", help=f"By default {DEFAULT_URL}."),
+        option("--user", "nats_user", envvar="NATS_USER", help="NATS user name."),
+        option("--password", "nats_password", envvar="NATS_PASSWORD", help="NATS password."),
+        option("--token", "nats_token", envvar="NATS_TOKEN", help="NATS token."),
+        option("--creds", "nats_creds", envvar="NATS_CREDS", type=file, help="NATS credentials."),
+        option("--nkey", "nats_nkey", envvar="NATS_NKEY", type=file, help="NKey seed."),
+        option("--tlscert", "nats_cert", envvar="NATS_CERT", type=file, help="TLS client certificate."),
+        option("--tlskey", "nats_key", envvar="NATS_KEY", type=file, help="Its private key."),
+        option("--tlsca", "nats_ca", envvar="NATS_CA", type=file, help="TLS certificate authority."),
+        option("--timeout", envvar="NATS_TIMEOUT", type=DURATION, default="5s", show_default=True, help="For NATS."),
+    )
+    @functools.wraps(command)
+    def with_access(**given: Any) -> Any:
+        ours = {name.removeprefix("nats_"): given.pop(name) for name in list(given) if name.startswith("nats_")}
+        return command(access=Access.from_environment(**ours), **given)
+
+    return with_access
+
+
+@asynccontextmanager
+async def connected(access: Access, timeout: float) -> AsyncIterator[Client]:
+    """A connection for one command. If there is none within `timeout`, the command fails with one line."""
+    try:
+        client = await open_connection(access, timeout, name="halfhalt cli")
+    except (SetupError, Unreachable) as error:
+        raise click.ClickException(plain(error)) from None
+    try:
+        yield client
+    finally:
+        await close_connection(client)

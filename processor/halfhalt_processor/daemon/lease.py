@@ -1,0 +1,96 @@
+"""A processor's lease: one key that it rewrites by compare-and-set for as long as it lives.
+
+Clocks are never compared. The holder counts from before it sent a renewal, and the others from after they saw it, so
+the holder always gives up first. They then end the lease by compare-and-set too, and so cannot cross with a renewal.
+"""
+
+import time
+
+import msgspec
+from msgspec import Struct
+from nats.js.errors import KeyNotFoundError, KeyWrongLastSequenceError
+from nats.js.kv import KeyValue
+
+_CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)  # one that runs while the machine sleeps
+_MARGIN = 0.9  # for clocks that run at different speeds, and for writes on their way
+
+
+class LeaseLost(Exception):
+    """Another processor may own our partitions by now."""
+
+
+class _Term(Struct):
+    v: int
+    seconds: float
+    """0 once the lease has been ended."""
+
+
+def _now() -> float:
+    return time.clock_gettime(_CLOCK)
+
+
+def key_of(holder: str) -> str:
+    return f"lease.{holder}"
+
+
+class Lease:
+    def __init__(self, bucket: KeyValue, holder: str, seconds: float) -> None:
+        self.holder = holder
+        self._bucket = bucket
+        self._seconds = seconds
+        self._revision = 0
+        self._until = 0.0
+        self._dropped = False
+
+    def check(self) -> None:
+        """Call this right before each write, with no await between."""
+        if self._dropped or _now() >= self._until:
+            self._dropped = True
+            raise LeaseLost("the lease ran out")
+
+    def drop(self) -> None:
+        self._dropped = True
+
+    async def renew(self) -> None:
+        if self._revision:
+            self.check()
+        asked_at = _now()
+        term = msgspec.json.encode(_Term(1, self._seconds))
+        try:
+            self._revision = await self._bucket.update(key_of(self.holder), term, last=self._revision)
+        except KeyWrongLastSequenceError:
+            self.drop()
+            raise LeaseLost("another processor ended the lease") from None
+        self._until = asked_at + self._seconds * _MARGIN
+
+
+class Watch:
+    """Follows the leases of the other processors."""
+
+    def __init__(self, bucket: KeyValue) -> None:
+        self._bucket = bucket
+        self._seen: dict[str, tuple[int | None, float]] = {}
+
+    async def ended(self, holders: list[str]) -> set[str]:
+        """Those of `holders` that can never write again."""
+        self._seen = {holder: seen for holder, seen in self._seen.items() if holder in holders}
+        return {holder for holder in holders if await self._has_ended(holder)}
+
+    async def _has_ended(self, holder: str) -> bool:
+        try:
+            entry = await self._bucket.get(key_of(holder))
+        except KeyNotFoundError:
+            return True
+        if holder not in self._seen or self._seen[holder][0] != entry.revision:
+            self._seen[holder] = entry.revision, _now()
+        try:
+            seconds = msgspec.json.decode(entry.value or b"", type=_Term).seconds
+        except msgspec.DecodeError:  # not the holder's own writing, so its next renewal fails
+            seconds = 0.0
+        if _now() - self._seen[holder][1] < seconds:
+            return False
+        try:
+            await self._bucket.update(key_of(holder), msgspec.json.encode(_Term(1, 0)), last=entry.revision)
+        except KeyWrongLastSequenceError:
+            return False
+        return True

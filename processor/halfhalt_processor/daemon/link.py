@@ -1,0 +1,57 @@
+"""The broker as an owner sees it: every write checks the lease first."""
+
+import asyncio
+from dataclasses import dataclass, field
+
+from nats.aio.client import Client
+from nats.js import JetStreamContext
+from nats.js.api import StreamInfo
+from nats.js.errors import NotFoundError
+from nats.js.kv import KeyValue
+
+from halfhalt_processor.daemon import streams
+from halfhalt_processor.daemon.lease import Lease
+
+_HEADER_ROOM = 256
+
+
+class StreamReplaced(Exception):
+    """A stream was deleted, so sequences no longer mean what they did."""
+
+
+@dataclass
+class Link:
+    client: Client
+    js: JetStreamContext
+    lease: Lease
+    snapshots: KeyValue
+    events: StreamInfo
+    """As last seen."""
+    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    """Owners with a backlog queue here, so that together they cannot starve the lease's renewal."""
+
+    @property
+    def max_bytes(self) -> int:
+        """Of one message. nats-py leaves headers out of its own check, and the server hangs up on what is too long."""
+        return self.client.max_payload - _HEADER_ROOM
+
+    async def store(self, subject: str, data: bytes, message_id: str | None = None) -> bool:
+        """Publish to a stream and wait for its acknowledgement. False if the stream had the message already."""
+        self.lease.check()
+        ack = await self.js.publish(subject, data, headers={"Nats-Msg-Id": message_id} if message_id else None)
+        return not ack.duplicate
+
+    async def send(self, subject: str, data: bytes) -> None:
+        self.lease.check()
+        await self.client.publish(subject, data)
+
+    async def look_at_events(self) -> None:
+        known = self.events
+        try:
+            info = await self.js.stream_info(streams.EVENTS)
+        except NotFoundError:
+            raise StreamReplaced(f"the stream {streams.EVENTS} was deleted") from None
+        if info.created != known.created or info.state.last_seq < known.state.last_seq:
+            raise StreamReplaced(f"the stream {streams.EVENTS} was replaced")
+        if info.state.last_seq >= self.events.state.last_seq:  # answers to two looks may cross
+            self.events = info

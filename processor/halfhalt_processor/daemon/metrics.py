@@ -1,0 +1,31 @@
+"""Prometheus metrics. No label takes a value that an agent chose, so their number is bounded."""
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollector
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self.registry = CollectorRegistry()
+        ProcessCollector(registry=self.registry)
+        self.events = self._counter("events", "Events read from the log.")
+        self.skipped_messages = self._counter("skipped_messages", "Messages that could not be read.")
+        self.skipped_events = self._counter("skipped_events", "Unreadable events in readable messages.")
+        self.engine = self._counter("engine", "What the engines counted, such as events_missed.", "count")
+        self.findings = self._counter("findings", "Findings recorded.", "detector", "silenced")
+        self.commands = self._counter("commands", "Commands issued, or why they were withheld.", "action", "decision")
+        self.outcomes = self._counter("command_outcomes", "What came of a command in one process.", "action", "status")
+        self.deliveries = self._counter("deliveries", "Messages sent to agents, resends included.")
+        self.snapshots = self._counter("snapshots", "Snapshots saved.")
+        self.problems = self._counter("problems", "Trouble that the processor met.", "problem")
+        self.ready = self._gauge("ready", "1 if the processor is connected and has caught up on its share.")
+        self.partitions = self._gauge("partitions_owned", "Partitions that this processor owns, of 17.")
+        self.lag_messages = self._gauge("lag_messages", "Messages stored and not yet read, in owned partitions.")
+        self.lag_seconds = self._gauge("lag_seconds", "The longest that a tick has been waiting to be read back.")
+        self.reloaded = self._gauge("config_last_reload_successful", "0 if the last reload of the policy failed.")
+        self.reloaded_at = self._gauge("config_last_reload_success_timestamp_seconds", "When the policy was loaded.")
+
+    def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
+        return Counter(f"halfhalt_{name}_total", meaning, labels, registry=self.registry)
+
+    def _gauge(self, name: str, meaning: str) -> Gauge:
+        return Gauge(f"halfhalt_{name}", meaning, registry=self.registry)

@@ -1,0 +1,31 @@
+"""The seam for whatever wants to see a partition's log as it is applied."""
+
+from collections.abc import Callable
+
+from halfhalt_detectors.journal import Output
+from halfhalt_detectors.machine import Machine
+from halfhalt_processor.daemon.link import Link
+from halfhalt_protocol.audit import Record
+from halfhalt_protocol.log import Entry
+
+
+class Observer:
+    """Made anew each time a partition is taken, once its machine is restored. Override what you need."""
+
+    def applied(self, entry: Entry, output: Output) -> None:
+        """After each entry; `machine.journal` has its sequence and time. Be quick.
+
+        A successor applies the entries after the last snapshot again. An exception is counted and logged.
+        """
+
+    def recorded(self, record: Record) -> None:
+        """Once the audit stream has stored a record. No successor reports the same one. Exceptions are as above."""
+
+    async def flush(self, saving: bool) -> None:
+        """After each run of entries, and with `saving` before a snapshot: store what must not be lost by then.
+
+        An exception ends this owner, and its successor starts from the last snapshot.
+        """
+
+
+ObserverFactory = Callable[[Link, Machine], Observer]

@@ -1,0 +1,213 @@
+"""The owner of one partition: it applies the log to a machine, publishes what comes out, and saves snapshots."""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+
+from halfhalt_detectors.engine import Engine
+from halfhalt_detectors.fleet import FleetEngine
+from halfhalt_detectors.journal import Output
+from halfhalt_detectors.machine import Machine, UnknownSnapshot
+from halfhalt_detectors.policy import Policy
+from halfhalt_processor.daemon.lease import LeaseLost
+from halfhalt_processor.daemon.link import Link
+from halfhalt_processor.daemon.observer import Observer, ObserverFactory
+from halfhalt_processor.daemon.publisher import Publisher
+from halfhalt_processor.daemon.reader import Reader
+from halfhalt_processor.daemon.report import Report
+from halfhalt_processor.daemon.roster import ALL_PARTITIONS
+from halfhalt_processor.daemon.settings import Settings
+from halfhalt_processor.daemon.snapshots import Snapshots
+from halfhalt_processor.daemon.ticker import Ticker
+from halfhalt_protocol import codec, subjects
+from halfhalt_protocol.audit import Record
+from halfhalt_protocol.events import Receipt
+from halfhalt_protocol.log import Batch
+
+_SLICE = 0.005  # seconds of applying between chances for other tasks
+_NEAR_THE_END = 32  # messages
+
+
+class Owner:
+    def __init__(
+        self,
+        partition: str,
+        link: Link,
+        settings: Settings,
+        policy: Policy,
+        report: Report,
+        observers: Sequence[ObserverFactory],
+        on_live: Callable[[], None],
+    ) -> None:
+        self.partition = partition
+        self.ticker = Ticker(link, partition, settings.tick, policy, on_live)
+        self.machine = self._new_machine()
+        self._link = link
+        self._settings = settings
+        self._report = report
+        self._factories = observers
+        self._observers: list[Observer] = []
+        self._snapshots = Snapshots(link, partition)
+        self._publisher = Publisher(link, partition, report, self._recorded)
+        self._wake = asyncio.Event()
+        self._reader = Reader(link, partition, 0, self._wake.set)
+        self._stopping = False
+        self._rebuilding = False
+        self._gap_counted_to = 0
+
+    @property
+    def behind(self) -> int:
+        return self._reader.behind
+
+    def stop(self) -> None:
+        """Make `run` save a snapshot and return."""
+        self._stopping = True
+        self._wake.set()
+
+    def set_policy(self, policy: Policy) -> None:
+        self.ticker.set_policy(policy)
+        self._wake.set()
+
+    async def run(self) -> None:
+        await self._take_over()
+        every = self._settings.snapshot_every
+        save_at = time.monotonic() + every * (1 + ALL_PARTITIONS.index(self.partition)) / len(ALL_PARTITIONS)
+        try:
+            while not self._stopping:
+                self._wake.clear()
+                self._link.lease.check()
+                await self.ticker.write(self.machine.needs_ticks)
+                await self._read()
+                await self._deliver()
+                if (late := time.monotonic() - save_at) >= 0:
+                    await self._save()
+                    save_at += every * (1 + late // every)
+                await self._wait(save_at)
+            await self._save()
+        finally:
+            await self._reader.close()
+
+    def _new_machine(self) -> Machine:
+        if self.partition == subjects.FLEET:
+            return FleetEngine()
+        return Engine(self.partition, self.ticker.policy.detectors)
+
+    async def _take_over(self) -> None:
+        published = await self._publisher.resume()
+        await self._snapshots.fence(published)
+        try:
+            await self._snapshots.restore(self.machine)
+        except UnknownSnapshot as error:
+            self._report.problem("snapshot_rebuilt", self.partition, reason=str(error))
+            self.machine, self._rebuilding = self._new_machine(), True
+        head = self._snapshots.head
+        self._gap_counted_to = max(head.sequence, head.read_through) or self._link.events.state.first_seq - 1
+        self._reader = Reader(self._link, self.partition, self.machine.journal.sequence, self._wake.set)
+        self._observers = [make(self._link, self.machine) for make in self._factories]
+
+    async def _read(self) -> None:
+        inbox = self._reader.inbox
+        if inbox:
+            for output, stamp in self._apply_slice():
+                await self._publisher.store(output, stamp)
+            for observer in self._observers:
+                await observer.flush(saving=False)
+        if not inbox:
+            await self._reader.pull()
+        self._count_gap()
+
+    def _apply_slice(self) -> list[tuple[Output, int]]:
+        inbox, machine, outputs = self._reader.inbox, self.machine, []
+        until = time.monotonic() + _SLICE
+        events = 0
+        while inbox and time.monotonic() < until:
+            subject, data, sequence, stamp = inbox.popleft()
+            if self._rebuilding and sequence > self._snapshots.head.sequence:
+                self._end_rebuild()
+            try:
+                entry = codec.decode_entry(subject, data)
+            except Exception as error:  # whatever it is, it would stop every successor at the same place
+                self._report.skipped(self.partition, subject, sequence, error)
+                machine.journal.advance(sequence, stamp / 1e9)
+                continue
+            machine.apply(entry, sequence, stamp / 1e9)
+            output = machine.take()
+            if type(entry) is Batch:
+                events += len(entry.events)
+                if entry.skipped:
+                    self._report.skipped_events(self.partition, subject, sequence, entry.skipped)
+            else:
+                self.ticker.read(entry)
+            for where, fault in output.faults:
+                self._report.problem("fault", self.partition, where=where, sequence=sequence, exc_info=fault)
+            if (output.records or output.forwards) and not self._rebuilding:
+                outputs.append((output, stamp))
+            for observer in self._observers:
+                try:
+                    observer.applied(entry, output)
+                except Exception as error:
+                    self._report.problem("observer_failed", self.partition, exc_info=error)
+        self._report.applied(events, machine.journal.counts)
+        return outputs
+
+    def _end_rebuild(self) -> None:
+        """Take back the detectors' verdicts on the past: with a shorter log or other detectors, they may be new."""
+        self._rebuilding = False
+        machine, journal = self.machine, self.machine.journal
+        for one in machine.deliveries(resend=True):
+            address, command = one.address, one.delivery.command
+            verdict = command if command and command.finding_id else one.delivery.finding
+            if verdict:
+                receipt = Receipt(id=verdict.id, status="stale", execution_id=address.execution_id)
+                batch = Batch(namespace=address.namespace, emitter=address.emitter, events=[receipt])
+                machine.apply(batch, journal.sequence, journal.now)
+        machine.take()
+
+    def _recorded(self, record: Record) -> None:
+        self._report.recorded(record)
+        for observer in self._observers:
+            try:
+                observer.recorded(record)
+            except Exception as error:
+                self._report.problem("observer_failed", self.partition, exc_info=error)
+
+    def _count_gap(self) -> None:
+        first = self._link.events.state.first_seq
+        if (missed := first - 1 - max(self._gap_counted_to, self._reader.read_through)) > 0:
+            self._gap_counted_to = first - 1
+            self._report.problem("log_gap", self.partition, at_most=missed, fix="raise --max-bytes or --retention")
+
+    async def _deliver(self) -> None:
+        ticker = self.ticker
+        if ticker.live and (ticker.take_prompt() or self._reader.behind <= _NEAR_THE_END):
+            await self._publisher.deliver(self.machine.deliveries(resend=ticker.take_resend()))
+
+    async def _save(self) -> None:
+        if self._rebuilding:
+            return
+        read_through = self.machine.journal.sequence if self._reader.inbox else self._reader.read_through
+        read_through = max(read_through, self._gap_counted_to)
+        if self.machine.journal.sequence == self._snapshots.head.sequence:
+            await self._snapshots.advance(read_through)
+            return
+        for observer in self._observers:
+            await observer.flush(saving=True)
+        try:
+            written = await self._snapshots.write(self.machine, read_through)
+        except LeaseLost:
+            raise
+        except Exception as error:  # the last snapshot still stands, so only a successor's replay gets longer
+            self._report.problem("snapshot_failed", self.partition, reason=str(error))
+            return
+        await self._snapshots.commit(*written)
+        self._report.metrics.snapshots.inc()
+
+    async def _wait(self, save_at: float) -> None:
+        if self._reader.inbox:
+            async with self._link.turn:
+                await asyncio.sleep(0)
+        elif not self._wake.is_set():
+            due = min(save_at, self._reader.deadline, self.ticker.due(self.machine.needs_ticks))
+            alarm = asyncio.get_running_loop().call_later(due - time.monotonic(), self._wake.set)
+            await self._wake.wait()
+            alarm.cancel()

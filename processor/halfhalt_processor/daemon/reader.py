@@ -1,0 +1,127 @@
+"""Reads one partition's log in order, from a throwaway consumer that is never acknowledged."""
+
+import contextlib
+import secrets
+import time
+from collections import deque
+from collections.abc import Callable
+
+import nats.errors
+from nats.aio.msg import Msg
+from nats.aio.subscription import Subscription
+from nats.js.api import AckPolicy, ConsumerConfig, DeliverPolicy
+
+from halfhalt_processor.daemon.link import Link
+from halfhalt_processor.daemon.streams import EVENTS
+from halfhalt_protocol import subjects
+
+_BATCH = 512
+_BATCH_BYTES = 1024 * 1024
+_EXPIRES = 2.0
+_SILENCE = 2 * _EXPIRES
+_ABANDONED_AFTER = 30.0
+_EXPIRED, _TOO_MUCH = "408", "409"
+
+Stored = tuple[str, bytes, int, int]
+"""A message's subject, payload, stream sequence, and time of storing in nanoseconds."""
+
+
+class Reader:
+    """Messages gather in `inbox`. Call `pull` whenever it is empty, and by `deadline` at the latest."""
+
+    def __init__(self, link: Link, partition: str, position: int, wake: Callable[[], None]) -> None:
+        self.inbox: deque[Stored] = deque()
+        self.deadline = 0.0
+        self.read_through = position
+        """Every message of this partition up to this stream sequence has reached the inbox."""
+        self._link = link
+        self._partition = partition
+        self._wake = wake
+        self._position = position
+        self._pending = "0"
+        self._consumer = ""
+        self._subscription: Subscription | None = None
+        self._broken = True
+        self._delivered = 0
+        self._awaited = 0
+        self._delivered_at_pull = 0
+        self._last_at_pull = 0
+        self._oversized = False
+
+    @property
+    def behind(self) -> int:
+        """Messages that are stored and not yet taken from the inbox, as far as we know."""
+        return int(self._pending) + len(self.inbox)
+
+    async def pull(self) -> None:
+        if self._broken or (self._awaited and self._is_silent()):
+            await self._open()
+        if self._awaited or self._subscription is None:
+            return
+        self._awaited, limit = (1, 0) if self._oversized else (_BATCH, _BATCH_BYTES)
+        self._oversized = False
+        self._delivered_at_pull, self._last_at_pull = self._delivered, self._link.events.state.last_seq
+        self.deadline = time.monotonic() + _SILENCE
+        request = b'{"batch":%d,"max_bytes":%d,"expires":%d}' % (self._awaited, limit, _EXPIRES * 1e9)
+        subject = f"$JS.API.CONSUMER.MSG.NEXT.{EVENTS}.{self._consumer}"
+        await self._link.client.publish(subject, request, reply=self._subscription.subject)
+
+    async def close(self) -> None:
+        subscription, self._subscription = self._subscription, None
+        if subscription:
+            with contextlib.suppress(nats.errors.Error):  # the server removes an abandoned consumer by itself
+                await subscription.unsubscribe()
+                client = self._link.client
+                await client.publish(f"$JS.API.CONSUMER.DELETE.{EVENTS}.{self._consumer}", reply=client.new_inbox())
+
+    def _is_silent(self) -> bool:
+        return time.monotonic() >= self.deadline
+
+    async def _open(self) -> None:
+        await self.close()
+        self._consumer = f"halfhalt-{self._partition}-{secrets.token_hex(6)}"
+        config = ConsumerConfig(
+            name=self._consumer,
+            filter_subject=subjects.log(self._partition),
+            deliver_policy=DeliverPolicy.BY_START_SEQUENCE,
+            opt_start_seq=self._position + 1,
+            ack_policy=AckPolicy.NONE,
+            inactive_threshold=_ABANDONED_AFTER,
+            num_replicas=1,
+            mem_storage=True,
+        )
+        consumer = await self._link.js.add_consumer(EVENTS, config)
+        await self._link.look_at_events()  # the last consumer may have gone with its stream
+        self._broken, self._delivered, self._awaited, self._pending = False, 0, 0, str(consumer.num_pending)
+        self._subscription = await self._link.client.subscribe(self._link.client.new_inbox(), cb=self._receive)
+
+    async def _receive(self, message: Msg) -> None:
+        if self._broken:
+            return
+        if not message.reply:
+            self._end_pull((message.headers or {}).get("Status"), (message.headers or {}).get("Description", ""))
+            return
+        # $JS.ACK.<stream>.<consumer>.<tries>.<stream seq>.<consumer seq>.<time>.<pending>, or the longer form
+        # with a domain and an account in front.
+        tokens = message.reply.split(".")
+        sequence, number, stamp, self._pending = tokens[5:9] if len(tokens) == 9 else tokens[7:11]
+        self._delivered += 1
+        self._awaited -= 1
+        if not self.inbox:
+            self._wake()
+        if int(number) != self._delivered:  # one was lost on the way
+            self._broken = True
+        elif (position := int(sequence)) > self._position:
+            self._position = self.read_through = position
+            self.inbox.append((message.subject, message.data, position, int(stamp)))
+
+    def _end_pull(self, status: str | None, description: str) -> None:
+        if status == _EXPIRED:
+            self.read_through = max(self.read_through, self._last_at_pull)
+            self._pending = "0"
+        elif status == _TOO_MUCH and "maxbytes" in description.lower():
+            self._oversized = self._delivered == self._delivered_at_pull
+        else:
+            self._broken = True
+        self._awaited = 0
+        self._wake()

@@ -1,0 +1,181 @@
+"""One connection and one lease, and an owner for each partition that the roster gives us."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Sequence
+
+import structlog
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+from nats.js.errors import KeyWrongLastSequenceError, NotFoundError
+
+from halfhalt_detectors.policy import Policy
+from halfhalt_processor.daemon import streams
+from halfhalt_processor.daemon.lease import Lease, LeaseLost, Watch, key_of
+from halfhalt_processor.daemon.link import Link, StreamReplaced
+from halfhalt_processor.daemon.observer import ObserverFactory
+from halfhalt_processor.daemon.owner import Owner
+from halfhalt_processor.daemon.report import Report
+from halfhalt_processor.daemon.roster import CHANGED, Roster, read_roster, write_roster
+from halfhalt_processor.daemon.settings import Settings
+
+log = structlog.get_logger()
+
+
+class Session:
+    def __init__(
+        self,
+        process: str,
+        number: int,
+        settings: Settings,
+        policy: Policy,
+        report: Report,
+        observers: Sequence[ObserverFactory],
+    ) -> None:
+        self.owners: dict[str, Owner] = {}
+        self.ready = asyncio.Event()
+        """Set once we have had our share and caught up on it. Taking more later does not clear it."""
+        self.turned_at = time.monotonic()
+        self._process = process
+        self._holder = f"{process}.{number}"
+        self._settings = settings
+        self._policy = policy
+        self._report = report
+        self._observers = observers
+        self._tasks: dict[str, asyncio.Task[None]] = {}
+        self._wake = asyncio.Event()
+        self._roster: Roster | None = None
+        self._failure: Exception | None = None
+        self._stopping = False
+
+    def stop(self) -> None:
+        """Make `run` save, hand everything over and return."""
+        self._stopping = True
+        self._wake.set()
+
+    def fail(self, error: Exception) -> None:
+        """Make `run` raise, with no further write."""
+        self._failure = self._failure or error
+        self._wake.set()
+
+    def set_policy(self, policy: Policy) -> None:
+        self._policy = policy
+        for owner in self.owners.values():
+            owner.set_policy(policy)
+
+    async def run(self, client: Client) -> None:
+        js = client.jetstream(timeout=self._settings.timeout)
+        events = await streams.ensure_streams(js, self._settings)
+        self._leases = await js.key_value(streams.LEASES)
+        self._watch = Watch(self._leases)
+        lease = Lease(self._leases, self._holder, self._settings.lease)
+        self._link = Link(client, js, lease, await js.key_value(streams.SNAPSHOTS), events)
+        await client.subscribe(CHANGED, cb=self._changed)
+        await lease.renew()
+        renewing = asyncio.create_task(self._renew())
+        try:
+            while not self._stopping:
+                await self._round()
+            await self._leave()
+        finally:
+            lease.drop()
+            tasks = [renewing, *self._tasks.values()]
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks, timeout=self._settings.round)
+
+    async def _renew(self) -> None:
+        try:
+            while True:
+                await asyncio.sleep(self._settings.round)
+                await self._link.lease.renew()
+        except Exception as error:
+            self.fail(error)
+
+    async def _changed(self, message: Msg) -> None:
+        self._wake.set()
+
+    async def _round(self) -> None:
+        self._wake.clear()
+        if self._failure:
+            raise self._failure
+        self.turned_at = time.monotonic()
+        await self._link.look_at_events()
+        try:
+            await self._link.js.stream_info(streams.AUDIT)
+        except NotFoundError:
+            raise StreamReplaced(f"the stream {streams.AUDIT} was deleted") from None
+        try:
+            await self._balance()
+        except KeyWrongLastSequenceError:  # another processor changed the roster first
+            return
+        alarm = asyncio.get_running_loop().call_later(self._settings.round, self._wake.set)
+        await self._wake.wait()
+        alarm.cancel()
+
+    async def _balance(self) -> None:
+        found, revision = await read_roster(self._leases)
+        if self._roster and found.owned.get(self._holder) != self._roster.owned[self._holder]:
+            raise LeaseLost("the roster no longer lists our partitions")
+        others = [holder for holder in found.owned if holder != self._holder]
+        # Our own earlier sessions have stopped for certain, so there is no need to wait for their leases.
+        ended = {holder for holder in others if holder.startswith(f"{self._process}.")}
+        ended |= await self._watch.ended([holder for holder in others if holder not in ended])
+        roster = found.without(ended).settle(self._holder, set(self._tasks))
+        if roster != found:
+            self._link.lease.check()
+            await self._write(roster, revision, ended)
+            if roster.owned[self._holder] != found.owned.get(self._holder, []):
+                log.info("partitions", owned=" ".join(sorted(roster.owned[self._holder])), processors=len(roster.owned))
+        self._roster = roster
+        own, share = roster.owned[self._holder], roster.share(self._holder)
+        for partition in own[:share]:
+            if partition not in self._tasks:
+                self._start(partition)
+        for partition in own[share:]:
+            if owner := self.owners.get(partition):
+                owner.stop()
+        self._check_ready()
+
+    async def _write(self, roster: Roster, revision: int, ended: set[str]) -> None:
+        await write_roster(self._leases, roster, revision)
+        await self._link.client.publish(CHANGED)
+        for holder in ended:
+            await streams.purge(self._link.js, streams.LEASES, key_of(holder))
+
+    def _start(self, partition: str) -> None:
+        owner = self.owners[partition] = Owner(
+            partition, self._link, self._settings, self._policy, self._report, self._observers, self._check_ready
+        )
+        self._tasks[partition] = asyncio.create_task(self._own(owner))
+
+    async def _own(self, owner: Owner) -> None:
+        try:
+            await owner.run()
+        except (LeaseLost, StreamReplaced) as error:
+            self.fail(error)
+        except Exception as error:
+            if self._link.client.is_connected:
+                self._report.problem("owner_restarted", owner.partition, reason=str(error) or type(error).__name__)
+            await asyncio.sleep(self._settings.round)
+        finally:
+            del self.owners[owner.partition], self._tasks[owner.partition]
+            self._wake.set()
+
+    def _check_ready(self) -> None:
+        roster = self._roster
+        has_share = roster and not roster.free() and len(self.owners) >= roster.share(self._holder)
+        if has_share and all(owner.ticker.live for owner in self.owners.values()):
+            self.ready.set()
+
+    async def _leave(self) -> None:
+        for owner in self.owners.values():
+            owner.stop()
+        if self._tasks:
+            await asyncio.wait(self._tasks.values(), timeout=self._settings.timeout)
+        self._link.lease.drop()
+        while True:
+            roster, revision = await read_roster(self._leases)
+            with contextlib.suppress(KeyWrongLastSequenceError):
+                return await self._write(roster.without({self._holder}), revision, {self._holder})

@@ -1,0 +1,116 @@
+"""One partition's snapshot: chunks under keys that are never reused, then a head that names them.
+
+The head is written by compare-and-set, and a new owner rewrites it before anything else. That is the fence: whatever
+the last owner still writes can never become the snapshot.
+"""
+
+import msgspec
+import structlog
+from msgspec import Struct
+from nats.js.errors import KeyNotFoundError
+from xxhash import xxh3_64_hexdigest
+
+from halfhalt_detectors.machine import Machine, UnknownSnapshot
+from halfhalt_processor.daemon.link import Link
+from halfhalt_processor.daemon.streams import SNAPSHOTS, purge
+
+_VERSION = 1
+_CHUNK_BYTES = 256 * 1024
+
+log = structlog.get_logger()
+
+
+class Head(Struct, frozen=True):
+    v: int
+    sequence: int = 0
+    """The last entry covered. All that it and those before it produced has been published."""
+    time: float = 0.0
+    """When that entry was stored."""
+    read_through: int = 0
+    """The log has nothing for this partition between `sequence` and here."""
+    epoch: int = 0
+    """The revision of the head that this one replaced."""
+    chunks: int = 0
+    checksum: str = ""
+
+
+class Snapshots:
+    def __init__(self, link: Link, partition: str) -> None:
+        self.head = Head(_VERSION)
+        self._link = link
+        self._partition = partition
+        self._key = f"head.{partition}"
+        self._revision = 0
+
+    async def fence(self, published: tuple[int, float]) -> None:
+        """Take the head over. `published` is a sequence and time to fall back on, up to which all output is stored."""
+        try:
+            entry = await self._link.snapshots.get(self._key)
+            self._revision, head = entry.revision or 0, _decode(entry.value)
+        except KeyNotFoundError as error:
+            self._revision, head = error.entry.revision if error.entry else 0, None
+        if head and not self._is_of_this_log(head):
+            log.warning("snapshot of an earlier stream ignored", partition=self._partition)
+            head = None
+        head = head or Head(_VERSION, *published)
+        await self._commit(head if self._is_of_this_log(head) else Head(_VERSION))
+
+    async def restore(self, machine: Machine) -> None:
+        """Raises UnknownSnapshot, after which `machine` must not be used."""
+        if not self.head.sequence:
+            return
+        try:
+            entries = [await self._link.snapshots.get(self._chunk(self.head.epoch, n)) for n in range(self.head.chunks)]
+        except KeyNotFoundError:
+            raise UnknownSnapshot("a chunk is missing") from None
+        data = b"".join(entry.value or b"" for entry in entries)
+        if xxh3_64_hexdigest(data) != self.head.checksum:
+            raise UnknownSnapshot("the checksum is wrong" if entries else "there is no readable snapshot")
+        try:
+            machine.restore(data)
+        except Exception as error:  # a detector's window may raise anything
+            raise UnknownSnapshot(str(error)) from error
+
+    async def write(self, machine: Machine, read_through: int) -> tuple[Head, int]:
+        """Store the chunks, which changes nothing yet. Returns the arguments for `commit`."""
+        data, journal = machine.snapshot(), machine.journal
+        size = min(_CHUNK_BYTES, self._link.max_bytes)
+        revisions = []
+        for number, start in enumerate(range(0, len(data), size)):
+            self._link.lease.check()
+            chunk = self._chunk(self._revision, number)
+            revisions.append(await self._link.snapshots.put(chunk, data[start : start + size]))
+        checksum = xxh3_64_hexdigest(data)
+        head = Head(_VERSION, journal.sequence, journal.now, read_through, self._revision, len(revisions), checksum)
+        return head, revisions[0]
+
+    async def commit(self, head: Head, first_chunk: int) -> None:
+        await self._commit(head)
+        self._link.lease.check()
+        await purge(self._link.js, SNAPSHOTS, f"chunk.{self._partition}.>", before=first_chunk)
+
+    async def advance(self, read_through: int) -> None:
+        """Note that the log has grown with nothing for us, so that a successor does not take that part for a gap."""
+        if read_through > self.head.read_through:
+            await self._commit(msgspec.structs.replace(self.head, read_through=read_through))
+
+    async def _commit(self, head: Head) -> None:
+        self._link.lease.check()
+        self._revision = await self._link.snapshots.update(self._key, msgspec.json.encode(head), last=self._revision)
+        self.head = head
+
+    def _chunk(self, epoch: int, number: int) -> str:
+        return f"chunk.{self._partition}.{epoch}.{number}"
+
+    def _is_of_this_log(self, head: Head) -> bool:
+        events = self._link.events
+        created = events.created.timestamp() if events.created else 0.0
+        return not head.sequence or (head.time >= created and head.sequence <= events.state.last_seq)
+
+
+def _decode(data: bytes | None) -> Head | None:
+    try:
+        head = msgspec.json.decode(data or b"", type=Head)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return None
+    return head if head.v == _VERSION else None

@@ -1,0 +1,127 @@
+"""The streams and buckets: made if they are missing, checked if they are not."""
+
+from dataclasses import replace
+from typing import Any
+
+import structlog
+from nats.js import JetStreamContext
+from nats.js.api import DiscardPolicy, RetentionPolicy, StorageType, StreamConfig, StreamInfo
+from nats.js.errors import APIError, NotFoundError, ServiceUnavailableError
+
+from halfhalt_processor.connection import SetupError, Unreachable
+from halfhalt_processor.daemon.settings import DEFAULT_AUDIT, DEFAULT_EVENTS, Retention, Settings
+from halfhalt_protocol import subjects
+
+EVENTS = "HALFHALT_EVENTS"
+AUDIT = "HALFHALT_AUDIT"
+LEASES = "HALFHALT_LEASES"
+SNAPSHOTS = "HALFHALT_SNAPSHOTS"
+
+_DEDUPLICATE_FOR = 120.0
+_FIXES = {
+    10047: "lower --max-bytes and --audit-max-bytes, or give JetStream more disk",
+    10065: "another stream has taken some of the halfhalt.> subjects",
+    10074: "--replicas above 1 needs a NATS cluster",
+}
+
+log = structlog.get_logger()
+
+
+async def ensure_streams(js: JetStreamContext, settings: Settings) -> StreamInfo:
+    """Returns the events stream."""
+    replicas = {"num_replicas": settings.replicas} if settings.replicas else {}
+    wanted = [
+        (_log(EVENTS, [subjects.ALL_EVENTS, subjects.ALL_CONTROL], DEFAULT_EVENTS), _limits(settings.events)),
+        (_log(AUDIT, [subjects.ALL_AUDIT], DEFAULT_AUDIT), _limits(settings.audit)),
+        (_bucket(LEASES), {}),
+        (_bucket(SNAPSHOTS), {}),
+    ]
+    found = [await _ensure(js, config, asked | replicas, settings.update_streams) for config, asked in wanted]
+    return found[0]
+
+
+async def purge(js: JetStreamContext, bucket: str, keys: str, before: int | None = None) -> None:
+    """Remove keys, with revisions below `before` if given. Unlike a delete, this leaves no marker behind."""
+    await js.purge_stream(f"KV_{bucket}", subject=f"$KV.{bucket}.{keys}", seq=before)
+
+
+def _log(name: str, held: list[str], retention: Retention) -> StreamConfig:
+    # A full stream must drop its oldest messages. If it refused new ones, no tick, receipt or cancel could get in.
+    return StreamConfig(
+        name=name,
+        subjects=held,
+        retention=RetentionPolicy.LIMITS,
+        storage=StorageType.FILE,
+        discard=DiscardPolicy.OLD,
+        **_limits(retention),
+    )
+
+
+def _bucket(name: str) -> StreamConfig:
+    # No direct gets: a replica that lags may answer them.
+    return StreamConfig(
+        name=f"KV_{name}",
+        subjects=[f"$KV.{name}.>"],
+        retention=RetentionPolicy.LIMITS,
+        storage=StorageType.FILE,
+        discard=DiscardPolicy.NEW,
+        max_msgs_per_subject=1,
+        allow_rollup_hdrs=True,
+        deny_delete=True,
+        allow_direct=False,
+    )
+
+
+def _limits(retention: Retention) -> dict[str, Any]:
+    return {name: value for name, value in vars(retention).items() if value is not None}
+
+
+def _with(config: StreamConfig, asked: dict[str, Any]) -> StreamConfig:
+    config = replace(config, **asked)
+    window = config.duplicate_window or _DEDUPLICATE_FOR
+    return replace(config, duplicate_window=min(window, config.max_age or window))
+
+
+async def _ensure(js: JetStreamContext, config: StreamConfig, asked: dict[str, Any], update: bool) -> StreamInfo:
+    name = str(config.name)
+    try:
+        try:
+            info = await js.stream_info(name)
+        except NotFoundError:
+            return await js.add_stream(_with(config, asked))
+        _check(info.config, config)
+        differences = {key: value for key, value in asked.items() if getattr(info.config, key) != value}
+        if differences and update:
+            info = await js.update_stream(_with(info.config, differences))
+            log.info("stream updated", stream=name, **differences)
+        elif differences:
+            has = {key: getattr(info.config, key) for key in differences}
+            log.warning("stream kept as it is", stream=name, has=has, asked=differences, fix="add --update-streams")
+        return info
+    except APIError as error:
+        if error.err_code in _FIXES:
+            raise SetupError(
+                f"cannot set up the stream {name}: {error.description}; {_FIXES[error.err_code]}"
+            ) from None
+        if isinstance(error, ServiceUnavailableError):
+            raise Unreachable("JetStream is not available; start nats-server with -js, or wait for a quorum") from None
+        raise Unreachable(f"cannot set up the stream {name}: {error.description}") from None
+    except TimeoutError:
+        raise Unreachable("JetStream did not answer; check the cluster's quorum and this user's permissions") from None
+
+
+def _check(found: StreamConfig, wanted: StreamConfig) -> None:
+    problems = [f"the subject {subject}" for subject in wanted.subjects or () if subject not in (found.subjects or ())]
+    if found.retention != RetentionPolicy.LIMITS:
+        problems.append("limits retention")
+    if wanted.discard == DiscardPolicy.OLD and found.discard != DiscardPolicy.OLD:
+        problems.append("the discard policy `old`")
+    if (kept := max(wanted.max_msgs_per_subject or 0, 0)) != max(found.max_msgs_per_subject or 0, 0):
+        problems.append("a history of 1" if kept else "no limit on messages per subject")
+    if found.no_ack:
+        problems.append("acknowledgements")
+    if problems:
+        raise SetupError(
+            f"the stream {found.name} needs {' and '.join(problems)}; "
+            f"change it with `nats stream edit {found.name}`, or delete it and halfhalt will make it"
+        )
