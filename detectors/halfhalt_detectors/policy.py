@@ -1,21 +1,25 @@
 """The policy: one TOML file that says what each detector may do, for whom."""
 
-import difflib
+import re
 import tomllib
-from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Annotated, Any, Literal, TypeVar
 
-import msgspec
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
+from halfhalt_detectors.policy_values import BadValue, checked, closest, convert, fields, show
 from halfhalt_detectors.registry import BUILT_IN, Detectors
 from halfhalt_detectors.settings import Duration, Mode, Settings
 
 T = TypeVar("T", bound=Struct)
+Sections = dict[str, dict[str, Any]]
 
 MAX_POLICY_BYTES = 256 * 1024  # its text travels in one message of the log
+TOO_LARGE = f"a policy may have {MAX_POLICY_BYTES // 1024} KiB; match many names with one `*` pattern"
+
+_Patterns = str | Annotated[tuple[str, ...], Meta(min_length=1)]
 
 
 class PolicyError(ValueError):
@@ -27,15 +31,24 @@ class _Top(Struct):
     mode: Mode | None = None
     max_cancels_per_minute: Annotated[int, Meta(ge=0)] = 60
     lost_after: Duration = Duration(60)
-    rule: list[dict[str, Any]] = []
+    rule: Any = []
 
 
-class _Rule(Struct):
-    namespace: str = "*"
-    agent: str = "*"
-    tool: str | None = None
+class Rule(Struct):
+    """What a `[[rule]]` says besides its detectors' sections."""
+
+    namespace: _Patterns = "*"
+    agent: _Patterns = "*"
+    tool: _Patterns | None = None
     mode: Mode | None = None
     kind: Literal["read", "write", "poll", "human"] | None = None
+
+    def matches(self, namespace: str, agent: str, tool: str | None) -> bool:
+        return (
+            _match(namespace, self.namespace)
+            and _match(agent, self.agent)
+            and (self.tool is None or (tool is not None and _match(tool, self.tool)))
+        )
 
 
 class Resolved(Struct, frozen=True):
@@ -43,6 +56,10 @@ class Resolved(Struct, frozen=True):
 
     settings: dict[str, Settings]
     kind: str | None
+    rules: tuple[int, ...] = ()
+    """The numbers of the rules that applied, counted from 1."""
+    conflicts: tuple[str, ...] = ()
+    """Rules that are valid alone may clash together. The detector then only observes, with the top's settings."""
 
 
 class Policy:
@@ -53,67 +70,114 @@ class Policy:
         self.observe = observe
         self.detectors = detectors
         self._types: dict[str, type[Settings]] = {detector.name: detector.settings for detector in detectors}
-        try:
-            table = tomllib.loads(text.removeprefix("\ufeff"))
-        except tomllib.TOMLDecodeError as error:
-            raise PolicyError(f"not valid TOML: {error}") from None
-        top, sections = self._split(table, _Top, "")
+        top, sections = self._split(_parse(text), _Top, "")
+        if not isinstance(top.rule, list) or not all(isinstance(rule, dict) for rule in top.rule):
+            raise PolicyError("each rule begins with [[rule]], in double brackets")
         self.max_cancels_per_minute = top.max_cancels_per_minute
         self.lost_after = top.lost_after
-        self._layers = [(_Rule(mode=top.mode), sections)]
-        self._layers += [self._split(rule, _Rule, f"rule {n}: ") for n, rule in enumerate(top.rule, 1)]
-        self._merge = lru_cache(maxsize=1024)(self._merge_layers)
+        self.layers: list[tuple[Rule, Sections]] = [(Rule(mode=top.mode), sections)]
+        """The top of the file, then each rule under its number."""
+        self.layers += [self._split(rule, Rule, f"rule {n}: ") for n, rule in enumerate(top.rule, 1)]
+        self.merge = lru_cache(maxsize=1024)(self._merge)
         self.resolve = lru_cache(maxsize=8192)(self._resolve)
-        for number in range(len(self._layers)):
-            self._merge((0, number))
+        for number in range(len(self.layers)):
+            if conflicts := self.merge((number,) if number else ()).conflicts:
+                raise PolicyError(f"rule {number}: {conflicts[0]}" if number else conflicts[0])
 
-    def _split(self, table: dict[str, Any], shape: type[T], where: str) -> tuple[T, dict[str, dict[str, Any]]]:
-        _check_keys(table, [*shape.__struct_fields__, *self._types], where)
-        sections = {name: section for name, section in table.items() if name in self._types}
-        for name, section in sections.items():
-            if not isinstance(section, dict):
-                raise PolicyError(f"{where}`{name}` must be a table, as in [{name}]")
-            _check_keys(section, self._types[name].__struct_fields__, where, f"{name}.")
-        return _convert(table, shape, where), sections
+    def _split(self, table: dict[str, Any], shape: type[T], where: str) -> tuple[T, Sections]:
+        own, sections = {}, {}
+        for key, value in _lower_keys(table, where).items():
+            if key not in self._types:
+                own[key] = value
+            elif isinstance(value, dict):
+                sections[key] = self._check(_lower_keys(value, where), self._types[key], where, f"{key}.")
+            else:
+                example = f"{key}.enabled = {show(value is not False)}"
+                raise PolicyError(f"{where}`{key}` must be a table of settings, as in `{example}`")
+        return convert(self._check(own, shape, where, ""), shape), sections
+
+    def _check(self, table: dict[str, Any], shape: type[Struct], where: str, prefix: str) -> dict[str, Any]:
+        values = {}
+        for key, value in table.items():
+            if key not in fields(shape):
+                name = show(prefix + key).strip('"')
+                raise PolicyError(f"{where}unknown key `{name}`; {self._fix_for(key, shape, prefix)}")
+            name, annotation, kind = fields(shape)[key]
+            try:
+                values[name] = checked(value, annotation, kind)
+            except BadValue as error:
+                raise PolicyError(f"{where}`{prefix}{name}` {error}") from None
+        return values
+
+    def _fix_for(self, key: str, shape: type[Struct], prefix: str) -> str:
+        here = [*fields(shape), *(() if prefix else self._types)]
+        elsewhere = dict.fromkeys(fields(_Top), "it belongs at the top of the file, before the first [table]")
+        elsewhere |= dict.fromkeys(fields(Rule), "it belongs in a [[rule]], before its [rule.…] tables")
+        for detector, settings in self._types.items():
+            elsewhere |= {name: f"did you mean `{detector}.{name}`?" for name in fields(settings)}
+        for name in fields(Settings).keys() - fields(_Top).keys():
+            elsewhere[name] = f"it belongs to a detector, as in `{next(iter(self._types), 'loop')}.{name}`"
+        if key in elsewhere:
+            return elsewhere[key]
+        if meant := closest(key, here):
+            return f"did you mean `{prefix}{meant}`?"
+        if meant := closest(key, elsewhere):
+            return elsewhere[meant] if meant in elsewhere[meant] else f"if you mean `{meant}`, {elsewhere[meant]}"
+        return f"the keys here are {', '.join(here)}" + ("" if prefix else ", and those of detectors that you install")
 
     def _resolve(self, namespace: str, agent: str, tool: str | None = None) -> Resolved:
-        return self._merge(
-            tuple(
-                number
-                for number, (rule, _) in enumerate(self._layers)
-                if fnmatchcase(namespace, rule.namespace)
-                and fnmatchcase(agent, rule.agent)
-                and (rule.tool is None or (tool is not None and fnmatchcase(tool, rule.tool)))
-            )
-        )
+        layers = enumerate(self.layers)
+        return self.merge(tuple(n for n, (rule, _) in layers if n and rule.matches(namespace, agent, tool)))
 
-    def _merge_layers(self, numbers: tuple[int, ...]) -> Resolved:
-        merged: dict[str, dict[str, Any]] = {name: {} for name in self._types}
+    def _merge(self, rules: tuple[int, ...]) -> Resolved:
+        merged: Sections = {name: {} for name in self._types}
         kind = None
-        for number in numbers:
-            rule, sections = self._layers[number]
+        for number in (0, *rules):
+            rule, sections = self.layers[number]
             kind = rule.kind or kind
             for name, values in merged.items():
                 values |= ({"mode": rule.mode} if rule.mode else {}) | sections.get(name, {})
-        where = f"rule {numbers[-1]}: " if numbers[-1] else ""
-        settings = {name: _convert(values, self._types[name], where, f"{name}.") for name, values in merged.items()}
+        settings, conflicts = {}, []
+        for name, values in merged.items():
+            try:
+                settings[name] = convert(values, self._types[name])
+            except Exception as error:  # from the Struct's own check of its fields against each other
+                conflicts.append(f"`{name}`: {error}")
+                settings[name] = replace(self.merge(()).settings[name] if rules else Settings(), mode="observe")
         if self.observe:
-            settings = {name: msgspec.structs.replace(section, mode="observe") for name, section in settings.items()}
-        return Resolved(settings, kind)
+            settings = {name: replace(section, mode="observe") for name, section in settings.items()}
+        return Resolved(settings, kind, rules, tuple(conflicts))
 
 
-def _check_keys(table: dict[str, Any], known: Iterable[str], where: str, prefix: str = "") -> None:
-    names = sorted(known)
-    for key in table:
-        if key not in names:
-            close = difflib.get_close_matches(key.lower(), names, n=1)
-            fix = f"did you mean `{prefix}{close[0]}`?" if close else f"the keys here are {', '.join(names)}"
-            raise PolicyError(f"{where}unknown key `{prefix}{key[:80]}`; {fix}")
+def patterns(value: _Patterns) -> tuple[str, ...]:
+    return (value,) if isinstance(value, str) else value
 
 
-def _convert(table: dict[str, Any], shape: type[T], where: str, prefix: str = "") -> T:
+def _match(name: str, value: _Patterns) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns(value))
+
+
+def _parse(text: str) -> dict[str, Any]:
+    if len(text.encode("utf-8", "replace")) > MAX_POLICY_BYTES:
+        raise PolicyError(TOO_LARGE)
+    text = text.removeprefix("\ufeff")
     try:
-        return msgspec.convert(table, shape, dec_hook=lambda _, value: Duration.parse(value))
-    except msgspec.ValidationError as error:
-        problem, _, key = str(error).partition(" - at `$.")
-        raise PolicyError(f"{where}`{(prefix + key).rstrip('`.')}`: {problem}") from None
+        return tomllib.loads(text)
+    except RecursionError:
+        raise PolicyError("not valid TOML: it is nested too deeply") from None
+    except ValueError as error:
+        line = re.search(r"at line (\d+)", str(error))
+        quoted = text.split("\n")[int(line[1]) - 1].strip() if line else text.rstrip().rpartition("\n")[2]
+        bare = re.search(r"=\s*\[?\s*(?!true\b|false\b)[\d.]*[^\W\d_]|[“”]", quoted)
+        hint = '; words and durations go in plain quotes, as in "30s"' if bare else ""
+        raise PolicyError(f"not valid TOML: {str(error)[:200]}: {ascii(quoted[:80])[1:-1]}{hint}") from None
+
+
+def _lower_keys(table: dict[str, Any], where: str) -> dict[str, Any]:
+    lowered: dict[str, Any] = {}
+    for key, value in table.items():
+        if key.lower() in lowered:
+            # [[Rule]] and [[rule]] are two lists to TOML, which loses their order.
+            raise PolicyError(f"{where}{show(key)} is also written in another letter case; spell it one way")
+        lowered[key.lower()] = value
+    return lowered

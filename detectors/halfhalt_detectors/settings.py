@@ -9,12 +9,22 @@ from msgspec import Meta, Struct
 Mode = Literal["observe", "nudge", "enforce"]
 Rung = Literal["report", "nudge", "block", "throttle", "interrupt", "pause", "cancel"]
 
-_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
-_PART = re.compile(r"(\d+(?:\.\d+)?) ?(ms|s|m|h|d) ?")
+_UNITS = {
+    name: seconds
+    for seconds, names in (
+        (0.001, "ms"),
+        (1, "s sec secs second seconds"),
+        (60, "m min mins minute minutes"),
+        (3600, "h hr hrs hour hours"),
+        (86400, "d day days"),
+    )
+    for name in names.split()
+}
+_PART = re.compile(rf"(\d{{1,12}}(?:\.\d{{1,9}})?) ?({'|'.join(_UNITS)})(?![a-z]) ?")
 
 
 class Duration(float):
-    """Seconds, written as a number or as in "250ms", "30s" or "1h30m"."""
+    """Seconds, written as a number or as in "250ms", "30s", "5 min" or "1h30m"."""
 
     @classmethod
     def parse(cls, value: object) -> "Duration":

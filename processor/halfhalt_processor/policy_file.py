@@ -4,7 +4,11 @@ import codecs
 import os
 
 from halfhalt_detectors import registry
-from halfhalt_detectors.policy import MAX_POLICY_BYTES, Policy, PolicyError
+from halfhalt_detectors.policy import MAX_POLICY_BYTES, TOO_LARGE, Policy, PolicyError
+
+
+class UnreadablePolicy(PolicyError):
+    """The fault is not in the policy's text: the file is missing, or an installed detector is broken."""
 
 
 def load_policy(path: str | os.PathLike[str] | None, observe: bool = False) -> Policy:
@@ -12,13 +16,13 @@ def load_policy(path: str | os.PathLike[str] | None, observe: bool = False) -> P
     try:
         detectors = registry.installed()
     except registry.DetectorError as error:
-        raise PolicyError(str(error)) from error
+        raise UnreadablePolicy(str(error)) from error
     if path is None:
         return Policy(observe=observe, detectors=detectors)
     try:
         return Policy(_read(path), observe=observe, detectors=detectors)
     except PolicyError as error:
-        raise PolicyError(f"{os.fspath(path)}: {error}") from None
+        raise type(error)(f"{os.fspath(path)}: {error}") from None
 
 
 def encoding_of(head: bytes) -> str:
@@ -35,9 +39,9 @@ def _read(path: str | os.PathLike[str]) -> str:
         with open(path, "rb") as file:
             data = file.read(MAX_POLICY_BYTES + 1)
     except OSError as error:
-        raise PolicyError(f"cannot read it: {error.strerror}") from None
+        raise UnreadablePolicy(f"cannot read it: {error.strerror}") from None
     if len(data) > MAX_POLICY_BYTES:
-        raise PolicyError(f"a policy may have {MAX_POLICY_BYTES // 1024} KiB; match many names with one `*` pattern")
+        raise PolicyError(TOO_LARGE)
     encoding = encoding_of(data)
     try:
         text = data.decode(encoding)

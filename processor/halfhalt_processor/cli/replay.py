@@ -1,37 +1,87 @@
 """`halfhalt replay`."""
 
 import json
+from collections.abc import Callable
 
 import click
-import msgspec
 
 from halfhalt_detectors.policy import PolicyError
 from halfhalt_processor.policy_file import load_policy
-from halfhalt_processor.replay import formats
+from halfhalt_processor.replay import report
 from halfhalt_processor.replay.events import sealed_events
-from halfhalt_processor.replay.player import play
-from halfhalt_processor.replay.source import InputError, Source, find_files
+from halfhalt_processor.replay.files import Files
+from halfhalt_processor.replay.player import Verdict, play
+from halfhalt_processor.replay.source import InputError
+from halfhalt_processor.terminal import plain
+from halfhalt_protocol.subjects import DEFAULT_NAMESPACE
+
+_EXPECTATIONS: dict[str, tuple[Callable[[Verdict], bool], str]] = {
+    "quiet": (lambda verdict: not verdict.commands, "would have got a command"),
+    "no-cancel": (lambda verdict: not verdict.cancelled, "would have been cancelled"),
+    "caught": (lambda verdict: bool(verdict.commands), "would have got no command"),
+}
+_MAX_NAMED = 5
 
 
 @click.command()
 @click.argument("files", nargs=-1, required=True)
-@click.option("--policy", "policy_path", metavar="FILE")
-@click.option("--json", "as_json", is_flag=True)
-def replay(files: tuple[str, ...], policy_path: str | None, as_json: bool) -> None:
-    """Show what a policy would have done to recorded runs."""
+@click.option(
+    "--policy", "policy_path", metavar="FILE", envvar="HALFHALT_POLICY", help="Instead of the default policy."
+)
+@click.option("--namespace", metavar="NAME", default=DEFAULT_NAMESPACE, help="Judge the runs as this namespace's.")
+@click.option("--agent", metavar="NAME", help="Judge the runs as this agent's, whatever the recording says.")
+@click.option(
+    "--expect",
+    type=click.Choice(list(_EXPECTATIONS), case_sensitive=False),
+    help="Exit 1 unless every run gets no command, no cancel, or at least one command.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object for each run.")
+def replay(
+    files: tuple[str, ...],
+    policy_path: str | None,
+    namespace: str,
+    agent: str | None,
+    expect: str | None,
+    as_json: bool,
+) -> None:
+    """Show what a policy would have done to recorded runs.
+
+    FILES are files, folders, or - for standard input, plain or gzipped. The format is recognised: halfhalt's runs,
+    OpenAI or Anthropic messages, Claude Code or Codex transcripts, ATIF, or OpenTelemetry and OpenInference spans.
+    Nothing is sent anywhere.
+
+    \b
+    Examples:
+      halfhalt replay ~/.claude/projects
+      halfhalt replay good-runs.jsonl --policy policy.toml --expect quiet
+    """
+    summary = report.Summary()
+    unexpected: list[str] = []
+    faults: set[str] = set()
     try:
         policy = load_policy(policy_path)
-        for path, _ in find_files(files):
-            for run in formats.read(Source(path, lambda message: click.echo(message, err=True))):
-                verdict = play(sealed_events(run), policy)
-                for fault in verdict.faults:
-                    click.echo(fault, err=True)
-                row = {
-                    "id": run.id,
-                    "calls": verdict.total.calls,
-                    "findings": [{"call": m.call, **msgspec.to_builtins(m.finding)} for m in verdict.moments],
-                    "commands": [{"call": n, **msgspec.to_builtins(command)} for n, command in verdict.commands],
-                }
-                click.echo(json.dumps(row))
+        with Files(files) as reader:
+            for file, run in reader.runs():
+                run.agent = agent or run.agent
+                verdict = play(sealed_events(run), policy, namespace)
+                summary.add(run, verdict)
+                for where, fault in verdict.faults.items():
+                    if where not in faults:
+                        faults.add(where)
+                        reader.warn(f"{where} failed on run {run.id}: {fault}")
+                if expect and not _EXPECTATIONS[expect][0](verdict):
+                    unexpected.append(run.id)
+                if as_json:
+                    reader.print(json.dumps(report.as_json(file, run, verdict)))
+                elif verdict.moments:
+                    reader.print(report.describe(file, run, verdict))
     except (InputError, PolicyError) as error:
-        raise click.ClickException(str(error)) from None
+        raise click.ClickException(plain(error)) from None
+    if not as_json:
+        reader.print(summary.describe())
+    if faults:
+        raise click.ClickException("a detector failed, so these verdicts are not complete")
+    if expect and unexpected:
+        names = ", ".join(unexpected[:_MAX_NAMED]) + (", …" if len(unexpected) > _MAX_NAMED else "")
+        message = f"expected {expect}, but {report.counted(len(unexpected), 'run')} {_EXPECTATIONS[expect][1]}: {names}"
+        raise click.ClickException(plain(message))

@@ -25,6 +25,12 @@ def sealed_events(run: Run) -> Iterator[ExecutionEvent]:
     return map(seal, _Narrator(run).events())
 
 
+def is_timed(run: Run) -> bool:
+    """With some times missing, or all stamped at export, calls would seem to come at one instant, like a storm."""
+    times = [_replied(step) for step in run.steps] + [call.start for step in run.steps for call in step.calls]
+    return None not in times and (len(run.steps) == 1 or len(set(times)) > 1)
+
+
 def _replied(step: Step) -> float | None:
     return step.calls[0].start if step.replied is None and step.calls else step.replied
 
@@ -34,10 +40,7 @@ class _Narrator:
 
     def __init__(self, run: Run) -> None:
         self._run = run
-        # With some times missing, the calls between them would seem to come at one instant, like a storm.
-        self._timed = all(
-            _replied(step) is not None and all(call.start is not None for call in step.calls) for step in run.steps
-        )
+        self._timed = is_timed(run)
         self._ids = {
             "execution_id": run.id[:MAX_NAME_CHARS],
             "root_execution_id": run.id[:MAX_NAME_CHARS],

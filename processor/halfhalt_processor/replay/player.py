@@ -63,7 +63,12 @@ class Verdict(Struct):
     total: Work = field(default_factory=Work)
     saved: Work = field(default_factory=Work)
     """What the recording has after a cancel."""
-    faults: list[str] = []
+    faults: dict[str, str] = {}
+    """What raised, and its first error."""
+
+    @property
+    def cancelled(self) -> bool:
+        return any(command.action == "cancel" for _, command in self.commands)
 
     @property
     def commands(self) -> list[tuple[int, Command]]:
@@ -140,7 +145,7 @@ class _Player:
         while events:
             output = self._engine.apply(Batch(namespace=self._namespace, emitter=_EMITTER, events=events), now)
             for where, error in output.faults:
-                self._verdict.faults.append(f"{where}: {type(error).__name__}: {error}")
+                self._verdict.faults.setdefault(where, f"{type(error).__name__}: {error}")
             for record in output.records:
                 if isinstance(record, FindingRecord):
                     self._verdict.moments.append(Moment(self._verdict.total.calls - 1, record.finding))

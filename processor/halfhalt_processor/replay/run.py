@@ -4,6 +4,11 @@ from typing import Any
 
 from msgspec import Struct
 
+from halfhalt_protocol.snapshot import Snapshot
+
+UNRECORDED = Snapshot({}, 0, partial=True)
+"""Stands for arguments that the recording lacks. Two of them are not known to be equal."""
+
 _LIMITS = ("step_limit", "cost_limit", "time_limit")
 
 
@@ -42,6 +47,8 @@ class Run(Struct, kw_only=True):
     outcome: str = "unknown"
     """success, failure or unknown."""
     ended_by: str = ""
+    line: int = 0
+    """Where it begins in its file, if it is one JSON value."""
 
     @property
     def went_wrong(self) -> bool:

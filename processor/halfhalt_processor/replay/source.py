@@ -20,6 +20,7 @@ STDIN = "-"
 
 _SUFFIXES = tuple(kind + packed for kind in (".json", ".jsonl", ".ndjson") for packed in ("", ".gz"))
 _TOKEN = re.compile(r"\S")
+_NEXT_RECORD = re.compile(r"\{[^\n]+\n+\{[^\n]*\}[ \t]*(\n|$)")
 _lenient = json.JSONDecoder(strict=False)
 
 
@@ -96,8 +97,6 @@ class Source:
             raise InputError(f"cannot read it: {error.strerror}") from None
         except UnicodeError:
             raise InputError("not UTF-8 or UTF-16 text") from None
-        except RecursionError:
-            raise InputError("the JSON is nested too deeply") from None
 
     def _decoded(self, file: IO[bytes]) -> IO[str]:
         stream: Any = io.BufferedReader(_Counted(file, self._advance), 64 * 1024)
@@ -134,6 +133,8 @@ class Source:
             try:
                 value, end = _lenient.raw_decode(text, token.start())
             except ValueError as error:
+                if not position and _NEXT_RECORD.match(text):  # one value a line after all, and the first is bad
+                    raise InputError("not valid JSON") from None
                 self.line = first_line + getattr(error, "lineno", 1) - 1
                 raise _not_json(error) from None
             self.line += text.count("\n", position, token.start())

@@ -1,14 +1,78 @@
-"""Recognises a file's format."""
+"""Recognises a file's format. Each format is a module that `claims` a JSON value of its kind, and can `read` them."""
 
+import os
 from collections.abc import Iterator
+from itertools import chain
+from typing import Any, Protocol
 
-from halfhalt_processor.replay.formats import runs
+from halfhalt_processor.replay.formats import atif, claude_code, codex, messages, runs, traces
 from halfhalt_processor.replay.run import Run
 from halfhalt_processor.replay.source import InputError, Source
 
+KNOWN = (
+    "runs (objects with a list of `calls`), OpenAI and Anthropic messages, Claude Code and Codex transcripts, ATIF, "
+    "and OpenTelemetry or OpenInference spans"
+)
+_LOOK_AHEAD = 100
+
+
+class _Format(Protocol):
+    def claims(self, value: Any) -> bool: ...
+
+    def read(self, values: Iterator[Any], source: Source) -> Iterator[Run]: ...
+
+
+# The last two search inside a value, so they come after those that know their own at a glance.
+_FORMATS: tuple[_Format, ...] = (runs, atif, claude_code, codex, traces, messages)
+
+
+class UnknownFormat(InputError):
+    """A file is empty, or is good JSON but not a recording."""
+
 
 def read(source: Source) -> Iterator[Run]:
+    """Raises InputError with the file and line."""
+    number = 0
     try:
-        yield from runs.read(source.values(), source)
+        format, values = _recognise(source)
+        for number, run in enumerate(format.read(values, source), 1):
+            run.id = run.id or os.path.basename(source.name) + (f"#{number}" if number > 1 else "")
+            yield run
+    except RecursionError:
+        raise InputError(f"{source.where()}: the JSON is nested too deeply") from None
     except InputError as error:
-        raise InputError(f"{source.where()}: {error}") from None
+        raise type(error)(f"{source.where()}: {error}") from None
+    if not number:
+        source.line = 0
+        source.warn("no model calls and no tool calls here")
+
+
+def _recognise(source: Source) -> tuple[_Format, Iterator[Any]]:
+    values = _items(source.values())
+    seen: list[tuple[int, Any]] = []
+    for value in values:
+        seen.append((source.line, value))
+        if format := next((format for format in _FORMATS if format.claims(value)), None):
+            return format, chain(_again(seen, source), values)
+        if len(seen) == _LOOK_AHEAD:
+            break
+    if not seen:
+        source.line = 0
+        raise UnknownFormat("the file is empty")
+    source.line = seen[0][0]
+    raise UnknownFormat("not a format that replay knows")
+
+
+def _again(seen: list[tuple[int, Any]], source: Source) -> Iterator[Any]:
+    while seen:
+        source.line, value = seen.pop(0)
+        yield value
+
+
+def _items(values: Iterator[Any]) -> Iterator[Any]:
+    """An array of records reads like the same records, one a line."""
+    for value in values:
+        if isinstance(value, list) and not messages.is_conversation(value):
+            yield from value
+        else:
+            yield value

@@ -1,7 +1,7 @@
 """The run format: one object for each run, with its calls."""
 
 from collections.abc import Iterator
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Struct
@@ -25,6 +25,7 @@ class _Call(Struct):
 
 class _Run(Struct):
     calls: list[_Call]
+    v: Literal[1] = 1
     id: str | int | None = None
     agent: str | None = None
     model: str | None = None
@@ -33,22 +34,33 @@ class _Run(Struct):
 
 
 def claims(value: Any) -> bool:
-    return isinstance(value, dict) and "calls" in value
+    return isinstance(value, dict) and isinstance(value.get("calls"), list)
 
 
 def read(values: Iterator[Any], source: Source) -> Iterator[Run]:
+    warned = False
     for value in values:
         try:
             run = msgspec.convert(value, _Run, strict=False)
         except msgspec.ValidationError as error:
             raise InputError(f"not a run: {error}") from None
+        if not warned and (key := _misnamed(value["calls"])):
+            source.warn(f"a call's `{key[:40]}` is not read; its content goes in `args` and `result`")
+            warned = True
         yield Run(
+            line=source.line,
             id="" if run.id is None else str(run.id),
             steps=_steps(run),
             agent=run.agent or "",
             outcome=(run.outcome or "unknown").strip().lower(),
             ended_by=(run.ended_by or "").strip().lower(),
         )
+
+
+def _misnamed(calls: list[dict[str, Any]]) -> str | None:
+    """Without their arguments, all calls of a tool would look alike."""
+    incomplete = (call for call in calls if "args" not in call or "result" not in call)
+    return next((key for call in incomplete for key in call if key not in _Call.__struct_fields__), None)
 
 
 def _steps(run: _Run) -> list[Step]:

@@ -1,0 +1,107 @@
+"""Limits from a user's own good runs, by split-conformal calibration.
+
+The detector is fixed beforehand, and the runs are used only to rank. A new run from the same source is then equally
+likely to take any of the n + 1 places among n others, so it exceeds the k-th smallest with probability at most
+(n + 1 - k) / (n + 1). The loop score and the step count each get half of the share that may be stopped.
+"""
+
+import math
+from collections.abc import Sequence
+from fractions import Fraction
+from itertools import pairwise
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from halfhalt_detectors.detector import Context, Verdicts
+from halfhalt_detectors.loop import LoopDetector, LoopSettings, LoopWindow
+from halfhalt_detectors.policy import Policy
+from halfhalt_processor.replay.events import sealed_events
+from halfhalt_processor.replay.player import play
+from halfhalt_processor.replay.run import Run
+from halfhalt_protocol.events import Event
+from halfhalt_protocol.findings import Finding
+from halfhalt_protocol.subjects import DEFAULT_NAMESPACE
+
+_MEASURES = 2
+_HARMLESS = ("report", "nudge")
+_ANY_SCORE = (1e-9, 1e9)
+
+
+class CalibrationError(ValueError):
+    """The runs cannot support the promise."""
+
+
+class Peak(Struct, frozen=True):
+    """The most that one run reached."""
+
+    score: float
+    steps: int
+
+
+class _Probe(LoopDetector):
+    """The loop detector, made to tell every score and to do nothing about it."""
+
+    peak = 0.0
+
+    def observe(self, event: Event, window: LoopWindow, settings: LoopSettings, context: Context) -> Verdicts:
+        telling = replace(settings, thresholds=_ANY_SCORE, ladder=("report", "report"))
+        for verdict in super().observe(event, window, telling, context) or ():
+            if isinstance(verdict, Finding):
+                self.peak = max(self.peak, verdict.score)
+        return None
+
+
+class Gauge:
+    """Measures runs under a policy's tool kinds and loop settings, with nothing stepping in."""
+
+    def __init__(self, policy: Policy, namespace: str = DEFAULT_NAMESPACE) -> None:
+        self._probe = _Probe()
+        detectors = tuple(self._probe if isinstance(d, LoopDetector) else d for d in policy.detectors)
+        self._policy = Policy(policy.text, observe=True, detectors=detectors)
+        self._namespace = namespace
+
+    def measure(self, run: Run) -> Peak:
+        self._probe.peak = 0.0
+        for where, fault in play(sealed_events(run), self._policy, self._namespace).faults.items():
+            raise CalibrationError(f"{where} failed on run {run.id}: {fault}")
+        # A turn ends with a reply that calls nothing. Live it counts as a step, also where it was not recorded.
+        ends = [*(before for before, step in pairwise(run.steps) if step.user_before), *run.steps[-1:]]
+        return Peak(self._probe.peak, len(run.steps) + sum(bool(step.calls) for step in ends))
+
+
+def runs_needed(share: Fraction) -> int:
+    return math.ceil(_MEASURES / share) - 1
+
+
+def limits(peaks: Sequence[Peak], share: Fraction) -> Peak:
+    """A new run exceeds one of these with probability `share` at most."""
+    count = len(peaks)
+    rank = math.ceil((count + 1) * (1 - share / _MEASURES))
+    if rank > count:
+        possible = math.ceil(Fraction(1000 * _MEASURES, count + 1)) / 10
+        raise CalibrationError(
+            f"too few runs: a share of {percent(share)} needs {runs_needed(share):,} successful runs, and there "
+            f"{'is' if count == 1 else 'are'} {count:,}. Record more"
+            + (f", or use --share {possible:g}%" if possible < 100 else "")
+        )
+    return Peak(sorted(peak.score for peak in peaks)[rank - 1], sorted(peak.steps for peak in peaks)[rank - 1])
+
+
+def thresholds_above(score: float, settings: LoopSettings) -> tuple[float, ...]:
+    """Move the first rung that stops work to just above `score`, and the later ones with it.
+
+    Not only the cancel: a blocked call is refused, so from there on the run is no longer the one that was measured.
+    """
+    old = settings.thresholds
+    first = next((n for n, rung in enumerate(settings.ladder[: len(old)]) if rung not in _HARMLESS), None)
+    if first is None:
+        return old
+    # Runs that never repeat themselves are no reason to block on the heels of the nudge.
+    floor = min(old[first], (old[first - 1] if first else 0) + 1)
+    shift = max(floor, math.floor(score * 10 + 1e-6) / 10 + 0.1) - old[first]
+    return (*old[:first], *(round(threshold + shift, 6) for threshold in old[first:]))
+
+
+def percent(share: Fraction) -> str:
+    return f"{float(share * 100):g}%"

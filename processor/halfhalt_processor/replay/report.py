@@ -1,0 +1,118 @@
+"""Verdicts as text for people, and as JSON."""
+
+from collections import Counter
+from typing import Any
+
+import msgspec
+from rich.text import Text
+
+from halfhalt_detectors.settings import describe_seconds
+from halfhalt_processor.replay.events import is_timed
+from halfhalt_processor.replay.player import Moment, Verdict, Work
+from halfhalt_processor.replay.run import Run
+from halfhalt_processor.terminal import plain
+
+_MAX_MOMENTS = 8
+_MAX_EVIDENCE = 3
+_COLOURS = {"cancel": "bold red", "report": "dim"}
+_FATES = ("left alone", "reported only", "stepped in, not cancelled", "cancelled")
+
+
+def as_json(file: str, run: Run, verdict: Verdict) -> dict[str, Any]:
+    return {
+        "id": run.id,
+        "file": file,
+        "calls": verdict.total.calls,
+        "findings": [{"call": moment.call, **msgspec.to_builtins(moment.finding)} for moment in verdict.moments],
+        "commands": [{"call": call, **msgspec.to_builtins(command)} for call, command in verdict.commands],
+        "saved": msgspec.to_builtins(verdict.saved),
+    }
+
+
+def describe(file: str, run: Run, verdict: Verdict) -> Text:
+    """One run that has findings."""
+    facts = [f"{file}:{run.line}" if run.line else file, run.agent, counted(verdict.total.calls, "call")]
+    facts += [f"recorded as a {run.outcome}"] if run.outcome in ("success", "failure") else []
+    text = Text.assemble((plain(run.id), "bold"), f"  ({plain(', '.join(filter(None, facts)))})\n")
+    moments = verdict.moments
+    for moment in moments[: _MAX_MOMENTS - 1] if len(moments) > _MAX_MOMENTS else moments:
+        text += _describe_moment(moment)
+    if len(moments) > _MAX_MOMENTS:
+        text += Text(f"  … {len(moments) - _MAX_MOMENTS} more; --json lists them all\n", "dim")
+        text += _describe_moment(moments[-1])
+    for call in moments[-1].finding.evidence[:_MAX_EVIDENCE]:
+        if call.preview and call.preview not in moments[-1].finding.message:
+            text += Text(f"{'':22}{plain(call.tool_name)} {plain(call.preview[:90])}\n", "dim")
+    if verdict.cancelled:
+        text += f"  The cancel would have saved {_savings(verdict.saved, verdict.total)}.\n"
+    return text
+
+
+def _describe_moment(moment: Moment) -> Text:
+    action = moment.command.action if moment.command else "report"
+    where = f"call {moment.call + 1}" if moment.call >= 0 else "start"
+    withheld = {None: "", "cap": " (not sent: max_cancels_per_minute)"}.get(
+        moment.withheld, f" (not sent in {moment.withheld} mode)"
+    )
+    return Text.assemble(
+        f"  {where:<10}",
+        (f"{action:<10}", "dim" if withheld else _COLOURS.get(action, "yellow")),
+        plain(moment.finding.message),
+        (f" [{plain(moment.finding.detector)}]{withheld}\n", "dim"),
+    )
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def _savings(saved: Work, total: Work) -> str:
+    parts = []
+    if saved.calls:
+        parts.append(f"{saved.calls:,} of {counted(total.calls, 'call')} ({saved.calls / total.calls:.0%})")
+    elif saved.steps:
+        parts.append(counted(saved.steps, "step"))
+    parts += [counted(saved.tokens, "token")] if saved.tokens else []
+    parts += [f"${saved.cost:,.2f}"] if saved.cost >= 0.005 else []
+    parts += [describe_seconds(saved.seconds)] if saved.seconds >= 1 else []
+    return ", ".join(parts) or "nothing, as the recording ends there"
+
+
+class Summary:
+    def __init__(self) -> None:
+        self._total, self._saved = Work(), Work()
+        self._fates: Counter[int] = Counter()
+        self._good_fates: Counter[int] = Counter()
+        self._untimed = self._without_calls = self._unanswered = 0
+
+    def add(self, run: Run, verdict: Verdict) -> None:
+        self._total.add(verdict.total)
+        self._saved.add(verdict.saved)
+        fate = 3 if verdict.cancelled else 2 if verdict.commands else 1 if verdict.moments else 0
+        self._fates[fate] += 1
+        self._good_fates[fate] += run.outcome == "success" and not run.went_wrong
+        self._untimed += not is_timed(run)
+        self._without_calls += not verdict.total.calls
+        self._unanswered += sum(not call.answered for step in run.steps for call in step.calls)
+
+    def describe(self) -> Text:
+        runs, good = self._fates.total(), self._good_fates.total()
+        text = Text.assemble((f"Replayed {counted(runs, 'run')} with {counted(self._total.calls, 'call')}.", "bold"))
+        if self._fates[0] == runs:
+            text += " halfhalt would not have stepped in."
+        else:
+            text += Text(f"\n{'runs':>35}{'of them successful' if good else '':>21}".rstrip(), "dim")
+            for fate, name in enumerate(_FATES):
+                successful = f"{self._good_fates[fate]:>21,}" if good else ""
+                text += f"\n  {name:<26}{self._fates[fate]:>7,}{successful}"
+        if self._fates[3]:
+            text += f"\nIn all, cancels would have saved {_savings(self._saved, self._total)}."
+        blind_spots = (
+            (self._untimed, "run", "without times, where stalls, retry storms and pacing cannot be seen"),
+            (self._without_calls, "run", "without tool calls"),
+            (self._unanswered, "call", "without a recorded result, which cannot count as a repeat"),
+        )
+        for number, noun, what in blind_spots:
+            if number:
+                text += Text(f"\nNote: {counted(number, noun)} {what}.", "dim")
+        return text
