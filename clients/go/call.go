@@ -1,0 +1,95 @@
+package halfhalt
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"strconv"
+	"time"
+
+	"github.com/zeebo/xxh3"
+)
+
+// Kind tells the detectors what a tool does.
+type Kind string
+
+const (
+	Read  Kind = "read"
+	Write Kind = "write" // never interrupted automatically
+	Poll  Kind = "poll"  // meant to be repeated
+	Human Kind = "human" // waits for a person
+)
+
+// Tool describes one tool call. Only Name is needed.
+type Tool struct {
+	Name string
+	// CallID is the model's own id for the call. One that is missing, or was used for another call, is made unique.
+	CallID string
+	Args   any
+	Kind   Kind
+	// Dependency is what the tool relies on, for throttles. By default the tool itself.
+	Dependency string
+	// Deadline is the time after which the call counts as hung.
+	Deadline time.Duration
+}
+
+// Call runs fn as a tool call of the context's run. Outside a run it only calls fn.
+//
+// The error is fn's own, a [*Refusal] or a [*Cancelled]. An interrupt or a cancel ends fn's context, and so does
+// fn's return. Call always waits for fn, so a tool that ignores its context cannot be cut off.
+func Call[T any](ctx context.Context, tool Tool, fn func(context.Context) (T, error)) (result T, err error) {
+	r := Current(ctx)
+	if r == nil {
+		return fn(ctx)
+	}
+	w, report := r.beginCall(ctx, tool)
+	err = errPanicked
+	defer func() {
+		e := &event{}
+		if err == nil {
+			got := snapshot(result)
+			e.Result, e.Output.Partial = got.json, got.partial
+		}
+		err = w.finish(ctx, e, result, err)
+	}()
+	if refusal := r.client.ask(ctx, r.client.hooks.BeforeToolCall, report); refusal != nil {
+		return result, refusal
+	}
+	if refusal := w.enter(); refusal != nil {
+		return result, refusal
+	}
+	return fn(w.ctx)
+}
+
+func (r *Run) beginCall(ctx context.Context, tool Tool) (*work, Event) {
+	args := snapshot(tool.Args)
+	if args.json == nil {
+		args.json = json.RawMessage("{}")
+	}
+	w := r.newWork(ctx)
+	w.signature = signature{name(cmp.Or(tool.Name, "unknown")), xxh3.Hash(args.json)}
+	w.dependency, w.kind, w.args = cmp.Or(name(tool.Dependency), w.signature.tool), Kind(name(string(tool.Kind))), args.json
+
+	r.client.mu.Lock()
+	defer r.client.mu.Unlock()
+	r.calls++
+	// A block or an interrupt names a call by its id, and some providers give every call the same one.
+	w.callID = name(tool.CallID)
+	if before, used := r.args.get(w.callID); w.callID == "" || used && (before != w.signature || r.call(w.callID) != nil) {
+		w.callID = name(cmp.Or(w.callID, "call") + "#" + strconv.Itoa(r.calls))
+	}
+	r.args.put(w.callID, w.signature)
+	w.begin(&event{Input: fingerprint{args.partial}, Deadline: max(tool.Deadline, 0).Seconds()})
+	w.report.Args = tool.Args
+	return w, w.report
+}
+
+// call finds an open call. It needs client.mu.
+func (r *Run) call(id string) *work {
+	for w := range r.open {
+		if w.callID == id && id != "" {
+			return w
+		}
+	}
+	return nil
+}
