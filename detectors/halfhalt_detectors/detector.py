@@ -21,7 +21,15 @@ class Recovered(Struct, frozen=True):
     key: str = ""
 
 
-Verdicts = Sequence[Finding | Recovered] | None
+class Unheeded(Struct, frozen=True):
+    """The trouble goes on where this execution's model cannot react, so its next rung need not wait for a step."""
+
+    execution_id: str
+    key: str = ""
+
+
+Verdict = Finding | Recovered | Unheeded
+Verdicts = Sequence[Verdict] | None
 
 
 class Context(Struct, gc=False):

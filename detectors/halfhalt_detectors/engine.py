@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
-from halfhalt_detectors.detector import Context, Detector, Recovered
+from halfhalt_detectors.detector import Context, Detector, Recovered, Unheeded, Verdict
 from halfhalt_detectors.dispatch import Dispatcher, Standing
 from halfhalt_detectors.forest import Forest
 from halfhalt_detectors.ladder import AskedCancel, Ladders
@@ -161,16 +161,17 @@ class Engine(Machine):
                 windows.pop(detector.name, None)
                 self.journal.fault(f"detector {detector.name}", error)
 
-    def _follow(
-        self, detector: Detector[Any, Any], verdict: Finding | Recovered, tree: Tree, execution: Execution
-    ) -> None:
+    def _follow(self, detector: Detector[Any, Any], verdict: Verdict, tree: Tree, execution: Execution) -> None:
         if isinstance(verdict, Recovered):
             self.ladders.clear(tree, execution, (detector.name, verdict.key))
             return
         # A finding may name another execution of the tree, as a budget names the root.
         named = tree.executions.get(verdict.execution_id)
         culprit = named if named and named.status == "running" else execution
-        if not culprit.ended:
+        if isinstance(verdict, Unheeded):
+            if climb := culprit.climbs.get((detector.name, verdict.key)):
+                climb.told_in_turn = -1
+        elif not culprit.ended:
             self.ladders.climb(tree, culprit, detector.name, verdict, self.policy)
 
     def _forget_windows(self, tree: Tree, emitter: str, missed: int) -> None:

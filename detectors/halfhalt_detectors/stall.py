@@ -10,12 +10,13 @@ from halfhalt_detectors.settings import Duration, Rung, Settings, describe_secon
 from halfhalt_detectors.state import OpenCall
 from halfhalt_protocol.events import Event, Heartbeat, OpenExecution, ToolCompleted, ToolFailed
 from halfhalt_protocol.findings import Evidence, Finding, StallDetected
+from halfhalt_protocol.intent import intent_of_name
 
 
 class StallSettings(Settings, frozen=True, kw_only=True):
     ladder: tuple[Rung, ...] = ("report", "interrupt")
     report_after: Duration = Duration(300)
-    interrupt_after: Duration = Duration(1800)
+    interrupt_after: Duration = Duration(3600)
     """For a call without a `deadline`. Successful runs have gaps of up to 18 minutes."""
     blocked_loop_after: Duration = Duration(30)
 
@@ -81,7 +82,7 @@ def _hung_call(call: OpenCall, beat: OpenExecution, settings: StallSettings, con
     if call.deadline is not None:
         # The author has said how long this call may take, so there is nothing to report before then.
         report_after = limit = call.deadline
-    elif call.kind == "human":
+    elif call.kind == "human" or (call.kind is None and intent_of_name(call.tool_name) == "ask"):
         return None
     else:
         seconds, report_after = _own_time(seconds, beat, context), min(settings.report_after, limit)

@@ -55,13 +55,11 @@ _ERROR_WORDS = frozenset(
     )
 )
 _ERROR = re.compile(
-
-        br"(?:\A|[\n>:{,] ?)\W{0,3}(?:[\w.]{0,60}(?:error|exception)|fatal|failed|failure|fehler|erreur|erro|errore|fout)"
-        br"""["']? ?[:\]>](?![\s"']*(?:null|none|false|0|\[\]|\{\}|[,}]|\Z))"""
-        br"|\A\W{0,3}(?:error|fatal|failed to|cannot|unable to|invalid|http [45]\d\d|fehler|erreur)\b"
-        br"|traceback \(most|not found|no such |does(?: not|n't) exist|(?:permission|access) denied|connection refused"
-        br"""|"(?:ok|success)": ?false|"status": ?"error"|introuvable|nicht gefunden|no encontrado"""
-
+    rb"(?:\A|[\n>:{,] ?)\W{0,3}(?:[\w.]{0,60}(?:error|exception)|fatal|failed|failure|fehler|erreur|erro|errore|fout)"
+    rb"""["']? ?[:\]>](?![\s"']*(?:null|none|false|0|\[\]|\{\}|[,}]|\Z))"""
+    rb"|\A\W{0,3}(?:error|fatal|failed to|cannot|unable to|invalid|http [45]\d\d|fehler|erreur)\b"
+    rb"|traceback \(most|not found|no such |does(?: not|n't) exist|(?:permission|access) denied|connection refused"
+    rb"""|"(?:ok|success)": ?false|"status": ?"error"|introuvable|nicht gefunden|no encontrado"""
 )
 _OTHER_SCRIPTS = _phrases("错误, 錯誤, エラー, 오류, Ошибка, ошибка, त्रुटि, خطأ")
 _ERROR_WORD = re.compile(rb"rror|xception")

@@ -15,6 +15,7 @@ from halfhalt_protocol.snapshot import Snapshot
 _SHORT = 400
 _MAX_CAUSE = 1000
 _MAX_IDS = 4
+_LONG_LISTING = 10
 _MIN_FRAME_TEXT = 8
 _PENDING = frozenset(
     b"running pending queued progress processing waiting starting building deploying provisioning creating "
@@ -40,6 +41,8 @@ class Fingerprint(Struct, kw_only=True, omit_defaults=True, gc=False):
 
     outline: int = 0
     """Without the numbers that may be counters: all in an error or a short task, else those in a header or trailer."""
+    form: int = 0
+    """Of a short result or task: what is left without its numbers and ids."""
     ids: list[int] = []
     """The numbers and ids of a short result or task, which show a call that feeds on the one before."""
 
@@ -76,7 +79,7 @@ def fingerprint_input(content: Snapshot) -> Fingerprint:
         labels=_hash(render(args.labels)) if args.labels else 0,
     )
     if args.intent is None and len(text) <= _MAX_CAUSE and _PROSE.search(text):
-        fingerprint.outline = _hash(_WITH_DIGIT.sub(b"0", text))
+        fingerprint.form = _hash(_WITH_DIGIT.sub(b"0", text))
         fingerprint.ids = _ids(text)
     return fingerprint
 
@@ -108,8 +111,8 @@ def fingerprint_output(
         _describe_error(fingerprint, masked, asked, f"{error_type} {status_code} ".encode("utf-8", "replace"))
     else:
         _describe_result(fingerprint, masked, asked, said)
-        if len(text) <= _SHORT:
-            fingerprint.ids = _ids(text)
+        if len(text) <= _SHORT and (ids := _ids(text)):
+            fingerprint.ids, fingerprint.form = ids, _hash(_WITH_DIGIT.sub(b"0", text))
     return fingerprint
 
 
@@ -126,6 +129,10 @@ def _describe_result(fingerprint: Fingerprint, masked: bytes, asked: Any, said: 
     outline = _without_counters(head) + body + _without_counters(tail)
     if outline != masked and not fingerprint.pending and _ADVANCING.isdisjoint(said) and b"%" not in head + tail:
         fingerprint.outline = _hash(outline)
+    if masked.count(b"\n") >= _LONG_LISTING:
+        masked = body  # its header or trailer may say which part of the whole it is
+    elif head or tail:
+        masked = outline
     lines = sketch.line_hashes(sketch.without_echoes(masked, asked))
     fingerprint.gist = sum(lines) + 1
     if len(lines) > 1:

@@ -1,6 +1,6 @@
 """What a call is for, judged by the verb in its tool's name or its command.
 
-The intents are search, read, write, wait, note (thinking aloud) and run (a command that could do anything).
+The intents are search, read, write, wait, ask (a person), note (thinking aloud) and run (a command that could do anything).
 """
 
 import re
@@ -17,6 +17,8 @@ _VERBS = {
     "note": "think thinking thought reflect note plan todo todos scratchpad",
 }
 _INTENTS = {verb: intent for intent, verbs in _VERBS.items() for verb in verbs.split()}
+_ASKING = frozenset(("ask", "request", "wait", "await", "prompt", "input", "question", "confirmation"))
+_PEOPLE = frozenset(("user", "human", "person", "operator", "customer", "approval", "clarification", "followup"))
 _MAX_COMMAND = 400
 _NAME_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _QUOTED = re.compile(r"""'[^']*'?|"[^"]*"?""")
@@ -36,6 +38,8 @@ def intent_of_name(name: str) -> str | None:
     """The first verb decides, as in `get_post`. Keeping a plan is a note whatever the verb, and replacing a write."""
     said = name_words(name)
     intents = [_INTENTS[word] for word in said if word in _INTENTS]
+    if not _ASKING.isdisjoint(said) and not _PEOPLE.isdisjoint(said):
+        return "ask"
     if "replace" in said:
         return "write"
     return "note" if "note" in intents and "note" not in said else next(iter(intents), None)

@@ -9,7 +9,7 @@ from zlib import crc32
 
 from halfhalt_protocol.masking import DIGITS, tokens
 
-SKETCH_LINES = 32
+SKETCH_LINES = 48
 SKETCH_RANGE = 1 << 15
 _MAX_ECHOES = 16
 _MAX_ECHO_CHARS = 300

@@ -1,6 +1,6 @@
 """Loops: steps that keep bringing nothing new.
 
-`judge` weighs each call, `detector` adds the weights up to a score, and `wording` says what the score stands for.
+`judge` weighs each call, `score` adds the weights up, and `detector` makes findings of the score.
 """
 
 from halfhalt_detectors.loop.detector import LoopDetector

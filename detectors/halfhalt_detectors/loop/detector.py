@@ -1,61 +1,102 @@
-"""Keeps one score for each execution: a step that brings nothing new adds to it, and one that does shrinks it."""
+"""Shows each call and reply to the judge, and turns the score into findings."""
 
 from bisect import bisect_right
 
-from halfhalt_detectors.detector import Context, Detector, Recovered, Verdicts
-from halfhalt_detectors.loop.judge import CHANGE, NEWS, NOTHING, Judge, Judgement, intent_of, key_of
-from halfhalt_detectors.loop.settings import NUDGE_AT, LoopSettings
+from halfhalt_detectors.detector import Context, Detector, Recovered, Unheeded, Verdicts
+from halfhalt_detectors.loop import score, wording
+from halfhalt_detectors.loop.delegation import judge_line
+from halfhalt_detectors.loop.judge import NEWS, NOTHING, Judge, Judgement, intent_of, mix
+from halfhalt_detectors.loop.settings import LoopSettings
 from halfhalt_detectors.loop.window import LoopWindow, Suspect
-from halfhalt_detectors.loop.wording import ADVICE, describe
 from halfhalt_detectors.state import OpenCall
 from halfhalt_protocol.events import (
     Event,
     ExecutionStarted,
     Progress,
     StepCompleted,
+    StepFailed,
+    StepStarted,
     ToolCompleted,
     ToolFailed,
     UserMessage,
     Waiting,
 )
-from halfhalt_protocol.findings import Evidence, LoopDetected
+from halfhalt_protocol.faults import HOPELESS
+from halfhalt_protocol.findings import Evidence, Finding, LoopDetected
+from halfhalt_protocol.fingerprint import Fingerprint
 
-KEPT_AFTER_NEWS = 0.6
-# Waiting draws the score towards a value just past the first threshold, which it reaches after some 60 polls.
-_WAITING_SCORE = 1.2 * NUDGE_AT
-_WAITING_PULL = 0.03
-_MAX_SUSPECTS = 8
-_MAX_FAILING = 8
+_MAX_SUSPECTS = 6
 _PREVIEW_CHARS = 100
 _FAILURES = ("failing_call", "same_error")
+_DELEGATION = "delegation"
+_UNRECORDED = Fingerprint(size=1)
+_MODEL = OpenCall(tool_name="", tool_call_id="", args=Fingerprint(), dependency="", turn=0)
 
 
 class LoopDetector(Detector[LoopSettings, LoopWindow]):
     name = "loop"
-    events = (ToolCompleted, ToolFailed, StepCompleted, ExecutionStarted, UserMessage, Progress, Waiting)
+    events = (
+        ToolCompleted,
+        ToolFailed,
+        StepStarted,
+        StepCompleted,
+        StepFailed,
+        ExecutionStarted,
+        UserMessage,
+        Progress,
+        Waiting,
+    )
     settings = LoopSettings
     window = LoopWindow
 
     def observe(self, event: Event, window: LoopWindow, settings: LoopSettings, context: Context) -> Verdicts:
         if isinstance(event, ToolCompleted | ToolFailed):
             return _end_call(event, window, settings, context)
+        if isinstance(event, StepStarted):
+            return _begin_step(event, window, settings, context)
         if isinstance(event, StepCompleted):
-            if event.duration is not None:
-                window.pace.think(event.duration)
+            window.reply = event.output or _UNRECORDED
+            window.pace.think(event.duration)
             return None
+        if isinstance(event, StepFailed):
+            return _fail_step(event, window, settings, context)
         if isinstance(event, ExecutionStarted):
             window.pace.busy_until = event.mono
-            return None
+            return self._delegation(settings, context) if context.execution.parent_id else None
         if isinstance(event, Waiting) and event.on != "person":
             return None
-        return _start_afresh(window, event)
+        return _start_afresh(event, window, context)
+
+    def _delegation(self, settings: LoopSettings, context: Context) -> Verdicts:
+        """Only the newest of the line can act on a nudge, and only a cancel of the oldest ends them all."""
+        points, line = judge_line(context.tree, context.execution, self.name)
+        severity = _severity(points, settings)
+        if not severity:
+            return None
+
+        def finding(severity: int, execution_id: str) -> Finding:
+            return LoopDetected(
+                kind=_DELEGATION,
+                key=_DELEGATION,
+                message=wording.describe_line([member.agent for member in line]),
+                advice=wording.ADVICE[_DELEGATION],
+                severity=severity,
+                score=round(points, 2),
+                threshold=settings.thresholds[severity - 1],
+                execution_id=execution_id,
+            )
+
+        oldest = next(member for member in line if member.status == "running")
+        if oldest is context.execution:
+            return [finding(severity, "")]
+        return [finding(1, ""), Unheeded(oldest.id, _DELEGATION), finding(severity, oldest.id)]
 
 
-def _start_afresh(window: LoopWindow, event: Event) -> Verdicts:
-    reported, usual, fresh = window.reported, window.pace.usual, LoopWindow()
-    for name in window.__struct_fields__:
-        setattr(window, name, getattr(fresh, name))
+def _start_afresh(event: Event, window: LoopWindow, context: Context) -> Verdicts:
+    reported, usual = window.reported, window.pace.usual
+    window.clear()
     window.pace.usual, window.pace.busy_until = usual, event.mono
+    window.work = mix(context.execution.depth + 1, context.execution.turns)
     return [Recovered()] if reported else None
 
 
@@ -63,16 +104,17 @@ def _end_call(
     event: ToolCompleted | ToolFailed, window: LoopWindow, settings: LoopSettings, context: Context
 ) -> Verdicts:
     call, output = context.call, event.output
-    refused = event.refused if isinstance(event, ToolFailed) else None
     if call is None or output is None:
         return None
-    if call.kind == "human" and not refused:
-        return _start_afresh(window, event)
-    _enter_turn(window, call.turn)
+    refused = event.refused if isinstance(event, ToolFailed) else None
     intent = intent_of(call)
-    thinking = window.pace.call(call.started, event.mono, waits=output.pending or output.size < 3)
-    if intent == "wait" and call.kind != "poll":
+    if call.kind == "human" or refused == "deferred" or (intent == "ask" and window.pace.took_a_while(call, event)):
+        return _start_afresh(event, window, context)
+    score.enter_turn(window, call.turn)
+    thinking = window.pace.call(call.started, event.mono, output)
+    if intent == "wait":
         window.pace.rested_in = window.turn
+
     judge = Judge(window, call, output, intent)
     if refused:
         judgement = judge.refusal() if refused == "blocked" else NOTHING
@@ -80,80 +122,98 @@ def _end_call(
         judgement = judge.error(flagged=isinstance(event, ToolFailed))
     else:
         judgement = judge.result()
-    if thinking is not None and (judgement is NEWS or judgement is CHANGE or window.pace.usual is None):
-        window.pace.learn(thinking)
-
-    if judgement is NEWS or judgement is CHANGE:
-        window.work = key_of(window.work, output.masked)
-    elif judgement is not NOTHING:
+    progress = not judgement.strike and judgement is not NOTHING
+    window.pace.learn(thinking, progress)
+    if progress:
+        window.work = mix(window.work, call.args.masked + output.masked)
+    elif judgement.strike:
         _suspect(window, call, judgement, "" if refused else output.preview)
-    return _score(window, judgement, settings, context)
+    verdicts = _conclude(window, judgement, settings, context)
+    # The agent has taken to waiting, and a paced poll must not stay blocked.
+    return [Recovered()] if refused and judgement.kind == "poll" else verdicts
 
 
-def _enter_turn(window: LoopWindow, turn: int) -> None:
-    if turn > window.turn:
-        window.turn, window.score_before, window.strike, window.floor = turn, window.score, 0.0, 0.0
+def _begin_step(event: StepStarted, window: LoopWindow, settings: LoopSettings, context: Context) -> Verdicts:
+    """Only now is it known that the step before called no tool."""
+    execution, reply = context.execution, window.reply
+    called = execution.call_count != window.calls_before_step
+    window.reply, window.calls_before_step = None, execution.call_count
+    if reply is None or called:
+        return None
+    score.enter_turn(window, execution.turns - 1)
+    thinking = window.pace.call(event.mono, event.mono, reply)
+    judgement = Judge(window, _MODEL, reply, None).reply()
+    window.pace.learn(thinking, judgement is NEWS)
+    if judgement.strike:
+        _suspect(window, _MODEL, judgement, "")
+    return _conclude(window, judgement, settings, context)
+
+
+def _fail_step(event: StepFailed, window: LoopWindow, settings: LoopSettings, context: Context) -> Verdicts:
+    if event.refused or event.output is None or event.output.fault not in HOPELESS:
+        return None
+    score.enter_turn(window, context.execution.turns)
+    judgement = Judge(window, _MODEL, event.output, None).failed_step()
+    if judgement.strike:
+        _suspect(window, _MODEL, judgement, event.output.preview)
+    # A model that cannot be reached will never have a step in which to react.
+    return [Unheeded(context.execution.id), *(_conclude(window, judgement, settings, context) or ())]
 
 
 def _suspect(window: LoopWindow, call: OpenCall, judgement: Judgement, result: str) -> None:
+    if known := window.suspect(call.tool_name, call.args.masked):
+        window.suspects.remove(known)
+        result = result or known.result
     evidence = Evidence(
         tool_name=call.tool_name,
         tool_call_id=call.tool_call_id,
         args=call.args.masked,
-        preview=call.args.preview[:_PREVIEW_CHARS],
+        preview=_shorten(call.args.preview),
         count=judgement.times,
         blockable=judgement.blockable,
     )
-    others = [s for s in window.suspects if s.call.args != evidence.args or s.call.tool_name != call.tool_name]
-    window.suspects = [*others[1 - _MAX_SUSPECTS :], Suspect(evidence, judgement.kind, result[:_PREVIEW_CHARS])]
-    if len(window.failing) > _MAX_FAILING:
-        del window.failing[next(iter(window.failing))]
+    window.suspects.append(Suspect(evidence, judgement.kind, _shorten(result)))
+    del window.suspects[:-_MAX_SUSPECTS]
 
 
-def _score(window: LoopWindow, judgement: Judgement, settings: LoopSettings, context: Context) -> Verdicts:
-    """A turn is scored as a whole, again after each of its calls: as news if any brought news, else as its worst."""
-    if judgement is NEWS or judgement is CHANGE:
-        window.news_in = window.turn
-    if judgement is CHANGE:
-        window.changed_in = window.turn
-        window.failing.clear()
-        window.suspects.clear()
-    window.strike, window.floor = max(window.strike, judgement.strike), max(window.floor, judgement.floor)
-    before = window.score_before
-    if window.changed_in == window.turn:
-        window.score = before * KEPT_AFTER_NEWS
-    elif window.news_in == window.turn:
-        window.score = max(before * KEPT_AFTER_NEWS, window.floor)
-    elif window.strike:
-        window.score = max(before + window.strike, window.floor)
-    elif judgement.kind == "poll":
-        window.score = before + (_WAITING_SCORE - before) * _WAITING_PULL
+def _shorten(preview: str) -> str:
+    return preview if len(preview) <= _PREVIEW_CHARS else preview[: _PREVIEW_CHARS - 1] + "…"
 
-    struck = window.changed_in != window.turn and (window.floor or (window.strike and window.news_in != window.turn))
-    severity = bisect_right(settings.thresholds, window.score + 1e-9)
-    if struck or (judgement.kind == "poll" and window.news_in != window.turn):
-        if not severity or not window.suspects or any(c.turn == window.turn for c in context.execution.calls.values()):
+
+def _conclude(window: LoopWindow, judgement: Judgement, settings: LoopSettings, context: Context) -> Verdicts:
+    if score.add(window, judgement):
+        severity = _severity(window.score, settings)
+        # The rest of the batch may yet bring news.
+        if not severity or any(call.turn == window.turn for call in context.execution.calls.values()):
             return None
         window.reported = True
-        return [_finding(window, severity if struck else 1, settings)]
-    if window.reported and window.news_in == window.turn:
-        # Looking around does not mend a failure, so that takes a change, or more than a look or two.
-        stuck = window.suspects and window.suspects[-1].kind in _FAILURES
-        if not stuck or window.score < settings.thresholds[0] / 2:
-            window.reported = False
-            return [Recovered()]
-    return None
+        rising = window.score > window.score_before or window.floor > 0
+        return [_finding(window, severity if rising else 1, settings)]
+    if window.news_in != window.turn:
+        return None
+    # Looking around does not mend a failure: that takes a change, or more than a look or two.
+    failing = window.changed_in != window.turn and window.suspects and window.suspects[-1].kind in _FAILURES
+    if failing and window.score >= settings.thresholds[0] / 2:
+        return None
+    reported, window.reported = window.reported, False
+    if not failing:
+        window.suspects.clear()
+    return [Recovered()] if reported else None
+
+
+def _severity(points: float, settings: LoopSettings) -> int:
+    return bisect_right(settings.thresholds, round(points, 2))
 
 
 def _finding(window: LoopWindow, severity: int, settings: LoopSettings) -> LoopDetected:
-    kind, message = describe(window.suspects)
+    kind, message = wording.describe(window.suspects)
     return LoopDetected(
         kind=kind,
         message=message,
-        advice=ADVICE[kind],
+        advice=wording.ADVICE[kind],
         severity=severity,
         score=round(window.score, 2),
         threshold=settings.thresholds[severity - 1],
-        evidence=[suspect.call for suspect in reversed(window.suspects)],
+        evidence=[suspect.call for suspect in reversed(window.suspects) if suspect.call.tool_name],
         tool_name=window.suspects[-1].call.tool_name or None,
     )

@@ -1,11 +1,13 @@
-"""Judges one call: did it bring anything new, and if not, how strong is that as a sign of a loop?"""
+"""Judges one call: did it bring anything new, and if not, how strong a sign of a loop is that?"""
 
+import math
 from functools import lru_cache
 
 from msgspec import Struct
 from xxhash import xxh3_64_intdigest
 
 from halfhalt_detectors.loop.memory import Sighting
+from halfhalt_detectors.loop.settings import NUDGE_AT
 from halfhalt_detectors.loop.window import LoopWindow
 from halfhalt_detectors.state import OpenCall
 from halfhalt_protocol.faults import HOPELESS, PASSING
@@ -16,44 +18,55 @@ from halfhalt_protocol.intent import intent_of_name, name_words
 CERTAIN = 1.0  # the same call, the same outcome, and nothing learnt in between
 LIKELY = 0.7  # an error that the agent has met before
 POSSIBLE = 0.4  # what healthy work also does now and then
-SLIGHT = 0.25  # a first look back, or one more miss
+SLIGHT = 0.25  # a first look back, or a new error
+WAITING = 0.04
+ONLY_A_NUDGE = 1.2 * NUDGE_AT  # the most that evidence can score if it fits healthy work however long it lasts
 
 _ACKNOWLEDGEMENT = 40  # bytes
+_LISTING = 3  # lines
+_MAX_FAILING = 8
 _STREAMS = frozenset(("next", "pop", "take", "receive", "dequeue", "scroll"))
-_SALT = 0x9E3779B97F4A7C15
+# The kinds of thing that are remembered for each tool.
+_CALL, _OUTCOME, _OUTLINE, _FAILURE, _CAUSE, _WORDING, _QUERY, _ANSWER, _TARGET, _TASK = range(10)
+_MIX, _PRIME = 0x9E3779B97F4A7C15, (1 << 61) - 1
 
 
 class Judgement(Struct, frozen=True, gc=False):
     kind: str
-    """news, change (news that altered something), nothing (neither good nor bad), poll, or a kind of loop."""
+    """A kind of loop, or one of the four below."""
     strike: float = 0.0
     times: int = 1
     """How often it has been seen."""
     floor: float = 0.0
     """The least that the score can be after it, whatever else was learnt."""
+    ceiling: float = math.inf
+    """It does not raise the score beyond this."""
     blockable: bool = False
 
 
-NEWS, CHANGE, NOTHING = Judgement("news"), Judgement("change"), Judgement("nothing")
+NOTHING = Judgement("nothing")
+"""Neither progress nor a sign of a loop."""
+NEWS = Judgement("news")
+"""The agent has learnt something."""
+CHANGE = Judgement("change")
+"""News from a call that may have altered something, so that it is worth running a check again."""
+WRITE = Judgement("write")
+"""News from a call that surely has."""
 
 
-def key_of(*parts: int) -> int:
-    key = 0
-    for part in parts:
-        key = (key + part) * _SALT % (1 << 64)
-        key ^= key >> 29
-    return key
+def mix(key: int, part: int) -> int:
+    return (key * _MIX + part) % _PRIME
 
 
 @lru_cache(maxsize=1024)
-def name_key(name: str) -> int:
+def _name_key(name: str) -> int:
     return xxh3_64_intdigest(name.encode("utf-8", "replace"))
 
 
 def intent_of(call: OpenCall) -> str | None:
     """What the author says counts most, then the command, then the tool's name."""
     if call.kind in ("poll", "write"):
-        return "wait" if call.kind == "poll" else "write"
+        return call.kind
     intent = intent_of_name(call.tool_name)
     if call.args.intent and (call.args.intent != "run" or not intent):
         intent = call.args.intent
@@ -65,119 +78,163 @@ def intent_of(call: OpenCall) -> str | None:
 class Judge:
     """Looks at one finished call, and adds it to the window's memory."""
 
-    __slots__ = ("call", "intent", "output", "tool", "turn", "window")
+    __slots__ = ("args", "intent", "name", "output", "tool", "window")
 
     def __init__(self, window: LoopWindow, call: OpenCall, output: Fingerprint, intent: str | None) -> None:
-        self.window, self.call, self.output, self.intent = window, call, output, intent
-        self.tool, self.turn = name_key(call.tool_name), window.turn
+        self.window, self.args, self.output, self.intent = window, call.args, output, intent
+        self.name, self.tool = call.tool_name, _name_key(call.tool_name)
 
     def refusal(self) -> Judgement:
-        """The call was blocked. Insisting is a strike, and waiting before a new try is not, unless it had failed."""
-        last = self._see(0, self.call.args.masked)
-        known = next((s for s in self.window.suspects if s.call.args == self.call.args.masked), None)
+        """The call was blocked. Insisting is a strike; trying again after a pause is not, unless it had failed."""
+        last = self._see(_OUTCOME, self.args.masked)
+        known = self.window.suspect(self.name, self.args.masked)
         times = known.call.count + 1 if known else 1
-        if last and self._paused(last) and not (known and known.kind == "failing_call"):
-            return Judgement("poll", times=times)
-        kind = known.kind if known and known.kind == "failing_call" else "repeat"
-        return Judgement(kind, CERTAIN, times, blockable=True)
+        if known and known.kind == "failing_call":
+            return Judgement(known.kind, CERTAIN, times, floor=LIKELY * (times - 1), blockable=True)
+        if self.intent != "write" and last and self._paused(last):
+            return _poll(times)
+        return Judgement("repeat", CERTAIN, times, blockable=True)
 
     def error(self, flagged: bool) -> Judgement:
-        window, args, output = self.window, self.call.args, self.output
+        """`flagged` if the tool said that it failed, and not only its text."""
+        window, args, output = self.window, self.args, self.output
         cause = output.gist or output.masked
-        same_call = None if args.partial else self._see(1, args.masked, cause, since=window.changed_in)
-        verbatim = self._see(2, output.outline or output.masked)
-        same_cause = self._see(3, cause, since=window.changed_in) or verbatim
+        # A check is worth running again after any change. A write that fails needs more than that.
+        since = window.wrote_in if self.intent == "write" else window.changed_in
+        same_call = None if args.partial else self._see(_FAILURE, args.masked, cause, since)
+        same_wording = self._see(_WORDING, output.outline or output.masked)
+        same_cause = self._see(_CAUSE, cause, since=window.wrote_in) or same_wording
+        sweeping = args.query and self._see(_QUERY, args.query) and not same_call and output.fault == "unknown"
         last = same_call or same_cause
         if last is None:
-            return Judgement("errors", SLIGHT) if flagged else NEWS
-        if last.turn >= self.turn or last.turn < window.changed_in:
-            return NOTHING  # its batch has been judged already, or something has been tried since
+            return Judgement("errors", SLIGHT, ceiling=ONLY_A_NUDGE) if flagged else self._news()
+        if sweeping or self._excused(last, since if same_call else window.wrote_in):
+            return NOTHING
 
-        times = last.times + 1
-        may_pass = output.fault in PASSING or (output.pending and output.fault not in HOPELESS)
-        if may_pass and (self.call.kind == "poll" or self._paused(last)):
-            return Judgement("poll", times=times)
-        if may_pass:
-            return Judgement("failing_call" if same_call else "same_error", POSSIBLE, times)
+        kind, times = "failing_call" if same_call else "same_error", last.times + 1
+        if output.fault in PASSING or (output.pending and output.fault not in HOPELESS):
+            return _poll(times) if self._paused(last) else Judgement(kind, POSSIBLE, times)
         if same_call:
-            return Judgement("failing_call", CERTAIN, times, floor=LIKELY * last.times, blockable=True)
-        count = window.failing[self.call.tool_name] = window.failing.get(self.call.tool_name, 0) + 1
-        return Judgement("same_error", LIKELY if flagged else POSSIBLE, times, floor=POSSIBLE * count)
+            return Judgement(kind, CERTAIN, times, floor=LIKELY * last.times, blockable=True)
+        count = window.failing[self.name] = window.failing.pop(self.name, 0) + 1
+        if len(window.failing) > _MAX_FAILING:
+            del window.failing[next(iter(window.failing))]
+        return Judgement(kind, LIKELY if flagged else POSSIBLE, times, floor=POSSIBLE * count)
 
     def result(self) -> Judgement:
-        window, args, output = self.window, self.call.args, self.output
-        window.failing.pop(self.call.tool_name, None)
-        chain, window.chain = window.chain, [id for id in output.ids[:4] if id not in args.ids]
+        window, args, output = self.window, self.args, self.output
+        window.failing.pop(self.name, None)
         if args.partial or output.partial:
             return self._news()
-        identity = args.masked + (args.labels if self._labels_matter() else 0)
-        if last := self._see(4, identity, output.masked):
+        call = args.masked + (args.labels if args.labels and self._labels_matter() else 0)
+        if last := self._see(_OUTCOME, call, output.masked):
             return self._repeat(last, CERTAIN)
-        new_lines = window.memory.new_lines(output.lines) if output.lines else None
-        if output.outline and (last := self._see(5, identity, output.outline)):
-            streams = not _STREAMS.isdisjoint(name_words(self.call.tool_name))
-            return self._news() if streams else self._repeat(last, POSSIBLE)
-        if args.outline and args.ids and len(output.ids) and self.intent not in ("search", "read"):
-            last = self._see(6, args.outline)
-            if last and new_lines != 1 << 20 and not set(chain).isdisjoint(args.ids):
-                return Judgement("chain", POSSIBLE, last.times + 1)
-        return self._known_answer(new_lines) or self._news()
+        known_lines = window.memory.knows_lines(output.lines) if len(output.lines) >= 2 * _LISTING else None
+        if output.outline and (last := self._see(_OUTLINE, call, output.outline)):
+            return self._repeat(last, POSSIBLE) if _STREAMS.isdisjoint(name_words(self.name)) else self._news()
+        if self.intent in ("write", "wait", "poll", "note"):
+            return self._chain() or self._news()
+        return self._chain() or self._known_answer(call, known_lines) or self._news()
+
+    def reply(self) -> Judgement:
+        """Of a step that called no tool. The steps' prompts are not known, so a short answer may rightly recur."""
+        output = self.output
+        if output.size and (output.size < 3 * _ACKNOWLEDGEMENT or output.partial):
+            return NEWS
+        last = self._see(_OUTCOME, output.masked, since=self.window.news_in)
+        if last is None:
+            return NEWS if output.size else NOTHING
+        if output.size or self._paused(last):
+            kind = "same_reply" if output.size else "empty_reply"
+            return Judgement(kind, POSSIBLE if output.size else WAITING, last.times + 1, ceiling=ONLY_A_NUDGE)
+        return Judgement("empty_reply", CERTAIN, last.times + 1)
+
+    def failed_step(self) -> Judgement:
+        last = self._see(_FAILURE, self.output.gist or self.output.masked, since=self.window.news_in)
+        return Judgement("failing_step", LIKELY, last.times + 1) if last else NOTHING
 
     def _repeat(self, last: Sighting, strike: float) -> Judgement:
-        window, pending = self.window, self.output.pending
-        if last.turn >= self.turn or last.turn < window.changed_in:
+        if self._excused(last, self.window.changed_in):
             return NOTHING
         times = last.times + 1
-        if self.call.kind == "poll" or (self.intent != "write" and self._paused(last)):
-            return Judgement("poll", times=times)
-        if last.turn < window.news_in:
+        if self.intent != "write" and self._paused(last):
+            return _poll(times)
+        if last.turn < self.window.news_in:
             return Judgement("repeat", SLIGHT, times)
-        return Judgement("repeat", min(strike, POSSIBLE) if pending else strike, times, blockable=not pending)
+        if self.output.pending:
+            return Judgement("repeat", min(strike, POSSIBLE), times)
+        return Judgement("repeat", strike, times, blockable=strike == CERTAIN)
 
-    def _known_answer(self, new_lines: int | None) -> Judgement | None:
-        """A new call that only tells the agent what it knows. From a write that is an acknowledgement, and fine."""
-        args, output = self.call.args, self.output
-        listing = len(output.lines) >= 6
-        if self.intent == "search" or (self.intent is None and args.outline and listing and output.size > args.size):
-            asked = self._see(7, args.query) if args.query else None
-            last = self._see(8, output.gist or output.masked)
+    def _chain(self) -> Judgement | None:
+        """The same task again, handed to whatever the last such call started."""
+        window, args, output = self.window, self.args, self.output
+        if not (args.form and output.ids) or self.intent in ("search", "read"):
+            return None
+        earlier, window.chain = window.chain, [id for id in output.ids[:4] if id not in args.ids]
+        last = self._see(_TASK, args.form, output.form)
+        if last and last.turn < window.turn and not set(earlier).isdisjoint(args.ids):
+            return Judgement("chain", POSSIBLE, last.times + 1)
+        return None
+
+    def _known_answer(self, call: int, known_lines: bool | None) -> Judgement | None:
+        """A new call that only tells the agent what it knows. Equal answers about different targets are work."""
+        args, output = self.args, self.output
+        answer = output.gist or output.masked
+        # Without a verb to go by, a sentence that is answered with a list is a search.
+        searching = self.intent == "search" or (
+            self.intent is None and known_lines is not None and args.form and output.size > args.size
+        )
+        if not (searching or args.target):
+            return NOTHING if known_lines and self.intent == "read" and not self._see(_CALL, call) else None
+        again = self._see(_CALL, call)
+        if searching:
             # One question put to many places, or for many numbers, is a sweep.
-            if asked is None or args.target:
-                if last:
-                    return self._miss("same_answer", last)
-                if listing and new_lines == 0 and self.intent == "search":
-                    return Judgement("same_answer", SLIGHT)
-        if args.target and self.intent not in ("write", "wait", "note"):
-            read = self._see(9, args.target)
-            if read and listing and new_lines == 0:
-                return self._miss("rereading", read)
-            if not listing and (last := self._see(10, args.target, output.gist or output.masked)):
+            sweeping = args.query and self._see(_QUERY, args.query) and not again
+            last = self._see(_ANSWER, answer)
+            if last and not sweeping:
+                return self._miss("same_answer", last)
+            if known_lines and self.intent == "search" and not (sweeping or again):
+                return Judgement("same_answer", POSSIBLE)
+        if args.target and not again:
+            last = self._see(_TARGET, args.target, answer if known_lines is None else 0)
+            if last and known_lines is not False:
                 return self._miss("rereading", last)
         return None
 
     def _miss(self, kind: str, last: Sighting) -> Judgement:
-        if last.turn >= self.turn or last.turn < self.window.changed_in:
+        if self._excused(last, self.window.changed_in):
             return NOTHING
-        return Judgement(kind, POSSIBLE, last.times + 1)
+        return _poll(last.times + 1) if self._paused(last) else Judgement(kind, POSSIBLE, last.times + 1)
 
     def _news(self) -> Judgement:
-        intent, output = self.intent, self.output
-        if intent == "note":
-            return NOTHING
-        looked = intent in ("search", "read") or (intent is None and output.size > 2 * self.call.args.size + 40)
+        intent = self.intent
+        if intent in ("write", "note"):
+            return WRITE if intent == "write" else NOTHING
+        # Of a tool without a verb, one that returns much more than it is given only looks.
+        looked = self.output.size > 2 * self.args.size + _ACKNOWLEDGEMENT if intent is None else intent != "run"
         return NEWS if looked else CHANGE
 
     def _labels_matter(self) -> bool:
         """A request id is noise to `get_order`, and the target of `get_request` or `approve`."""
-        if not self.call.args.labels or "request" in self.call.tool_name.lower():
+        if "request" in self.name.lower():
             return True
         if self.intent is None:
             return self.output.size < _ACKNOWLEDGEMENT or self.output.exact != self.output.masked
-        return self.intent not in ("search", "read")
+        return self.intent in ("write", "note")
+
+    def _excused(self, last: Sighting, changed_in: int) -> bool:
+        """Its batch has been judged already, or something has been changed since."""
+        return last.turn >= self.window.turn or last.turn < changed_in
 
     def _paused(self, last: Sighting) -> bool:
-        return self.window.pace.paused(self.turn, last.turn, last.waited, self.output.pending)
+        window = self.window
+        return self.intent == "poll" or window.pace.paused(window.turn, last.turn, last.waited, self.output.pending)
 
-    def _see(self, table: int, first: int, second: int = 0, since: int = 0) -> Sighting | None:
-        key = (self.tool + table + (first * _SALT + second) * _SALT) % 0xFFFFFFFFA9
-        return self.window.memory.see(key, self.turn, self.window.pace.waited, since)
+    def _see(self, kind: int, first: int, second: int = 0, since: int = 0) -> Sighting | None:
+        window = self.window
+        key = ((self.tool + kind + first * _MIX) * _MIX + second * _MIX) % _PRIME
+        return window.memory.see(key, window.turn, window.pace.waited, since)
+
+
+def _poll(times: int) -> Judgement:
+    return Judgement("poll", WAITING, times, ceiling=ONLY_A_NUDGE)

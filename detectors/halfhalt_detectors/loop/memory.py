@@ -11,6 +11,8 @@ _CAPACITY = 600
 _KEY_BYTES = 5
 _KEY_RANGE = 1 << 8 * _KEY_BYTES
 _RECORD = struct.Struct("<BIf")
+_LAST_BYTE = SKETCH_RANGE // 8 - 1
+_SURELY_KEPT = 14
 _MAX_LINES = 3000  # beyond this, too many new lines would pass for known ones
 
 
@@ -49,15 +51,14 @@ class Memory(Struct, omit_defaults=True, gc=False):
         del keys[_CAPACITY * _KEY_BYTES :], records[_CAPACITY * size :]
         return last
 
-    def new_lines(self, sketch: bytes) -> int:
-        """Note a result's lines, and return how many of them were not known."""
+    def knows_lines(self, sketch: bytes) -> bool:
+        """Note a result's lines, and return whether they were all known."""
         if not self.lines or self.line_count > _MAX_LINES:
             self.lines, self.line_count = bytearray(SKETCH_RANGE // 8), 0
-        bits, new = self.lines, 0
-        for line in unpack_sketch(sketch):
-            at, bit = line % SKETCH_RANGE >> 3, 1 << (line & 7)
-            if not bits[at] & bit:
-                bits[at] |= bit
-                new += 1
-        self.line_count += new
-        return new
+        bits, lines = self.lines, unpack_sketch(sketch)
+        new = [line for line in lines if not bits[line >> 3 & _LAST_BYTE] >> (line & 7) & 1]
+        for line in new:
+            bits[line >> 3 & _LAST_BYTE] |= 1 << (line & 7)
+        self.line_count += len(new)
+        # A long result is sampled, and a longer one that had the same lines may have kept only the lowest of them.
+        return not new or (len(lines) > 2 * _SURELY_KEPT and lines.index(new[0]) >= _SURELY_KEPT)

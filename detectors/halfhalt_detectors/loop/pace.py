@@ -2,6 +2,10 @@
 
 from msgspec import Struct
 
+from halfhalt_detectors.state import OpenCall
+from halfhalt_protocol.events import Event
+from halfhalt_protocol.fingerprint import Fingerprint
+
 _QUICKEST_MODEL = 1.5
 _PAUSE = 4.0  # seconds of waiting per step that make a repeat a poll
 _MAX_GAP = 3600.0
@@ -20,16 +24,20 @@ class Pace(Struct, omit_defaults=True, gc=False):
     """The model's time since the last call, where steps are reported."""
     busy_until: float | None = None
 
-    def think(self, seconds: float) -> None:
-        self.thought = (self.thought or 0.0) + max(seconds, 0.0)
+    def think(self, seconds: float | None) -> None:
+        if seconds is not None:
+            self.thought = (self.thought or 0.0) + _bounded(seconds)
 
-    def call(self, started: float | None, ended: float | None, waits: bool) -> float | None:
+    def took_a_while(self, call: OpenCall, end: Event) -> bool:
+        return call.started is None or end.mono is None or end.mono - call.started >= _PAUSE / 2
+
+    def call(self, started: float | None, ended: float | None, output: Fingerprint) -> float | None:
         """Count in a call and the gap before it. Returns the model's share of that gap, if there was one."""
         thought, self.thought = self.thought, None
         if started is None or ended is None:
             return None
         since, self.busy_until = started if self.busy_until is None else self.busy_until, ended
-        if waits:
+        if output.pending or output.size <= len("[]"):  # a long poll
             self.waited += _bounded(ended - max(started, since))
         if started < since:
             return None
@@ -41,7 +49,9 @@ class Pace(Struct, omit_defaults=True, gc=False):
             self.waited += max(0.0, thinking - 2 * max(self.usual, _QUICKEST_MODEL))
         return thinking
 
-    def learn(self, thinking: float) -> None:
+    def learn(self, thinking: float | None, progress: bool) -> None:
+        if thinking is None or not (progress or self.usual is None):
+            return
         usual = thinking if self.usual is None else self.usual
         self.usual = usual + (thinking - usual) * (0.5 if thinking < usual else 0.1)
 

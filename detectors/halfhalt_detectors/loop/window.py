@@ -5,6 +5,7 @@ from msgspec import Struct, field
 from halfhalt_detectors.loop.memory import Memory
 from halfhalt_detectors.loop.pace import Pace
 from halfhalt_protocol.findings import Evidence
+from halfhalt_protocol.fingerprint import Fingerprint
 
 
 class Suspect(Struct, array_like=True, gc=False):
@@ -20,26 +21,39 @@ class LoopWindow(Struct, omit_defaults=True):
     memory: Memory = field(default_factory=Memory)
     pace: Pace = field(default_factory=Pace)
 
-    score: float = 0.0
-    score_before: float = 0.0
-    """When the latest turn began."""
     turn: int = 0
-    strike: float = 0.0
-    """The heaviest of the latest turn."""
+    """The latest that was judged. The next three are about this one."""
+    score_before: float = 0.0
+    struck_to: float | None = None
+    """The score that its worst call leads to, unless another brings news."""
     floor: float = 0.0
-    """What the latest turn's most persistent failure scores by itself."""
+    """The score of its most persistent failure, which holds in spite of news."""
+    score: float = 0.0
     suspects: list[Suspect] = []
+    """The latest last."""
     reported: bool = False
 
     news_in: int = 0
     """The latest turn that brought something new."""
     changed_in: int = 0
-    """The latest turn whose news may have changed the world, and not only looked at it."""
+    """The latest turn whose news may have altered something."""
+    wrote_in: int = 0
+    """The latest turn whose news surely did."""
     failing: dict[str, int] = {}
-    """For each tool, how often it has met a known error since it last worked or anything was changed."""
+    """For each tool, how often it has met a known error since it last worked or something was written."""
     chain: list[int] = []
-    """The ids that the latest result brought."""
+    """The ids that came back when a task was last handed on."""
     work: int = 0
-    """A digest of all the news so far, which is the same for two executions that did the same."""
-    reply: tuple[int, int, int] | None = None
-    """The turn, hash and size of the model's latest reply, until it is known whether calls follow."""
+    """A digest of the news so far, which is the same for two executions that did the same."""
+
+    calls_before_step: int = 0
+    reply: Fingerprint | None = None
+    """The model's latest, until it is known whether calls follow."""
+
+    def suspect(self, tool_name: str, args: int) -> Suspect | None:
+        return next((s for s in self.suspects if s.call.args == args and s.call.tool_name == tool_name), None)
+
+    def clear(self) -> None:
+        fresh = LoopWindow()
+        for name in self.__struct_fields__:
+            setattr(self, name, getattr(fresh, name))

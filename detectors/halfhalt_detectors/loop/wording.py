@@ -4,7 +4,7 @@ from halfhalt_detectors.loop.window import Suspect
 
 _STOP = "If there is no other way, stop and say what is in the way."
 ADVICE = {
-    "repeat": f"Calling it again will not change the result. Use what you already have, or take a different step. {_STOP}",
+    "repeat": f"Calling it again will not change that. Use the result, or take a different step. {_STOP}",
     "cycle": f"Use the results that you already have, and take a step that you have not tried. {_STOP}",
     "failing_call": f"Read the error and fix its cause before you call it again, or use another tool. {_STOP}",
     "same_error": f"These variations do not touch the cause. Check the assumption that they share. {_STOP}",
@@ -47,6 +47,12 @@ def describe(suspects: list[Suspect]) -> tuple[str, str]:
     return latest.kind, template.format(
         call=_call(latest), tool=latest.call.tool_name, times=latest.call.count, result=result
     )
+
+
+def describe_line(agents: list[str]) -> str:
+    shown = " → ".join(f"`{agent}`" for agent in agents[-_MAX_NAMED - 1 :])
+    earlier = "… → " if len(agents) > _MAX_NAMED + 1 else ""
+    return f"The task has been passed on {len(agents) - 1} times with no new work done: {earlier}{shown}."
 
 
 def _call(suspect: Suspect) -> str:
