@@ -1,0 +1,76 @@
+"""Stops AI agents that loop, hang or hammer a failing service, and leaves working ones alone.
+
+Call `connect()` or `local()` once, and put each run of your agent in an `execution()` block.
+"""
+
+from halfhalt._context import bind, current, inject, shield
+from halfhalt._errors import Cancelled, ExecutionCancelled, Throttled, ToolBlocked, ToolInterrupted
+from halfhalt._execution import Execution, execution
+from halfhalt._hooks import on
+from halfhalt._setup import connect, disconnect, flush, local
+from halfhalt._tool import tool
+from halfhalt._work import Step, ToolCall
+from halfhalt_protocol.events import (
+    EVENTS,
+    Event,
+    ExecutionEnded,
+    ExecutionEvent,
+    ExecutionStarted,
+    Heartbeat,
+    Progress,
+    Receipt,
+    Retry,
+    StepCompleted,
+    StepFailed,
+    StepStarted,
+    ToolCompleted,
+    ToolFailed,
+    ToolStarted,
+    UserMessage,
+    Waiting,
+)
+from halfhalt_protocol.findings import BudgetExceeded, Finding, LoopDetected, RetryStormDetected, StallDetected
+
+__all__ = [
+    "EVENTS",
+    "BudgetExceeded",
+    "Cancelled",
+    "Event",
+    "Execution",
+    "ExecutionCancelled",
+    "ExecutionEnded",
+    "ExecutionEvent",
+    "ExecutionStarted",
+    "Finding",
+    "Heartbeat",
+    "LoopDetected",
+    "Progress",
+    "Receipt",
+    "Retry",
+    "RetryStormDetected",
+    "StallDetected",
+    "Step",
+    "StepCompleted",
+    "StepFailed",
+    "StepStarted",
+    "Throttled",
+    "ToolBlocked",
+    "ToolCall",
+    "ToolCompleted",
+    "ToolFailed",
+    "ToolInterrupted",
+    "ToolStarted",
+    "UserMessage",
+    "Waiting",
+    "bind",
+    "connect",
+    "current",
+    "disconnect",
+    "execution",
+    "flush",
+    "inject",
+    "local",
+    "on",
+    "shield",
+    "tool",
+]

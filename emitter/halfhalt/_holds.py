@@ -1,0 +1,43 @@
+"""Blocks, throttles and pauses that are in force. Each runs out by itself, so a dead daemon holds no one for ever."""
+
+import math
+import time
+
+from halfhalt_protocol.commands import Command
+
+_MAX_HOLDS = 1024
+
+
+class Hold:
+    """One command. Executions that it covers share the object, so they share its rate and its end."""
+
+    __slots__ = ("command", "next_turn", "until")
+
+    def __init__(self, command: Command, seconds: float = math.inf) -> None:
+        self.command = command
+        self.until = time.monotonic() + seconds
+        self.next_turn = -math.inf
+
+    def lift(self) -> None:
+        self.until = -math.inf
+
+    def covers(self, agent: str, dependency: str) -> bool:
+        target = self.command.target
+        return target.agent in (None, agent) and target.dependency in (None, dependency)
+
+
+class Holds(dict[str, Hold]):
+    """By command id. Change it only under the process's lock."""
+
+    def add(self, hold: Hold) -> None:
+        self.setdefault(hold.command.id, hold)
+        if len(self) > _MAX_HOLDS:
+            del self[min(self, key=lambda id: self[id].until)]
+
+    def in_force(self, now: float) -> list[Hold]:
+        for id in [id for id, hold in self.items() if hold.until <= now]:
+            del self[id]
+        return list(self.values())
+
+    def pauses(self) -> list[Hold]:
+        return [hold for hold in self.values() if hold.command.action == "pause"]

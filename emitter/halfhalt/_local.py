@@ -1,0 +1,146 @@
+"""The transport of `local()`: the engine runs on the agent's own thread, so its verdicts come at once."""
+
+import codecs
+import logging
+import math
+import os
+import re
+import threading
+import time
+from collections import deque
+
+from halfhalt import _commands, _log
+from halfhalt._commands import Effects
+from halfhalt._heartbeat import Pulse
+from halfhalt._process import Root, process
+from halfhalt._sealing import sealed
+from halfhalt_detectors import registry
+from halfhalt_detectors.embedded import Embedded
+from halfhalt_detectors.policy import MAX_POLICY_BYTES, Policy, PolicyError
+from halfhalt_protocol.audit import CommandRecord, FindingRecord, Record
+from halfhalt_protocol.content import Capture
+from halfhalt_protocol.events import Event, ExecutionEvent
+from halfhalt_protocol.log import Batch, Entry, Tick
+
+_TICK = 1.0
+
+
+def read_policy(source: str | os.PathLike[str] | Policy | None) -> Policy:
+    """A string is a policy's text if it is empty, or has a line break, an `=` or a leading `[`; else it is a path."""
+    if isinstance(source, Policy):
+        return source
+    if source is None or (
+        isinstance(source, str) and re.search(r"^$|^\[|[=\n]", source) and not os.path.isfile(source)
+    ):
+        return Policy(source or "", detectors=registry.installed())
+    try:
+        with open(os.fspath(source), "rb") as file:
+            data = file.read(4 * MAX_POLICY_BYTES)  # enough, in any encoding, to be refused as too large
+        text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+        return Policy(text, detectors=registry.installed())
+    except (OSError, UnicodeDecodeError, PolicyError) as error:
+        raise PolicyError(f"{os.fspath(source)}: {getattr(error, 'strerror', error)}") from None
+
+
+class LocalTransport:
+    def __init__(self, policy: Policy, capture: Capture, heartbeat: float) -> None:
+        self._policy, self._capture, self._heartbeat = policy, capture, heartbeat
+        self._embedded = Embedded(policy)
+        self._pulse = Pulse(heartbeat)
+        self._epoch = time.time() - time.monotonic()  # the engine's time must not jump with the wall clock
+        self._entries: deque[Entry] = deque()
+        self._busy = self._closed = False
+        self._thread: threading.Thread | None = None
+        self._woken = threading.Event()
+
+    def send(self, root: Root, event: ExecutionEvent, size: int) -> None:
+        copy = sealed(event, self._capture)
+        assert isinstance(copy, ExecutionEvent)
+        with process.lock:
+            event.seq = copy.seq = root.seq = root.seq + 1
+            after = self._read(self._batch(copy))
+            if self._thread is None and not self._closed:
+                self._thread = threading.Thread(target=self._keep_time, name="halfhalt", daemon=True)
+                self._thread.start()
+        if after:
+            self._report(after[1])
+            after[0].run_here()
+
+    def expect(self, deadline: float) -> None:
+        if self._pulse.expect(deadline):
+            self._woken.set()
+
+    def flush(self, timeout: float) -> bool:
+        return True
+
+    def close(self, timeout: float) -> None:
+        self._closed = True
+        self._woken.set()
+
+    def forked(self) -> "LocalTransport":
+        return LocalTransport(self._policy, self._capture, self._heartbeat)
+
+    def _batch(self, event: Event) -> Batch:
+        return Batch(namespace=process.namespace, emitter=process.emitter, events=[event])
+
+    def _read(self, entry: Entry) -> tuple[Effects, list[Record]] | None:
+        """Read an entry, and the receipts that follow from it. Hold the lock."""
+        self._entries.append(entry)
+        if self._busy:  # the garbage collector has closed a block while the engine was reading
+            return None
+        effects, records = Effects(), []
+        self._busy = True
+        try:
+            while self._entries:
+                output = self._embedded.apply(self._entries.popleft(), self._epoch + time.monotonic())
+                records += output.records
+                for where, error in output.faults:
+                    _log.swallow(where, error)
+                for addressed in self._embedded.deliveries():
+                    if receipt := _commands.receive(addressed.delivery, effects):
+                        self._entries.append(self._batch(receipt))
+        finally:
+            self._busy = False
+        return effects, records
+
+    def _keep_time(self) -> None:
+        """Supplies ticks and heartbeats, and ends when there is nothing left to watch."""
+        next_tick = -math.inf
+        while not self._closed:
+            try:
+                entries: list[Entry] = [self._batch(heartbeat) for _, heartbeat in self._pulse.beat()]
+                if time.monotonic() >= next_tick:
+                    next_tick = time.monotonic() + _TICK
+                    entries.append(Tick())
+                for entry in entries:
+                    self._read_elsewhere(entry)
+            except Exception as error:
+                _log.swallow("the local engine's clock", error)
+                time.sleep(_TICK)
+            with process.lock:
+                if not process.executions and not self._embedded.engine.needs_ticks:
+                    self._thread = None
+                    return
+            self._woken.wait(max(0.0, min(next_tick, self._pulse.due) - time.monotonic()))
+            self._woken.clear()
+
+    def _read_elsewhere(self, entry: Entry) -> None:
+        with process.lock:
+            after = None if self._closed else self._read(entry)
+        if after:
+            if isinstance(entry, Batch):
+                after[0].notify(entry.events[0])
+            self._report(after[1])
+            after[0].run_elsewhere()
+
+    def _report(self, records: list[Record]) -> None:
+        for record in records:
+            if isinstance(record, FindingRecord):
+                finding = record.finding
+                values = finding.detector, finding.agent, finding.execution_id, finding.message
+                _log.logger.warning("halfhalt: %s in %r (%r): %r", *values)
+            elif isinstance(record, CommandRecord):
+                command = record.command
+                level = logging.INFO if command.issuer == "agent" else logging.WARNING
+                how = f"withheld ({record.withheld})" if record.withheld else "sent"
+                _log.logger.log(level, "halfhalt: %s %s for %r", command.action, how, command.target.execution_id)

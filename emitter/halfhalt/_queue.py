@@ -1,0 +1,130 @@
+"""Events on their way to the broker: bounded in bytes, and in order for each subject.
+
+Agents' threads only `put`. All else belongs to the sender's thread.
+"""
+
+import math
+from collections import deque
+
+from halfhalt import _log
+from halfhalt._process import Root, process
+from halfhalt._sealing import sealed
+from halfhalt_protocol import codec, subjects
+from halfhalt_protocol.content import Capture
+from halfhalt_protocol.events import (
+    Event,
+    ExecutionEnded,
+    Receipt,
+    StepCompleted,
+    StepFailed,
+    ToolCompleted,
+    ToolFailed,
+)
+
+_EVENT_BYTES = 400  # an event without its content
+_ITEM_BYTES = 128  # what holds an encoded event
+_LANE_BYTES = 1024
+# How much of the queue each kind may fill, so that ends and receipts are the last to be dropped.
+_SHARES: dict[type[Event], float] = {
+    ExecutionEnded: 1.0,
+    Receipt: 1.0,
+    **dict.fromkeys((StepCompleted, StepFailed, ToolCompleted, ToolFailed), 0.9),
+}
+_USUAL_SHARE = 0.8
+
+
+class Message:
+    """A batch. It never changes, because the broker drops a second message with the same id."""
+
+    __slots__ = ("events", "first", "payload", "resend_at", "size", "subject")
+
+    def __init__(self, subject: str, items: list[tuple[int, bytes]], emitter: str) -> None:
+        self.subject = subject
+        self.first = items[0][0]
+        """The ticket of its first event."""
+        self.events = len(items)
+        self.size = sum(len(data) + _ITEM_BYTES for _, data in items)
+        self.payload = codec.encode_batch(emitter, (data for _, data in items))
+        self.resend_at = -math.inf
+
+
+class EventQueue:
+    def __init__(self, max_bytes: int, capture: Capture) -> None:
+        self._max_bytes = max_bytes
+        self._capture = capture
+        self._namespace, self._emitter = process.namespace, process.emitter
+        self.bytes = 0
+        self.tickets = 0
+        """Events taken so far. Each one's ticket is its place in that count."""
+        self.unsent = 0
+        self._intake: deque[tuple[int, Root | str, Event, int]] = deque()
+        self._lanes: dict[str, deque[tuple[int, bytes]]] = {}
+        self._ready: deque[str] = deque()
+        """Subjects that have events and no message in flight."""
+
+    def put(self, lane: Root | str, event: Event, content_bytes: int = 0) -> bool:
+        """Take an event for a root or a subject, if there is room. Hold the process's lock."""
+        size = content_bytes + _EVENT_BYTES
+        if self.bytes + size > self._max_bytes * _SHARES.get(type(event), _USUAL_SHARE):
+            process.dropped += 1
+            return False
+        self.bytes += size
+        self.unsent += 1
+        self.tickets += 1
+        self._intake.append((self.tickets, lane, event, size))
+        return True
+
+    def encode(self, most: int) -> bool:
+        """Seal and encode up to `most` events. Returns whether more are left."""
+        change = lost = 0
+        for _ in range(min(most, len(self._intake))):
+            ticket, lane, event, size = self._intake.popleft()
+            change -= size
+            try:
+                data = codec.encode_event(sealed(event, self._capture))
+            except Exception as error:
+                _log.swallow("encoding an event", error)
+                lost += 1
+                continue
+            subject = lane if isinstance(lane, str) else subjects.events(self._namespace, lane.id)
+            if subject not in self._lanes:
+                self._lanes[subject] = deque()
+                self._ready.append(subject)
+                change += _LANE_BYTES
+            # The encoder's bytes may hold on to a larger buffer than they show.
+            self._lanes[subject].append((ticket, bytes(memoryview(data))))
+            change += len(data) + _ITEM_BYTES
+        self._account(change, lost, lost)
+        return bool(self._intake)
+
+    def next_message(self, max_bytes: int) -> Message | None:
+        """The next batch of a subject that has none in flight."""
+        if not self._ready:
+            return None
+        subject = self._ready.popleft()
+        lane = self._lanes[subject]
+        items = [lane.popleft()]
+        size = len(items[0][1])
+        while lane and (size := size + len(lane[0][1])) <= max_bytes:
+            items.append(lane.popleft())
+        return Message(subject, items, self._emitter)
+
+    def finish(self, message: Message, stored: bool) -> None:
+        freed = message.size
+        if self._lanes[message.subject]:
+            self._ready.append(message.subject)
+        else:
+            del self._lanes[message.subject]
+            freed += _LANE_BYTES
+        self._account(-freed, message.events, 0 if stored else message.events)
+
+    def oldest(self) -> float:
+        """The first ticket that is in no message yet."""
+        heads = [lane[0][0] for lane in self._lanes.values() if lane]
+        return min([*heads, self._intake[0][0] if self._intake else math.inf])
+
+    def _account(self, change: int, left: int, lost: int) -> None:
+        with process.lock:
+            self.bytes += change
+            self.unsent -= left
+            process.dropped += lost

@@ -1,0 +1,287 @@
+"""The transport of `connect()`: one thread that sends events to JetStream and takes commands.
+
+Each subject has at most one message in flight, sent again under the same id until it is acknowledged.
+"""
+
+import asyncio
+import contextlib
+import encodings.idna  # noqa: F401  # a name lookup would import it on our thread, which a fork could catch half way
+import json
+import math
+import os
+import re
+import socket
+import threading
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+
+from halfhalt import _commands, _log
+from halfhalt._access import Access
+from halfhalt._heartbeat import Pulse
+from halfhalt._link import Link
+from halfhalt._process import Root, process
+from halfhalt._queue import EventQueue, Message
+from halfhalt_protocol import codec, subjects
+from halfhalt_protocol.content import Capture
+from halfhalt_protocol.errors import ProtocolError
+from halfhalt_protocol.events import ExecutionEvent
+from halfhalt_protocol.limits import MAX_MESSAGE_BYTES
+
+_MAX_IN_FLIGHT = 256
+_MAX_BYTES_IN_FLIGHT = 1024 * 1024
+_MAX_BATCH_BYTES = MAX_MESSAGE_BYTES // 4
+_HEADER_BYTES = 512
+_ENCODE_AT_ONCE = 256
+_RESEND_AFTER = 2.0
+_TOO_LARGE = 10054  # JetStream's code for a message over the stream's limit
+
+
+@dataclass(frozen=True)
+class Options:
+    access: Access
+    capture: Capture
+    heartbeat: float
+    linger: float
+    max_queue_bytes: int
+
+
+class _Loop(asyncio.SelectorEventLoop):
+    async def getaddrinfo(self, host: Any, port: Any, **options: Any) -> Any:
+        # Not in the default executor: Python waits for its threads at exit, and then takes no new work.
+        return socket.getaddrinfo(host, port, **options)
+
+
+class Sender:
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._namespace, self._emitter = process.namespace, process.emitter
+        self._inbox = f"_INBOX.halfhalt.{self._namespace}.{self._emitter}.{os.urandom(4).hex()}"
+        self._own_subject = re.compile(rf"halfhalt\.events\.[0-9a-f]\.{self._namespace}\.(?:[0-9a-f]{{16}}|process)")
+        self._queue = EventQueue(options.max_queue_bytes, options.capture)
+        self._pulse = Pulse(options.heartbeat)
+        handlers = {
+            subjects.commands(self._namespace, self._emitter): self._on_delivery,
+            f"{self._inbox}.*": self._on_ack,
+        }
+        self._link = Link(options.access, f"halfhalt-{self._emitter}", dict(handlers), self._on_up)
+        self._in_flight: dict[str, Message] = {}
+        self._bytes_in_flight = 0
+        self._resend_at = math.inf
+        self._refusals = 0
+        self._drops_logged = process.dropped
+        self._flushes: dict[threading.Event, int] = {}
+
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._thread: threading.Thread | None = None
+        self._woken = asyncio.Event()
+        self._lingering = self._encoding = self._closed = False
+
+    # What follows runs on the agent's threads.
+
+    def start(self) -> None:
+        with process.lock:
+            if self._loop is None and not self._closed:
+                self._loop = _Loop()
+                self._thread = threading.Thread(target=self._main, args=[self._loop], name="halfhalt", daemon=True)
+                self._thread.start()
+
+    def send(self, root: Root, event: ExecutionEvent, size: int) -> None:
+        with process.lock:
+            event.seq = root.seq = root.seq + 1
+            self._queue.put(root, event, size)
+            if self._lingering:
+                return
+            self._lingering = True
+        self.start()  # in a forked child, not before it has something to say
+        self._soon(self._linger)
+
+    def expect(self, deadline: float) -> None:
+        if self._pulse.expect(deadline):
+            self._soon(self._woken.set)
+
+    def flush(self, timeout: float) -> bool:
+        return self._flush(timeout, patient=True)
+
+    def close(self, timeout: float) -> None:
+        if self._closed:
+            return
+        deadline = time.monotonic() + timeout
+        self._flush(timeout, patient=False)
+        self._closed = True
+        self._soon(self._woken.set)
+        if self._thread and self._thread.is_alive() and self._thread is not threading.current_thread():
+            self._thread.join(min(0.2, max(0.0, deadline - time.monotonic())))
+        with process.lock:
+            unsent = self._queue.unsent
+            process.dropped += unsent
+        if lost := process.dropped - self._drops_logged:
+            _log.logger.warning("halfhalt: %d events never reached %s", lost, self._options.access.shown_url)
+
+    def forked(self) -> "Sender":
+        return Sender(self._options)
+
+    def _flush(self, timeout: float, patient: bool) -> bool:
+        """Unless `patient`, give up as soon as the broker proves to be absent or refuses."""
+        if not self._queue.unsent:
+            return True
+        deadline, setbacks = time.monotonic() + timeout, self._link.failures + self._refusals
+        done = threading.Event()
+        self._flushes[done] = self._queue.tickets
+        try:
+            self._soon(self._link.try_now)
+            self._soon(self._encode_now)
+            while not done.wait(min(0.02, max(0.0, deadline - time.monotonic()))):
+                hopeless = self._closed or (not patient and self._link.failures + self._refusals > setbacks)
+                if hopeless or time.monotonic() >= deadline:
+                    return False
+            return True
+        finally:
+            del self._flushes[done]
+
+    def _soon(self, callback: Any) -> None:
+        if self._loop:
+            with contextlib.suppress(RuntimeError):  # the sender is closed
+                self._loop.call_soon_threadsafe(callback)
+
+    # What follows runs on the sender's thread.
+
+    def _main(self, loop: asyncio.AbstractEventLoop) -> None:
+        loop.set_exception_handler(lambda _, context: _log.logger.debug("halfhalt: %s", context))
+        with asyncio.Runner(loop_factory=lambda: loop, debug=False) as runner:
+            runner.run(self._run())
+
+    async def _run(self) -> None:
+        loop = asyncio.get_running_loop()
+        link = loop.create_task(self._link.keep_up())
+        while not self._closed:
+            self._woken.clear()
+            try:
+                await self._work()
+            except Exception as error:
+                _log.swallow("the sender", error)
+                await asyncio.sleep(1)
+            if self._encoding:
+                await asyncio.sleep(0)
+            elif (due := min(self._pulse.due, self._resend_at)) == math.inf:
+                await self._woken.wait()
+            else:
+                timer = loop.call_at(due, self._woken.set)
+                await self._woken.wait()
+                timer.cancel()
+        link.cancel()
+
+    def _linger(self) -> None:
+        asyncio.get_running_loop().call_later(self._options.linger, self._encode_now)
+
+    def _encode_now(self) -> None:
+        self._encoding = True
+        self._woken.set()
+
+    async def _work(self) -> None:
+        heartbeats = self._pulse.beat()
+        if self._encoding or heartbeats:  # a heartbeat should follow the start of the call that it speaks of
+            self._lingering = False
+            self._encoding = self._queue.encode(_ENCODE_AT_ONCE)
+        await self._resend()
+        await self._send_new()
+        effects = _commands.Effects()
+        for partition, heartbeat in heartbeats:
+            payload = codec.encode_batch(self._emitter, [codec.encode_event(heartbeat)])
+            if (client := self._link.client) and _fits(payload, client):
+                await client.publish(subjects.process_events(self._namespace, partition), payload)
+            effects.notify(heartbeat)
+        effects.run_elsewhere()
+        if self._flushes:
+            oldest = min([self._queue.oldest(), *(message.first for message in self._in_flight.values())])
+            for done, ticket in self._flushes.copy().items():
+                if ticket < oldest:
+                    done.set()
+        if process.dropped > self._drops_logged and _log.warn(
+            "%d events dropped so far: the queue is full or the broker cannot take them", process.dropped
+        ):
+            self._drops_logged = process.dropped
+
+    async def _send_new(self) -> None:
+        while len(self._in_flight) < _MAX_IN_FLIGHT and self._bytes_in_flight < _MAX_BYTES_IN_FLIGHT:
+            client = self._link.client
+            message = client and self._queue.next_message(min(_MAX_BATCH_BYTES, client.max_payload // 2))
+            if not client or not message:
+                return
+            self._in_flight[str(message.first)] = message
+            self._bytes_in_flight += message.size
+            await self._publish(client, message)
+
+    async def _resend(self) -> None:
+        now = time.monotonic()
+        if now < self._resend_at:
+            return
+        self._resend_at = math.inf
+        for message in list(self._in_flight.values()):
+            if message.resend_at > now:
+                self._resend_at = min(self._resend_at, message.resend_at)
+            elif client := self._link.client:
+                if message.resend_at > -math.inf and not self._link.denied and not self._refusals:
+                    _log.warn("%s is not acknowledging events; they stay queued", self._options.access.shown_url)
+                await self._publish(client, message)
+            else:
+                self._resend_at = min(self._resend_at, now + _RESEND_AFTER)
+
+    async def _publish(self, client: Client, message: Message) -> None:
+        if not _fits(message.payload, client):  # the server would close the connection
+            self._finish(str(message.first), stored=False)
+            return
+        message.resend_at = time.monotonic() + _RESEND_AFTER
+        self._resend_at = min(self._resend_at, message.resend_at)
+        reply = f"{self._inbox}.{message.first}"
+        id = reply.removeprefix("_INBOX.halfhalt.")
+        await client.publish(message.subject, message.payload, reply=reply, headers={"Nats-Msg-Id": id})
+
+    def _finish(self, key: str, stored: bool) -> None:
+        if message := self._in_flight.pop(key, None):
+            self._bytes_in_flight -= message.size
+            self._queue.finish(message, stored)
+            self._woken.set()
+
+    def _on_up(self) -> None:
+        for message in self._in_flight.values():
+            message.resend_at = self._resend_at = -math.inf
+        self._woken.set()
+
+    async def _on_ack(self, ack: Msg) -> None:
+        key = ack.subject.rpartition(".")[2]
+        try:
+            answer = json.loads(ack.data)
+            error = None if "error" not in answer and "stream" in answer else dict(answer["error"])
+        except (ValueError, TypeError, KeyError):
+            error = {"description": "no stream takes them; is `halfhalt serve` running?"}
+        if error is None or error.get("err_code") == _TOO_LARGE:
+            self._finish(key, stored=error is None)
+        else:
+            self._refusals += 1
+            _log.warn("the broker refuses events, and they stay queued: %s", error.get("description"))
+
+    async def _on_delivery(self, message: Msg) -> None:
+        try:
+            delivery = codec.decode_delivery(message.data)
+            if not self._own_subject.fullmatch(delivery.reply):
+                raise ProtocolError(f"its reply subject {delivery.reply[:100]!r} is not of this namespace's events")
+        except ProtocolError as error:
+            _log.warn("ignored a command: %s", error)
+            return
+        try:
+            effects = _commands.Effects()
+            with process.lock:  # so that the receipt is queued ahead of the events that the command causes
+                if receipt := _commands.receive(delivery, effects):
+                    self._queue.put(delivery.reply, receipt)
+            self._encode_now()
+            effects.run_elsewhere()
+        except Exception as error:
+            _log.swallow("applying a command", error)
+
+
+def _fits(payload: bytes, client: Client) -> bool:
+    return len(payload) + _HEADER_BYTES <= min(client.max_payload, MAX_MESSAGE_BYTES)
