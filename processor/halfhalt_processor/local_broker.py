@@ -1,6 +1,7 @@
 """Finds nats-server on this machine and runs it on loopback."""
 
 import asyncio
+import fcntl
 import json
 import os
 import shutil
@@ -8,8 +9,8 @@ import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,8 +20,12 @@ _START_WITHIN = 60.0
 _STOP_WITHIN = 5.0
 
 # The shell becomes the server. Its child waits for our end of a pipe to close, which even kill -9 brings about,
-# and then ends the process group: the server and itself.
-_TETHERED = 'exec 3<&0; (read -r _ <&3; kill 0) & exec "$@" 3<&- </dev/null'
+# and then ends their process group and removes the scratch folder ($0).
+_TETHERED = """
+exec 3<&0
+(read -r _ <&3; trap '' TERM; kill 0; sleep 1; rm -rf -- "$0") &
+exec "$@" 3<&- </dev/null
+"""
 
 
 class BrokerError(Exception):
@@ -45,13 +50,13 @@ async def local_broker(port: int = 0, folder: Path | None = None) -> AsyncIterat
     if binary is None:
         raise BrokerError(f"nats-server is not on PATH or in /usr/sbin; {HOW_TO_INSTALL}")
     _check_port(port)
-    with tempfile.TemporaryDirectory(prefix="halfhalt-") as name:
+    with _locked(folder), tempfile.TemporaryDirectory(prefix="halfhalt-") as name:
         scratch = Path(name)
         arguments = ["-js", "-a", _HOST, "-p", str(port or -1), "-sd", str(folder or scratch), "--ports_file_dir", name]
         with open(scratch / "nats.log", "wb") as log:
             # In a session of its own, so that Ctrl-C reaches us first and the daemon can still save its state.
             process = subprocess.Popen(
-                ["/bin/sh", "-c", _TETHERED, "sh", binary, *arguments],
+                ["/bin/sh", "-c", _TETHERED, name, binary, *arguments],
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
@@ -61,6 +66,25 @@ async def local_broker(port: int = 0, folder: Path | None = None) -> AsyncIterat
             yield LocalBroker(await _url(process, scratch), process)
         finally:
             _stop(process)
+
+
+@contextmanager
+def _locked(folder: Path | None) -> Iterator[None]:
+    """nats-server takes no lock, and two servers on one folder would ruin it."""
+    if folder is None:
+        yield
+        return
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = (folder / "lock").open("w")
+    except OSError as error:
+        raise BrokerError(f"cannot keep state in {folder}: {error.strerror}") from None
+    with lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise BrokerError(f"{folder} is in use by another `halfhalt dev`; stop that, or change --state") from None
+        yield
 
 
 def _check_port(port: int) -> None:

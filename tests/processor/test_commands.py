@@ -9,15 +9,8 @@ from halfhalt_detectors.policy import Policy
 from halfhalt_processor.daemon import Daemon, Observer
 from halfhalt_protocol import codec, subjects
 from halfhalt_protocol.audit import CommandRecord, FindingRecord, ReceiptRecord
-from halfhalt_protocol.events import ExecutionStarted
 from halfhalt_protocol.log import Batch
-from tests.processor.wire import id_in, until
-
-RUN = id_in("3")
-
-
-def count(daemon, name, **labels):
-    return daemon.metrics.registry.get_sample_value(f"halfhalt_{name}", labels) or 0
+from tests.processor.wire import RUN, count, id_in, until
 
 
 async def test_a_loop_climbs_the_ladder_to_a_cancel(settings, wire):
@@ -104,7 +97,7 @@ async def test_malformed_messages_are_counted_and_skipped(settings, wire):
             # A subject in Latin-1 and a header cut short, which nats-py would not write.
             await wire.client._send_command(b"PUB halfhalt.events.3.caf\xe9.x 2\r\n{}\r\n")
             await wire.client._send_command(b"HPUB %s 8 8\r\nNATS/1.0\r\n" % subject.encode())
-            started = codec.encode_event(wire.event(ExecutionStarted, RUN))
+            started = codec.encode_event(wire.started(RUN))
             await wire.js.publish(subject, codec.encode_batch(wire.emitter, [b"\x01", started]))
             await wire.settle(RUN)
             last = await wire.js.publish(subjects.events("default", id_in("4")), b"the last of its partition")

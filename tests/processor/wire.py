@@ -29,6 +29,14 @@ def id_in(partition):
     return next(f"run-{n}" for n in itertools.count() if subjects.partition_of(f"run-{n}") == partition)
 
 
+RUN = id_in("3")
+
+
+def count(daemon, name, **labels):
+    """A metric of a daemon in this process."""
+    return daemon.metrics.registry.get_sample_value(f"halfhalt_{name}", labels) or 0
+
+
 class Wire:
     emitter = "wire"
 
@@ -68,8 +76,11 @@ class Wire:
         batch = codec.encode_batch(self.emitter, [codec.encode_event(seal(event)) for event in events])
         return await self.js.publish(subjects.events("default", run), batch)
 
+    def started(self, run, agent="tester"):
+        return self.event(ExecutionStarted, run, agent=agent)
+
     async def start(self, run, agent="tester"):
-        return await self.publish(run, self.event(ExecutionStarted, run, agent=agent))
+        return await self.publish(run, self.started(run, agent))
 
     async def repeat(self, run, times):
         """The same call with the same result."""
@@ -119,6 +130,7 @@ class Wire:
         marker = (await until(lambda: [command for command in self.commands() if command.id == id]))[0]
         await self.answer(marker)
 
-    def automatic(self):
+    def automatic(self, run=None):
         """The ids of the detectors' commands, each once, in order of arrival."""
-        return list(dict.fromkeys(command.id for command in self.commands() if command.finding_id))
+        commands = [command for command in self.commands() if run in (None, command.target.execution_id)]
+        return list(dict.fromkeys(command.id for command in commands if command.finding_id))

@@ -4,6 +4,7 @@ Clocks are never compared. The holder counts from before it sent a renewal, and 
 the holder always gives up first. They then end the lease by compare-and-set too, and so cannot cross with a renewal.
 """
 
+import asyncio
 import time
 
 import msgspec
@@ -57,7 +58,11 @@ class Lease:
         asked_at = _now()
         term = msgspec.json.encode(_Term(1, self._seconds))
         try:
-            self._revision = await self._bucket.update(key_of(self.holder), term, last=self._revision)
+            async with asyncio.timeout(self._until - asked_at if self._revision else None):
+                self._revision = await self._bucket.update(key_of(self.holder), term, last=self._revision)
+        except TimeoutError:
+            self.drop()
+            raise LeaseLost("NATS did not renew the lease in time") from None
         except KeyWrongLastSequenceError:
             self.drop()
             raise LeaseLost("another processor ended the lease") from None

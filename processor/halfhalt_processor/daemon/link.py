@@ -45,12 +45,15 @@ class Link:
         self.lease.check()
         await self.client.publish(subject, data)
 
+    async def look_at(self, stream: str) -> StreamInfo:
+        try:
+            return await self.js.stream_info(stream)
+        except NotFoundError:
+            raise StreamReplaced(f"the stream {stream} was deleted") from None
+
     async def look_at_events(self) -> None:
         known = self.events
-        try:
-            info = await self.js.stream_info(streams.EVENTS)
-        except NotFoundError:
-            raise StreamReplaced(f"the stream {streams.EVENTS} was deleted") from None
+        info = await self.look_at(streams.EVENTS)
         if info.created != known.created or info.state.last_seq < known.state.last_seq:
             raise StreamReplaced(f"the stream {streams.EVENTS} was replaced")
         if info.state.last_seq >= self.events.state.last_seq:  # answers to two looks may cross

@@ -94,7 +94,8 @@ class Owner:
 
     async def _take_over(self) -> None:
         published = await self._publisher.resume()
-        await self._snapshots.fence(published)
+        if not await self._snapshots.fence(published):
+            self._report.problem("snapshot_ignored", self.partition)
         try:
             await self._snapshots.restore(self.machine)
         except UnknownSnapshot as error:

@@ -20,6 +20,7 @@ _PROBLEMS = {
     "observer_failed": "an observer raised",
     "owner_restarted": "partition starts again from its snapshot",
     "snapshot_failed": "snapshot not saved",
+    "snapshot_ignored": "snapshot ignored: the events stream was replaced or cut short",
     "snapshot_rebuilt": "rebuilding partition from the log",
     "too_large": "message dropped: it is larger than the server's max_payload",
 }

@@ -3,12 +3,12 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Sequence
+from collections.abc import Coroutine, Sequence
 
 import structlog
 from nats.aio.client import Client
 from nats.aio.msg import Msg
-from nats.js.errors import KeyWrongLastSequenceError, NotFoundError
+from nats.js.errors import KeyWrongLastSequenceError
 
 from halfhalt_detectors.policy import Policy
 from halfhalt_processor.daemon import streams
@@ -46,18 +46,20 @@ class Session:
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._wake = asyncio.Event()
         self._roster: Roster | None = None
-        self._failure: Exception | None = None
-        self._stopping = False
+        self._lease: Lease | None = None
+        self._chores: list[asyncio.Task[None]] = []
+        self._ended: asyncio.Future[BaseException | None] = asyncio.get_running_loop().create_future()
+        self._stopping = self._left = False
 
     def stop(self) -> None:
         """Make `run` save, hand everything over and return."""
         self._stopping = True
         self._wake.set()
 
-    def fail(self, error: Exception) -> None:
-        """Make `run` raise, with no further write."""
-        self._failure = self._failure or error
-        self._wake.set()
+    def end(self, failure: BaseException | None) -> None:
+        """Make `run` return or raise at once, with no further write."""
+        if not self._ended.done():
+            self._ended.set_result(failure)
 
     def set_policy(self, policy: Policy) -> None:
         self._policy = policy
@@ -65,47 +67,56 @@ class Session:
             owner.set_policy(policy)
 
     async def run(self, client: Client) -> None:
-        js = client.jetstream(timeout=self._settings.timeout)
-        events = await streams.ensure_streams(js, self._settings)
-        self._leases = await js.key_value(streams.LEASES)
-        self._watch = Watch(self._leases)
-        lease = Lease(self._leases, self._holder, self._settings.lease)
-        self._link = Link(client, js, lease, await js.key_value(streams.SNAPSHOTS), events)
-        await client.subscribe(CHANGED, cb=self._changed)
-        await lease.renew()
-        renewing = asyncio.create_task(self._renew())
+        # Work is a task of its own, so that a failure need not wait for a request that will never be answered.
+        self._spawn(self._work(client))
         try:
-            while not self._stopping:
-                await self._round()
-            await self._leave()
+            if failure := await self._ended:
+                raise failure
         finally:
-            lease.drop()
-            tasks = [renewing, *self._tasks.values()]
+            if self._lease:
+                self._lease.drop()
+            tasks = [*self._chores, *self._tasks.values()]
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks, timeout=self._settings.round)
 
+    def _spawn(self, chore: Coroutine[None, None, None]) -> None:
+        """Run something that the session cannot go on without."""
+        task = asyncio.create_task(chore)
+        task.add_done_callback(lambda _: task.cancelled() or self.end(task.exception()))
+        self._chores.append(task)
+
+    async def _work(self, client: Client) -> None:
+        js = client.jetstream(timeout=self._settings.timeout)
+        events = await streams.ensure_streams(js, self._settings)
+        self._leases = await js.key_value(streams.LEASES)
+        self._watch = Watch(self._leases)
+        self._lease = Lease(self._leases, self._holder, self._settings.lease)
+        self._link = Link(client, js, self._lease, await js.key_value(streams.SNAPSHOTS), events)
+        await client.subscribe(CHANGED, cb=self._changed)
+        await read_roster(self._leases)  # if it is unusable, leave no lease behind
+        await self._lease.renew()
+        self._spawn(self._renew())
+        while not self._stopping:
+            await self._round()
+        await self._leave()
+
     async def _renew(self) -> None:
-        try:
-            while True:
-                await asyncio.sleep(self._settings.round)
+        while True:
+            await asyncio.sleep(self._settings.round)
+            if not self._left:
                 await self._link.lease.renew()
-        except Exception as error:
-            self.fail(error)
 
     async def _changed(self, message: Msg) -> None:
         self._wake.set()
 
     async def _round(self) -> None:
         self._wake.clear()
-        if self._failure:
-            raise self._failure
+        self._link.lease.check()
         self.turned_at = time.monotonic()
         await self._link.look_at_events()
-        try:
-            await self._link.js.stream_info(streams.AUDIT)
-        except NotFoundError:
-            raise StreamReplaced(f"the stream {streams.AUDIT} was deleted") from None
+        for name in (streams.AUDIT, f"KV_{streams.SNAPSHOTS}"):
+            await self._link.look_at(name)
         try:
             await self._balance()
         except KeyWrongLastSequenceError:  # another processor changed the roster first
@@ -154,7 +165,7 @@ class Session:
         try:
             await owner.run()
         except (LeaseLost, StreamReplaced) as error:
-            self.fail(error)
+            self.end(error)
         except Exception as error:
             if self._link.client.is_connected:
                 self._report.problem("owner_restarted", owner.partition, reason=str(error) or type(error).__name__)
@@ -175,6 +186,7 @@ class Session:
         if self._tasks:
             await asyncio.wait(self._tasks.values(), timeout=self._settings.timeout)
         self._link.lease.drop()
+        self._left = True
         while True:
             roster, revision = await read_roster(self._leases)
             with contextlib.suppress(KeyWrongLastSequenceError):

@@ -5,7 +5,6 @@ the last owner still writes can never become the snapshot.
 """
 
 import msgspec
-import structlog
 from msgspec import Struct
 from nats.js.errors import KeyNotFoundError
 from xxhash import xxh3_64_hexdigest
@@ -16,8 +15,6 @@ from halfhalt_processor.daemon.streams import SNAPSHOTS, purge
 
 _VERSION = 1
 _CHUNK_BYTES = 256 * 1024
-
-log = structlog.get_logger()
 
 
 class Head(Struct, frozen=True):
@@ -42,18 +39,20 @@ class Snapshots:
         self._key = f"head.{partition}"
         self._revision = 0
 
-    async def fence(self, published: tuple[int, float]) -> None:
-        """Take the head over. `published` is a sequence and time to fall back on, up to which all output is stored."""
+    async def fence(self, published: tuple[int, float]) -> bool:
+        """Take the head over. Returns False if it was of an earlier stream, and has been dropped.
+
+        `published` is a sequence and time up to which all output is stored, for when there is no readable head.
+        """
         try:
             entry = await self._link.snapshots.get(self._key)
             self._revision, head = entry.revision or 0, _decode(entry.value)
         except KeyNotFoundError as error:
             self._revision, head = error.entry.revision if error.entry else 0, None
-        if head and not self._is_of_this_log(head):
-            log.warning("snapshot of an earlier stream ignored", partition=self._partition)
-            head = None
-        head = head or Head(_VERSION, *published)
-        await self._commit(head if self._is_of_this_log(head) else Head(_VERSION))
+        await self._link.look_at_events()  # the head may be newer than our last look
+        choices = (head, Head(_VERSION, *published), Head(_VERSION))
+        await self._commit(next(choice for choice in choices if choice and self._is_of_this_log(choice)))
+        return head in (None, self.head)
 
     async def restore(self, machine: Machine) -> None:
         """Raises UnknownSnapshot, after which `machine` must not be used."""

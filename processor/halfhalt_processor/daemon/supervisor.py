@@ -116,7 +116,7 @@ class Daemon:
 
     async def _serve(self, session: Session) -> None:
         async def closed() -> None:
-            session.fail(Unreachable(f"the connection to {self.settings.access.shown_url} was lost"))
+            session.end(Unreachable(f"the connection to {self.settings.access.shown_url} was lost"))
 
         client = await open_connection(
             self.settings.access,

@@ -1,0 +1,220 @@
+"""A successor carries on where its predecessor stopped, whatever stopped it."""
+
+import asyncio
+
+import pytest
+from nats.js.api import StreamConfig
+
+from halfhalt_processor.daemon import Daemon, Retention
+from halfhalt_protocol import subjects
+from halfhalt_protocol.audit import CommandRecord, FindingRecord, ReceiptRecord
+from tests.processor.wire import RUN, count, id_in, until
+
+SNAPSHOTS = "HALFHALT_SNAPSHOTS"
+
+
+async def put(wire, key, value):
+    await wire.js.publish(f"$KV.{SNAPSHOTS}.{key}", value)
+
+
+async def chunks(wire, partition="3"):
+    return [key for key in await wire.keys(SNAPSHOTS) if key.startswith(f"chunk.{partition}.")]
+
+
+async def calls_until_a_finding(wire, run):
+    await wire.start(run)
+    for calls in range(1, 40):
+        await wire.repeat(run, 1)
+        await wire.settle(run)
+        if any(record.root_execution_id == run for record in await wire.records(FindingRecord)):
+            return calls
+    raise AssertionError("no finding")
+
+
+async def test_after_kill_it_carries_on_in_mid_window(start_daemon, wire):
+    daemon = await asyncio.to_thread(start_daemon, "--snapshot-every", "200ms", "--lease", "1s")
+    needed = await calls_until_a_finding(wire, id_in("5"))
+    await wire.start(RUN)
+    await wire.repeat(RUN, needed - 1)
+    last = (await wire.js.stream_info("HALFHALT_EVENTS")).state.last_seq
+    await wire.saved("3", last)
+    daemon.kill()
+    await wire.js.purge_stream("HALFHALT_EVENTS", seq=last + 1)  # only the snapshot knows of those calls now
+
+    await asyncio.to_thread(daemon.start)
+    await wire.settle(RUN)
+    assert len(await wire.records(FindingRecord)) == 1
+    await wire.repeat(RUN, 1)
+    await until(lambda: wire.automatic(RUN))
+    assert len(await wire.records(FindingRecord)) == 2
+
+
+async def test_after_kill_no_command_is_lost_or_doubled_even_past_the_deduplication_window(start_daemon, wire):
+    for name, held in (("EVENTS", [subjects.ALL_EVENTS, subjects.ALL_CONTROL]), ("AUDIT", [subjects.ALL_AUDIT])):
+        await wire.js.add_stream(StreamConfig(name=f"HALFHALT_{name}", subjects=held, duplicate_window=0.1))
+    daemon = await asyncio.to_thread(start_daemon, "--snapshot-every", "1000h", "--lease", "1s")
+    await wire.start(RUN)
+    await wire.settle(RUN)
+    for action in ("nudge", "block"):
+        await wire.repeat(RUN, 30)
+        commands = await until(lambda a=action: [command for command in wire.commands(a) if command.finding_id])
+        await wire.answer(commands[0])
+    await wire.repeat(RUN, 30)
+    cancel = await wire.command("cancel")
+    before = await wire.records()
+    daemon.kill()
+    assert (await wire.head("3"))["sequence"] == 0
+    wire.deliveries.clear()
+    while_down = await wire.control("pause", execution_id=RUN)
+
+    await asyncio.to_thread(daemon.start)
+    await wire.command("pause")
+    assert await wire.command("cancel") == cancel
+    assert {command.id for command in wire.commands()} == {cancel.id, while_down}
+    *replayed, new = await wire.records()
+    assert replayed == before
+    assert new.command.id == while_down
+    assert len(daemon.logs("command")) == 5
+
+
+async def test_a_clean_shutdown_saves_all_and_leaves_nothing_behind(daemon, wire):
+    ack = await wire.start(RUN)
+    await wire.settle(RUN)
+    assert await asyncio.to_thread(daemon.stop) == 0
+    assert (await wire.head("3"))["sequence"] > ack.seq
+    assert await wire.keys("HALFHALT_LEASES") == ["roster"]
+    assert {line["level"] for line in daemon.logs()} == {"info"}
+
+    async def no_consumers():
+        return not (await wire.js.stream_info("HALFHALT_EVENTS")).state.consumer_count
+
+    await until(no_consumers, timeout=20)  # sooner than the server would remove them
+
+
+@pytest.mark.parametrize("fault", ["restart", "freeze"])
+async def test_it_outlives_a_broker_outage(broker, settings, wire, fault):
+    async with Daemon(settings(lease=1, snapshot_every=0.2)) as daemon:
+        await wire.start(RUN)
+        await wire.repeat(RUN, 30)
+        nudge = await wire.command("nudge")
+        await wire.saved("3", (await wire.records(FindingRecord))[0].position[0])
+        broker.kill() if fault == "restart" else broker.freeze()
+        await until(lambda: not daemon.ready)
+        assert daemon.healthy
+        wire.deliveries.clear()
+        await asyncio.to_thread(broker.start if fault == "restart" else broker.thaw)
+
+        await until(lambda: daemon.ready and wire.client.is_connected)
+        assert await wire.command("nudge") == nudge
+        await wire.answer(nudge)
+        await wire.repeat(RUN, 30)
+        await wire.command("block")
+    assert [record.command.action for record in await wire.records(CommandRecord)] == ["nudge", "block"]
+    assert not any(count(daemon, "problems_total", problem=f"snapshot_{fate}") for fate in ("rebuilt", "ignored"))
+
+
+async def test_a_deleted_consumer_is_replaced(settings, wire):
+    async with Daemon(settings()) as daemon:
+        await wire.start(RUN)
+        for consumer in await wire.js.consumers_info("HALFHALT_EVENTS"):
+            await wire.js.delete_consumer("HALFHALT_EVENTS", consumer.name)
+        await wire.settle(RUN)
+    assert not count(daemon, "problems_total", problem="owner_restarted")
+
+
+@pytest.mark.parametrize("damage", ["chunk", "missing chunk", "head", "later head"])
+async def test_a_bad_snapshot_is_rebuilt_from_the_log_issuing_nothing(settings, wire, damage):
+    async with Daemon(settings()):
+        await wire.start(RUN)
+        await wire.repeat(RUN, 30)
+        await wire.command("nudge")
+        await wire.control("pause", execution_id=RUN)
+        await wire.answer(await wire.command("pause"))
+        await until(lambda: wire.records(ReceiptRecord))
+    before = await wire.records()
+    (chunk,) = await chunks(wire)
+    if damage == "missing chunk":
+        await wire.js.purge_stream(f"KV_{SNAPSHOTS}", subject=f"$KV.{SNAPSHOTS}.{chunk}")
+    else:
+        await put(wire, chunk if damage == "chunk" else "head.3", b'{"v": 2}' if damage == "later head" else b"\xff")
+    wire.deliveries.clear()
+
+    async with Daemon(settings()) as daemon:
+        assert await wire.records() == before
+        await wire.settle(RUN)  # which reaches only a run that the engine knows
+        assert [command.text for command in wire.commands()][:1] == ["settle"]
+        assert wire.automatic() == []
+        await wire.repeat(RUN, 30)
+        await until(wire.automatic)
+    assert count(daemon, "problems_total", problem="snapshot_rebuilt") == 1
+
+
+@pytest.mark.parametrize("running", [False, True])
+async def test_state_from_a_deleted_stream_is_not_used(settings, wire, running):
+    async def loop():
+        await wire.start(RUN)
+        await wire.repeat(RUN, 30)
+        await wire.command("nudge")
+
+    async with Daemon(settings()):
+        await loop()
+    config = (await wire.js.stream_info("HALFHALT_EVENTS")).config
+    daemon = Daemon(settings(lease=1))
+    if running:
+        await daemon.__aenter__()
+    await wire.js.delete_stream("HALFHALT_EVENTS")
+    await wire.js.add_stream(config)
+    (old,) = wire.automatic()
+    await loop()
+    await wire.repeat(id_in("4"), 150)  # so that the old snapshot's sequence is a valid one again
+    if not running:
+        await daemon.__aenter__()
+    try:
+        (new,) = await until(lambda: set(wire.automatic(RUN)) - {old})
+    finally:
+        await daemon.__aexit__()
+    recorded = [record.command.id for record in await wire.records(CommandRecord) if record.root_execution_id == RUN]
+    assert recorded == [old, new]
+    assert count(daemon, "problems_total", problem="snapshot_ignored")
+
+
+async def test_a_large_snapshot_goes_in_chunks_and_old_ones_are_removed(settings, wire):
+    runs = [run for n in range(48_000) if subjects.partition_of(run := f"{n:0200}") == "3"]
+    async with Daemon(settings(snapshot_every=0.2)):
+        await put(wire, "chunk.3.1.0", b"left by an owner that was killed")
+        for start in range(0, len(runs), 500):
+            ack = await wire.publish(RUN, *(wire.started(run) for run in runs[start : start + 500]))
+        await wire.saved("3", ack.seq)
+    head = await wire.head("3")
+    assert head["chunks"] > 2
+    assert await chunks(wire) == [f"chunk.3.{head['epoch']}.{n}" for n in range(head["chunks"])]
+    await wire.js.purge_stream("HALFHALT_EVENTS")
+    async with Daemon(settings()):
+        await wire.settle(runs[-1])
+
+
+async def test_an_idle_partition_is_not_saved_again(settings, wire):
+    async with Daemon(settings(snapshot_every=0.1)) as daemon:
+        idle = await wire.saved("4", 1)
+        await wire.start(RUN)
+        saved = count(daemon, "snapshots_total")
+        await until(lambda: count(daemon, "snapshots_total") > saved + 20)
+    assert (await wire.head("4"))["epoch"] == idle["epoch"]
+
+
+async def test_a_full_stream_stops_nothing_and_what_was_lost_is_counted(settings, wire):
+    small = settings(events=Retention(max_bytes=100_000))
+    async with Daemon(small) as daemon:
+        await wire.start(RUN)
+        await wire.settle(RUN)
+    assert not count(daemon, "problems_total", problem="log_gap")
+    await wire.repeat(RUN, 400)
+    assert (await wire.js.stream_info("HALFHALT_EVENTS")).state.first_seq > (await wire.head("3"))["sequence"] + 1
+
+    async with Daemon(small) as daemon:
+        await until(wire.automatic)
+    assert count(daemon, "problems_total", problem="log_gap")
+    assert count(daemon, "engine_total", count="events_missed")
+    async with Daemon(small) as daemon:
+        await wire.settle(RUN)
+    assert not count(daemon, "problems_total", problem="log_gap")
