@@ -1,0 +1,5 @@
+"""One module for each framework, each with an `attach`. Importing this package loads none of them."""
+
+from halfhalt.adapters._core import Attachment
+
+__all__ = ["Attachment"]

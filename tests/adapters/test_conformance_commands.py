@@ -1,0 +1,248 @@
+"""How every adapter obeys commands."""
+
+import asyncio
+import itertools
+import threading
+
+import pytest
+
+import halfhalt
+from halfhalt import (
+    ExecutionCancelled,
+    ExecutionEnded,
+    ExecutionStarted,
+    StepCompleted,
+    StepFailed,
+    ToolCompleted,
+    ToolFailed,
+    ToolStarted,
+    Waiting,
+)
+from tests.adapters.harness import Call, Model
+from tests.adapters.rig import until
+
+
+def forever(*query):
+    return asyncio.Event().wait()
+
+
+def mentions(request, text):
+    return sum(text in message.text for message in request)
+
+
+async def test_a_nudge_follows_the_tool_results(rig):
+    rig.send_at(ToolStarted, "nudge", text="try another way")
+    model = Model([Call("search", "c1"), Call("search", "c2", {"query": "r"})], Call("search", "c3"), "done")
+    await rig.play(model, rig.tool())
+
+    first, second, third = model.requests
+    assert [message.role for message in second[-3:-1]] == ["tool", "tool"]
+    assert "try another way" in second[-1].text
+    assert (mentions(first, "try another way"), mentions(second, "try another way")) == (0, 1)
+    assert third[-1].role == "tool"
+
+
+async def test_a_blocked_call_does_not_run(rig):
+    rig.send_at(ExecutionStarted, "block", tool_name="search", text="that was tried")
+    model = Model([Call("search", "c1"), Call("read", "c2")], Call("search", "c3"), Call("search", "c4"), "done")
+
+    assert await rig.play(model, rig.tool(), rig.tool("read")) == "done"
+    assert rig.ran == [("read", "q")]
+    assert mentions([message for message in model.requests[1] if message.role == "tool"], "that was tried") == 1
+    assert [event.tool_call_id for event in rig.of(ToolFailed, refused="blocked")] == ["c1", "c3", "c4"]
+
+
+async def test_a_hook_may_refuse_a_call(rig):
+    def refuse(event):
+        raise halfhalt.ToolBlocked("not on Sundays")
+
+    halfhalt.on(ToolStarted, refuse)
+    model = Model(Call("search", "c1"), "done")
+
+    assert await rig.play(model, rig.tool()) == "done"
+    assert not rig.ran
+    assert "not on Sundays" in model.requests[1][-1].text
+
+
+async def test_a_throttle_delays_a_call(rig):
+    rig.send_at(ToolStarted, "throttle", dependency="search", duration=0.2)
+
+    assert await rig.play(Model(Call("search", "c1"), "done"), rig.tool()) == "done"
+    assert rig.one(ToolCompleted).mono - rig.one(ToolStarted).mono >= 0.2
+
+
+async def test_a_call_throttled_past_max_wait_is_refused(rig):
+    rig.send_at(ExecutionStarted, "throttle", dependency="search", duration=600)
+    model = Model(Call("search", "c1"), "done")
+
+    assert await rig.play(model, rig.tool(), max_wait=1) == "done"
+    assert not rig.ran
+    assert "try again in" in model.requests[1][-1].text
+    rig.one(ToolFailed, refused="throttled")
+
+
+async def test_a_step_throttled_past_max_wait_raises(rig):
+    rig.send_at(ExecutionStarted, "throttle", duration=600)
+    model = Model("done")
+
+    with pytest.raises(halfhalt.Throttled):
+        await rig.play(model, max_wait=1)
+    assert not model.requests
+    rig.one(StepFailed, refused="throttled")
+
+
+@pytest.mark.parametrize("after", [StepCompleted, ToolCompleted])
+async def test_a_pause_holds_the_run_and_not_the_event_loop(rig, after):
+    rig.send_at(after, "pause")
+    model = Model(Call("search", "c1"), "done")
+    task = asyncio.create_task(rig.play(model, rig.tool()))
+    await until(lambda: rig.of(Waiting, on="pause"))
+
+    assert (len(model.requests), len(rig.ran)) == (1, after is ToolCompleted)
+    rig.send("resume")
+    assert await task == "done"
+
+
+@pytest.mark.parametrize(
+    ("after", "steps", "calls"), [(ExecutionStarted, 0, 0), (StepCompleted, 1, 0), (ToolCompleted, 1, 1)]
+)
+async def test_a_cancel_stops_the_run_at_the_next_gate(rig, after, steps, calls):
+    rig.send_at(after, "cancel", reason="enough")
+    model = Model(Call("search", "c1"), "done")
+
+    with pytest.raises(ExecutionCancelled) as raised:
+        await rig.play(model, rig.tool())
+    assert raised.value.reason == "enough"
+    assert (len(model.requests), len(rig.ran)) == (steps, calls)
+    assert rig.one(ExecutionEnded, status="cancelled").cancelled_by
+
+
+async def test_a_cancel_ends_a_pause(rig):
+    rig.send_at(ToolCompleted, "pause")
+    task = asyncio.create_task(rig.play(Model(Call("search", "c1"), "done"), rig.tool()))
+    await until(lambda: rig.of(Waiting, on="pause"))
+    rig.send("cancel")
+
+    with pytest.raises(ExecutionCancelled):
+        await task
+
+
+@pytest.mark.modes("async", "astream")
+async def test_a_cancel_breaks_into_async_tools(rig):
+    stopped = []
+
+    async def hang(query):
+        try:
+            await forever()
+        finally:
+            stopped.append(query)
+
+    model = Model([Call("search", "c1"), Call("search", "c2", {"query": "r"})], "done")
+    task = asyncio.create_task(rig.play(model, rig.tool(body=hang)))
+    await until(lambda: rig.ran)
+    rig.send("cancel")
+
+    with pytest.raises(ExecutionCancelled):
+        await task
+    await until(lambda: len(stopped) == len(rig.ran))
+    assert len(model.requests) == 1
+    rig.one(ToolFailed, tool_call_id="c1", refused="cancelled")
+
+
+@pytest.mark.modes("async", "astream")
+async def test_a_cancel_breaks_into_a_model_call(rig):
+    model = Model(forever)
+    task = asyncio.create_task(rig.play(model))
+    await until(lambda: model.requests)
+    rig.send("cancel")
+
+    with pytest.raises(ExecutionCancelled):
+        await task
+    rig.one(StepFailed, refused="cancelled")
+
+
+async def test_a_cancel_during_a_sync_tool_lets_nothing_follow(rig):
+    release = threading.Event()
+    model = Model(Call("search", "c1"), "done")
+    task = asyncio.create_task(rig.play(model, rig.tool(body=lambda query: str(release.wait(30)), sync=True)))
+    await until(lambda: rig.ran)
+    rig.send("cancel")
+    release.set()
+
+    with pytest.raises(ExecutionCancelled):
+        await task
+    assert len(model.requests) == 1
+
+
+async def test_the_agent_runs_again_after_a_cancel(rig):
+    rig.send_at(ToolStarted, "cancel")
+    agent = await rig.build(Model(Call("search", "c1"), Call("search", "c2"), "done"), rig.tool())
+    with pytest.raises(ExecutionCancelled):
+        await rig.run(agent)
+
+    assert await rig.run(agent) == "done"
+    assert [event.status for event in rig.of(ExecutionEnded)] == ["cancelled", "completed"]
+
+
+@pytest.mark.modes("async", "astream")
+async def test_an_interrupt_fails_one_call_and_the_run_goes_on(rig):
+    model = Model(Call("search", "c1"), "done")
+    task = asyncio.create_task(rig.play(model, rig.tool(body=forever)))
+    await until(lambda: rig.ran)
+    rig.send("interrupt", text="it took too long")
+
+    assert await task == "done"
+    assert "it took too long" in model.requests[1][-1].text
+    rig.one(ToolFailed, refused="interrupted")
+
+
+async def test_a_cancel_reaches_a_sub_agent(rig):
+    models = Model(Call("delegate", "c1"), "done"), Model(Call("search", "c2"), "helped")
+    helper = await rig.build(models[1], rig.tool(body=lambda query: str(rig.send("cancel"))), name="helper")
+
+    with pytest.raises(ExecutionCancelled):
+        await rig.play(models[0], rig.tool("delegate", lambda query: rig.run_in_tool(helper, query)))
+    await until(lambda: len(rig.of(ExecutionEnded, status="cancelled")) == 2)
+    assert [len(model.requests) for model in models] == [1, 1]
+
+
+async def test_two_runs_at_once_do_not_mix(rig):
+    models = {name: Model(Call("search", "c1", {"query": name}), f"done {name}") for name in ("a", "b")}
+    agents = {name: await rig.build(model, rig.tool(), name=name) for name, model in models.items()}
+    halfhalt.on(ToolStarted, lambda event: rig.send("pause", event.execution_id))
+    tasks = {name: asyncio.create_task(rig.run(agent, name)) for name, agent in agents.items()}
+    await until(lambda: len(rig.of(Waiting, on="pause")) == 2)
+
+    a, b = (rig.one(ExecutionStarted, agent=name, prompt=name, parent_execution_id=None).execution_id for name in "ab")
+    rig.send("nudge", a, text="for a alone")
+    rig.send("cancel", a)
+    with pytest.raises(ExecutionCancelled):
+        await tasks["a"]
+    rig.send("resume", b)
+    assert await tasks["b"] == "done b"
+    assert not mentions(models["b"].requests[1], "for a alone")
+    rig.one(ToolCompleted, execution_id=b, result="found b")
+
+
+@pytest.mark.modes("async")
+async def test_the_daemon_nudges_blocks_and_cancels_a_loop(rig, daemon):
+    halfhalt.connect(daemon.url, linger=0)
+    findings = []
+    halfhalt.on(halfhalt.LoopDetected, findings.append)
+
+    def slow_reply(number):
+        async def reply():
+            # A real model takes its time. This one waits for the broker, and then a little for the daemon.
+            await asyncio.to_thread(halfhalt.flush, 30)
+            await asyncio.sleep(0.02 * number)
+            return Call("search", f"c{number}")
+
+        return reply
+
+    model = Model(slow_reply(number) for number in itertools.count())
+    with pytest.raises(ExecutionCancelled):
+        await rig.play(model, rig.tool())
+
+    assert findings
+    assert any(request[-1].role != "tool" and "search" in request[-1].text for request in model.requests[1:])
+    assert rig.of(ToolFailed, refused="blocked")
