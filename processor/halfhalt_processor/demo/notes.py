@@ -1,0 +1,27 @@
+"""What a demo agent's process tells the demo, as one JSON line each."""
+
+from msgspec import Struct
+
+from halfhalt_protocol.findings import AnyFinding
+
+
+class Found(Struct, tag="finding"):
+    agent: str
+    finding: AnyFinding
+
+
+class Applied(Struct, tag="command"):
+    """The agent has felt a command's effect."""
+
+    agent: str
+    action: str
+
+
+class Ended(Struct, tag="end"):
+    agent: str
+    status: str
+    calls: int
+    outcome: str
+
+
+Note = Found | Applied | Ended
