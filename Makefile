@@ -32,3 +32,7 @@ $(VENV)/.installed: pyproject.toml
 $(VENV)/.installed-dev: $(VENV)/.installed
 	$(BIN)/pip install -q --disable-pip-version-check -c constraints.txt -e '.[dev]'
 	@touch $@
+
+.PHONY: test-install
+test-install: nats-server
+	PYTHON=$(PYTHON) scripts/check-install
