@@ -210,15 +210,15 @@ class Block:
             with contextlib.suppress(RuntimeError):  # its loop is closed
                 task.get_loop().call_soon_threadsafe(self._cancel_task, stop)
 
-    def _cancel_task(self, stop: Stop, waited: bool = False) -> None:
+    def _cancel_task(self, stop: Stop, cancels_seen: int = 0) -> None:
         task = self._task
         if task is None or task in stop.told or self._cancels_at_stop is not None:
             return
         if self._is_shielded(task, stop):
             shielded_tasks.get(task, []).append(lambda: self._stop_task(stop))
-        elif task.cancelling() > self._cancels and not waited:
+        elif task.cancelling() > cancels_seen:
             # The host's cancel may be on its way, and our token would replace its message.
-            task.get_loop().call_soon(self._cancel_task, stop, True)
+            task.get_loop().call_soon(self._cancel_task, stop, task.cancelling())
         else:
             stop.told.add(task)
             self._cancels_at_stop = task.cancelling()

@@ -128,7 +128,9 @@ class Work(Block):
 
     def _failure(self, error: object, refused: str | None) -> dict[str, Any]:
         """The fields that `StepFailed` and `ToolFailed` share."""
-        if isinstance(error, Refused):
+        if self._disturbed:
+            refused = "interrupted" if self._interrupt else "cancelled"
+        elif isinstance(error, Refused):
             refused = refused or error.refused
         elif isinstance(error, BaseException) and not isinstance(error, Exception):
             refused = refused or "cancelled"
@@ -208,7 +210,7 @@ class Step(Work):
         run = self._run
         if not run._open_work.pop(self, False):
             return None
-        if error is not None or refused:
+        if error is not None or refused or self._disturbed:
             with process.lock:
                 run._nudges[:0] = self.nudges
             return run._emit(StepFailed(model=self._model, **self._failure(error, refused)), self._step)
@@ -329,7 +331,7 @@ class ToolCall(Work):
             return None
         # A result that nobody recorded may differ each time, so it must not count as the same empty answer.
         result, stand_in = (None, _UNSEEN) if self._result is _UNSEEN else (self._result, None)
-        if error is not None or refused or self._failed:
+        if error is not None or refused or self._failed or self._disturbed:
             fields = self._failure(result if error is None else error, refused)
             failed = ToolFailed(tool_name=self.name, tool_call_id=self.id, args=self._args, kind=self._kind, **fields)
             failed.error_type = failed.error_type or self._error_type
