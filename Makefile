@@ -36,3 +36,22 @@ $(VENV)/.installed-dev: $(VENV)/.installed
 .PHONY: test-install
 test-install: nats-server
 	PYTHON=$(PYTHON) scripts/check-install
+
+# CAMEL pins an older pydantic than the other frameworks accept, so it has an environment of its own.
+ADAPTERS := $(shell find emitter/halfhalt/adapters -name '*.py')
+CAMEL := $(filter emitter/halfhalt/adapters/camel%,$(ADAPTERS))
+NEEDS_adapters := -e '.[amplifier,langchain,openai-agents,pydantic-ai]' tenacity stamina openai anthropic opentelemetry-sdk
+NEEDS_camel := -e '.[camel]'
+
+.PHONY: test-adapters
+test-adapters: .venv-adapters/.frameworks .venv-camel/.frameworks nats-server test-go
+	.venv-adapters/bin/pytest -q tests/adapters
+	.venv-camel/bin/pytest -q tests/adapters
+	@.venv-adapters/bin/mypy --cache-dir .venv-adapters/mypy $(filter-out $(CAMEL),$(ADAPTERS))
+	@.venv-camel/bin/mypy --cache-dir .venv-camel/mypy $(CAMEL)
+
+.venv-%/.frameworks: pyproject.toml constraints.txt tests/adapters/constraints-%.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install -q --disable-pip-version-check -c constraints.txt -c tests/adapters/constraints-$*.txt \
+		$(NEEDS_$*) hypothesis mypy pytest pytest-asyncio pytest-timeout
+	@touch $@
