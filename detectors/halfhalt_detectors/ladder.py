@@ -112,13 +112,15 @@ class Ladders:
     def settle(self, parcel: Parcel, status: str) -> None:
         """Take a command's receipt, or the news that none will come."""
         address, command = parcel.address, parcel.command
+        found = self._forest.find(address.namespace, address.root_id, address.execution_id)
+        if command and found and status == "applied":
+            found[1].last_action = command.action
         if command is None or command.finding_id is None:
             return
         if command.action == "cancel" and status == "applied":
             # Only now: a cancel that proves stale must not have ended the descendants.
             self._dispatcher.adopt(address, replace(command, as_of=None))
         climb = self._awaiting(address, command.id)
-        found = self._forest.find(address.namespace, address.root_id, address.execution_id)
         if climb and found:
             climb.awaiting = None
             if status in ("applied", "unsupported"):
@@ -193,7 +195,7 @@ class Ladders:
     def _stamp(self, tree: Tree, execution: Execution, detector: str, finding: AnyFinding) -> AnyFinding:
         execution.finding_count += 1
         cause = (tree.namespace, execution.id, execution.emitter, execution.finding_count, self._journal.sequence)
-        return replace(
+        execution.last_finding = stamped = replace(
             finding,
             id=subjects.hash_id(repr(cause)),
             detector=detector,
@@ -206,6 +208,7 @@ class Ladders:
             step=execution.turns,
             time=self._journal.now,
         )
+        return stamped
 
     def _record(self, tree: Tree, finding: AnyFinding, silence: Silence | None) -> None:
         self._journal.record(

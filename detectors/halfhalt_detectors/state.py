@@ -76,6 +76,10 @@ class Execution(Struct, kw_only=True, omit_defaults=True):
     cost: float = 0.0
     calls: dict[str, OpenCall] = {}
 
+    last_finding: AnyFinding | None = None
+    last_action: str | None = None
+    """Of the last command that it applied."""
+
     windows: dict[str, Any] = {}
     climbs: dict[tuple[str, str], Climb] = {}
     """By detector and finding key."""

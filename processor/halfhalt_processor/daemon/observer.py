@@ -27,5 +27,8 @@ class Observer:
         An exception ends this owner, and its successor starts from the last snapshot.
         """
 
+    def close(self) -> None:
+        """The owner has ended, for whatever reason."""
+
 
 ObserverFactory = Callable[[Link, Machine], Observer]

@@ -85,6 +85,8 @@ class Owner:
                 await self._wait(save_at)
             await self._save()
         finally:
+            for observer in self._observers:
+                observer.close()
             await self._reader.close()
 
     def _new_machine(self) -> Machine:

@@ -19,6 +19,7 @@ class Retention:
 # Small, because JetStream reserves a stream's whole cap and refuses a stream that the disk could not hold.
 DEFAULT_EVENTS = Retention(7 * _DAY, 256 * _MIB)
 DEFAULT_AUDIT = Retention(30 * _DAY, 64 * _MIB)
+DEFAULT_SUMMARIES = Retention(DEFAULT_EVENTS.max_age, 128 * _MIB)
 
 
 @dataclass(frozen=True, kw_only=True)

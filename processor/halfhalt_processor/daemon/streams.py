@@ -8,8 +8,9 @@ from nats.js import JetStreamContext
 from nats.js.api import DiscardPolicy, RetentionPolicy, StorageType, StreamConfig, StreamInfo
 from nats.js.errors import APIError, NotFoundError, ServiceUnavailableError
 
+from halfhalt_processor import summaries
 from halfhalt_processor.connection import SetupError, Unreachable
-from halfhalt_processor.daemon.settings import DEFAULT_AUDIT, DEFAULT_EVENTS, Retention, Settings
+from halfhalt_processor.daemon.settings import DEFAULT_AUDIT, DEFAULT_EVENTS, DEFAULT_SUMMARIES, Retention, Settings
 from halfhalt_protocol import subjects
 
 EVENTS = "HALFHALT_EVENTS"
@@ -35,6 +36,7 @@ async def ensure_streams(js: JetStreamContext, settings: Settings) -> StreamInfo
         (_log(AUDIT, [subjects.ALL_AUDIT], DEFAULT_AUDIT), _limits(settings.audit)),
         (_bucket(LEASES), {}),
         (_bucket(SNAPSHOTS), {}),
+        (_summaries(), _limits(Retention(settings.events.max_age))),
     ]
     found = [await _ensure(js, config, asked | replicas, settings.update_streams) for config, asked in wanted]
     return found[0]
@@ -70,6 +72,10 @@ def _bucket(name: str) -> StreamConfig:
         deny_delete=True,
         allow_direct=False,
     )
+
+
+def _summaries() -> StreamConfig:
+    return replace(_bucket(summaries.BUCKET), discard=DiscardPolicy.OLD, **_limits(DEFAULT_SUMMARIES))
 
 
 def _limits(retention: Retention) -> dict[str, Any]:

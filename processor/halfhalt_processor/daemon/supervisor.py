@@ -23,6 +23,7 @@ from halfhalt_processor.daemon.owner import Owner
 from halfhalt_processor.daemon.report import Report
 from halfhalt_processor.daemon.session import Session
 from halfhalt_processor.daemon.settings import Settings
+from halfhalt_processor.daemon.summariser import summarise
 from halfhalt_processor.policy_file import load_policy
 
 _STUCK_AFTER = 60.0
@@ -40,7 +41,7 @@ class Daemon:
         self.settings = settings
         self.policy = policy or load_policy(None)
         self.name = f"{re.sub(r'[^A-Za-z0-9]', '-', socket.gethostname())}-{os.getpid()}-{secrets.token_hex(3)}"
-        self._observers = observers
+        self._observers = (summarise, *observers)
         self._report = Report()
         self._session: Session | None = None
         self._stopping = asyncio.Event()

@@ -1,0 +1,209 @@
+"""Keeps a partition's summaries in KV up to date, beside the reading of its log and never in its way."""
+
+import asyncio
+import time
+from itertools import islice
+
+import msgspec
+import nats.errors
+
+from halfhalt_detectors.engine import Engine
+from halfhalt_detectors.journal import Output
+from halfhalt_detectors.machine import Machine
+from halfhalt_detectors.state import Execution, Tree
+from halfhalt_processor import summaries
+from halfhalt_processor.daemon.lease import LeaseLost
+from halfhalt_processor.daemon.link import Link
+from halfhalt_processor.daemon.observer import Observer
+from halfhalt_processor.summaries import (
+    CommandInForce,
+    EmitterSummary,
+    PartitionSummary,
+    RunSummary,
+    SilenceInForce,
+    Trouble,
+)
+from halfhalt_protocol.events import ExecutionEnded, ExecutionEvent, ExecutionStarted, Heartbeat, Waiting
+from halfhalt_protocol.log import Batch, Entry, Forwarded
+
+_EVERY = 0.5
+_ROUTINE_EACH_TIME = 16  # so a small fleet is always fresh, and a large one costs no more
+_IN_FLIGHT = 64
+_MAX_WAITING = 50_000
+_BACKLOG = 10.0  # in one, a run can end and be forgotten between two snapshots
+_MAX_LISTED = 500
+_MAX_MESSAGE_CHARS = 300
+_NEWS = (ExecutionStarted, ExecutionEnded, Waiting)
+
+_Runs = dict[int, tuple[Tree, Execution]]
+
+
+def summarise(link: Link, machine: Machine) -> Observer:
+    return _Summariser(link, machine) if isinstance(machine, Engine) else Observer()
+
+
+class _Summariser(Observer):
+    def __init__(self, link: Link, engine: Engine) -> None:
+        self._link = link
+        self._engine = engine
+        # The engine keeps ended runs for a while, so this makes up for what the last owner had not written.
+        trees = engine.forest.trees.values()
+        self._urgent: _Runs = {id(one): (tree, one) for tree in trees for one in tree.executions.values()}
+        self._routine: _Runs = {}
+        self._emitters: dict[tuple[str, str], EmitterSummary] = {}
+        self._changed = False
+        self._lag = self._refreshed_at = self._written_at = 0.0
+        self._writing: asyncio.Task[None] | None = None
+
+    def applied(self, entry: Entry, output: Output) -> None:
+        forest = self._engine.forest
+        if type(entry) is Batch:
+            for event in entry.events:
+                if isinstance(event, ExecutionEvent):
+                    if found := forest.find(entry.namespace, event.root_execution_id, event.execution_id):
+                        (self._urgent if isinstance(event, _NEWS) else self._routine)[id(found[1])] = found
+                elif isinstance(event, Heartbeat):
+                    self._note_heartbeat(entry, event)
+        elif type(entry) is Forwarded:
+            self._changed = True
+        for record in output.records:
+            self._changed = True
+            if tree := forest.trees.get((record.namespace or "", record.root_execution_id or "")):
+                self._urgent |= _live([tree])
+
+    async def flush(self, saving: bool) -> None:
+        self._lag = max(0.0, time.time() - self._engine.journal.now)
+        if self._writing is None or self._writing.done():
+            self._writing = asyncio.create_task(self._write_all())
+        if (saving and self._lag > _BACKLOG) or len(self._urgent) > _MAX_WAITING:
+            await asyncio.wait([self._writing], timeout=4 * _EVERY)
+            for key in list(islice(self._urgent, max(0, len(self._urgent) - _MAX_WAITING))):
+                del self._urgent[key]
+                self._engine.journal.counts["summaries_dropped"] += 1
+
+    def close(self) -> None:
+        if self._writing:
+            self._writing.cancel()
+
+    def _note_heartbeat(self, batch: Batch, beat: Heartbeat) -> None:
+        now = self._engine.journal.now
+        self._emitters[batch.namespace, batch.emitter] = EmitterSummary(
+            namespace=batch.namespace,
+            emitter=batch.emitter,
+            host=beat.host,
+            pid=beat.pid,
+            cpu=beat.cpu,
+            memory=beat.memory,
+            dropped=beat.dropped,
+            seen_at=now,
+        )
+        self._changed = True
+        for one in beat.executions:  # it may have come back, or recovered from a stall
+            if found := self._engine.forest.find(batch.namespace, one.root_execution_id, one.execution_id):
+                self._routine[id(found[1])] = found
+
+    async def _write_all(self) -> None:
+        if (now := self._engine.journal.now) - self._refreshed_at > summaries.REFRESH_EVERY:
+            self._refreshed_at, self._changed = now, True
+            self._urgent |= _live(list(self._engine.forest.trees.values()))
+        try:
+            while self._urgent or self._routine or self._changed:
+                await asyncio.sleep(self._written_at + _EVERY - time.monotonic())
+                self._written_at = time.monotonic()
+                await self._write_once()
+                if not (self._urgent or self._changed):
+                    break
+        except (nats.errors.Error, LeaseLost, OSError):  # what was not written is still waiting
+            self._engine.journal.counts["summaries_delayed"] += 1
+
+    async def _write_once(self) -> None:
+        self._urgent |= dict(islice(self._routine.items(), _ROUTINE_EACH_TIME))
+        for _ in range(0, len(self._urgent), _IN_FLIGHT):
+            runs = dict(islice(self._urgent.items(), _IN_FLIGHT))
+            for key in runs:
+                self._urgent.pop(key)
+                self._routine.pop(key, None)
+            made = [_run_summary(*run) for run in runs.values()]
+            stored = (self._link.store(summaries.run_subject(one), msgspec.json.encode(one)) for one in made)
+            for result in await asyncio.gather(*stored, return_exceptions=True):
+                if isinstance(result, BaseException):
+                    self._urgent = runs | self._urgent
+                    raise result
+        if self._changed:
+            self._changed = False
+            await self._write_partition()
+
+    async def _write_partition(self) -> None:
+        engine, now = self._engine, self._engine.journal.now
+        self._emitters = {key: e for key, e in self._emitters.items() if now - e.seen_at < engine.policy.lost_after}
+        emitters = sorted(self._emitters.values(), key=lambda emitter: -emitter.dropped)
+        silences = [
+            SilenceInForce(id=s.id, control=s.control, expires_at=s.expires_at)
+            for s in engine.ladders.silences.values()
+        ]
+        commands = [
+            CommandInForce(
+                namespace=s.namespace, root_execution_id=s.root_id, command=s.command, expires_at=s.expires_at
+            )
+            for s in reversed(engine.dispatcher.standing.values())
+            if s.command.action != "nudge"
+        ]
+        commands.sort(key=lambda one: one.command.action == "cancel")  # cancels stand for a day, and matter least
+        listed = _MAX_LISTED
+        while True:
+            summary = PartitionSummary(
+                v=summaries.SUMMARY_VERSION,
+                partition=engine.journal.partition,
+                time=now,
+                lag=self._lag,
+                commands=commands[:listed],
+                silences=silences[:listed],
+                emitters=emitters[:listed],
+                left_out=sum(max(0, len(items) - listed) for items in (commands, silences, emitters)),
+            )
+            if len(data := msgspec.json.encode(summary)) <= self._link.max_bytes or not listed:
+                break
+            listed //= 2
+        await self._link.store(summaries.partition_subject(summary.partition), data)
+
+
+def _live(trees: list[Tree]) -> _Runs:
+    return {id(one): (tree, one) for tree in trees for one in tree.executions.values() if not one.ended}
+
+
+def _run_summary(tree: Tree, execution: Execution) -> RunSummary:
+    finding = execution.last_finding
+    return RunSummary(
+        v=summaries.SUMMARY_VERSION,
+        namespace=tree.namespace,
+        execution_id=execution.id,
+        root_execution_id=tree.root_id,
+        parent_execution_id=execution.parent_id,
+        correlation_id=execution.correlation_id,
+        session_id=execution.session_id,
+        trace_id=execution.trace_id,
+        agent=execution.agent,
+        labels=execution.labels,
+        depth=execution.depth,
+        emitter=execution.emitter,
+        status=execution.status,
+        waiting=None if execution.ended else execution.waiting,
+        doing=next((call.tool_name for call in execution.calls.values()), None),
+        started_at=execution.started_at,
+        seen_at=execution.seen_at,
+        steps=execution.turns,
+        calls=execution.call_count,
+        tokens=execution.tokens,
+        cost=execution.cost,
+        findings=execution.finding_count,
+        troubled=execution.status == "lost" or bool(execution.climbs),
+        last_finding=Trouble(
+            detector=finding.detector,
+            kind=finding.kind,
+            message=finding.message[:_MAX_MESSAGE_CHARS],
+            time=finding.time,
+        )
+        if finding
+        else None,
+        last_action=execution.last_action,
+    )

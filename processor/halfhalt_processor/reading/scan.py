@@ -1,0 +1,98 @@
+"""Reads part of a stream through a throwaway consumer."""
+
+import contextlib
+import datetime
+import secrets
+from collections.abc import AsyncGenerator
+from typing import NamedTuple
+
+import nats.errors
+from nats.aio.client import Client
+from nats.js.api import AckPolicy, ConsumerConfig, DeliverPolicy
+from nats.js.errors import NotFoundError
+
+from halfhalt_processor.connection import SetupError, Unreachable
+
+_BATCH = 1000
+_BATCH_BYTES = 8 * 1024 * 1024
+_WAIT = 2.0
+_ABANDONED_AFTER = 60.0
+
+
+class Message(NamedTuple):
+    subject: str
+    data: bytes
+    sequence: int
+    time: float
+
+
+async def scan(
+    client: Client,
+    stream: str,
+    subject: str,
+    *,
+    since: float | None = None,
+    after: int | None = None,
+    follow: bool = False,
+    timeout: float = 5.0,
+) -> AsyncGenerator[list[Message], None]:
+    """The messages on `subject`, in runs: all of them, those stored from the time `since`, or `after` a sequence.
+
+    With `follow` it never ends, and gives an empty run when it has caught up and now and then while nothing comes.
+    """
+    name = f"halfhalt-reader-{secrets.token_hex(6)}"
+    config = ConsumerConfig(
+        name=name,
+        filter_subject=subject,
+        ack_policy=AckPolicy.NONE,
+        inactive_threshold=_ABANDONED_AFTER,
+        num_replicas=1,
+        mem_storage=True,
+    )
+    if after is not None:
+        config.deliver_policy, config.opt_start_seq = DeliverPolicy.BY_START_SEQUENCE, after + 1
+    elif since is not None:
+        config.deliver_policy = DeliverPolicy.BY_START_TIME
+        config.opt_start_time = datetime.datetime.fromtimestamp(max(since, 0), datetime.UTC)
+    try:
+        await client.jetstream(timeout=timeout).add_consumer(stream, config)
+    except NotFoundError:
+        raise SetupError("halfhalt has not run on this NATS; start `halfhalt serve`, or check --server") from None
+    except nats.errors.Error as error:
+        raise Unreachable(f"JetStream did not answer ({error}); check this user's permissions") from None
+
+    subscription = await client.subscribe(client.new_inbox())
+    request = f"$JS.API.CONSUMER.MSG.NEXT.{stream}.{name}"
+    caught_up = False
+    try:
+        while True:
+            # The count of pending messages can be too high for a wildcard, so only an empty pull proves the end.
+            pull = b'{"batch":1,"expires":%d}' % (_WAIT * 1e9)
+            if not caught_up:
+                pull = b'{"batch":%d,"max_bytes":%d,"no_wait":true}' % (_BATCH, _BATCH_BYTES)
+            await client.publish(request, pull, reply=subscription.subject)
+            messages: list[Message] = []
+            while len(messages) < (1 if caught_up else _BATCH):
+                message = await subscription.next_msg(timeout + _WAIT * caught_up)
+                if not message.reply:
+                    _check_status(message.headers or {})
+                    break
+                tokens = message.reply.split(".")
+                sequence, _, stamp = tokens[5:8] if len(tokens) == 9 else tokens[7:10]
+                messages.append(Message(message.subject, message.data, int(sequence), int(stamp) / 1e9))
+            caught_up = not messages
+            if caught_up and not follow:
+                return
+            yield messages
+    except nats.errors.Error as error:
+        raise Unreachable(f"NATS stopped answering ({error})") from None
+    finally:
+        with contextlib.suppress(nats.errors.Error):  # the server removes an abandoned consumer by itself
+            await subscription.unsubscribe()
+            await client.publish(f"$JS.API.CONSUMER.DELETE.{stream}.{name}", reply=client.new_inbox())
+
+
+def _check_status(headers: dict[str, str]) -> None:
+    description = headers.get("Description", "")
+    if headers.get("Status") not in ("404", "408") and "maxbytes" not in description.lower():
+        raise Unreachable(f"NATS stopped the reading: {description or headers.get('Status')}")
