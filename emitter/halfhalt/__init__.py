@@ -74,3 +74,7 @@ __all__ = [
     "shield",
     "tool",
 ]
+
+# Tracebacks and pickles then use the public names.
+for _error in (Cancelled, ExecutionCancelled, Throttled, ToolBlocked, ToolInterrupted):
+    _error.__module__ = __name__

@@ -95,6 +95,8 @@ def _apply(command: Command, run: Execution | None, effects: Effects) -> str:
         return _interrupt(command, run, effects)
     if _has_moved_on(run, command):
         return "stale"
+    if run._shielded and action in ("cancel", *_HOLDS):
+        return "unsupported"
     if action == "nudge":
         if (text := command.text or command.reason) and text not in run._nudges:
             run._nudges = [*run._nudges, text][-_MAX_NUDGES:]

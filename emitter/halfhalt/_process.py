@@ -92,10 +92,8 @@ class Process:
 
     def add(self, run: "Execution") -> Root:
         with self.lock:
-            # The children of multiprocessing skip atexit, and clear its finalizers when they start.
-            if not self._finalizer_set and (util := sys.modules.get("multiprocessing.util")):
-                self._finalizer_set = True
-                util.Finalize(None, self.close, exitpriority=-1000)
+            if not self._finalizer_set:
+                self._set_finalizer()
             self.executions[run] = None
             self.by_id[run.id] = run
             root = self.roots.get(run.root_id)
@@ -103,6 +101,13 @@ class Process:
                 root = self.roots[run.root_id] = Root(run.root_id)
             root.open += 1
             return root
+
+    def _set_finalizer(self) -> None:
+        """The children of multiprocessing skip atexit. They also clear its finalizers on starting, hence so late."""
+        util = sys.modules.get("multiprocessing.util")
+        if hasattr(util, "Finalize") and util and util.process.parent_process():
+            self._finalizer_set = True
+            util.Finalize(None, self.close, exitpriority=-1000)
 
     def remove(self, run: "Execution", root: Root) -> None:
         with self.lock:

@@ -50,6 +50,7 @@ class Run(Block):
         self._given_parent = _read_parent(parent)
         self._finds_parent = parent is None
         self._labels = _values.labels(labels)
+        self._label_bytes = sum(len(key) + len(value) for key, value in (self._labels or {}).items())
         self._prompt = prompt
         self._max_wait = _values.number(max_wait)
         self._response: object = None
@@ -110,7 +111,7 @@ class Run(Block):
                 if hooks:
                     sent = copy.copy(event)
                     event.labels = self._labels and dict(self._labels)
-                size = 0
+                size = self._label_bytes
                 for field in CONTENT_FIELDS[type(sent)]:
                     value = (args if field == "args" else result) or getattr(sent, field)
                     if value is not None:
@@ -200,24 +201,25 @@ class Run(Block):
             self._ended = True
         cancel = None if self._shielded else self._cancel
         status = "cancelled" if cancel or refused else _status(error)
+        failed = error if status == "error" else None
+        event = ExecutionEnded(
+            execution_id=self.id,
+            root_execution_id=self.root_id,
+            status=status,
+            response=self._response,
+            error=failed,
+            error_type=None if failed is None else _values.name(type(failed).__name__),
+            cancelled_by=cancel.by if cancel else None,
+            duration=time.monotonic() - (self._started or 0.0),
+        )
         try:
             for work in reversed(list(self._open_work)):
                 work._end(error if status == "cancelled" else None, "cancelled")
         finally:
-            failed = error if status == "error" else None
-            hooks = self._emit(
-                ExecutionEnded(
-                    execution_id=self.id,
-                    root_execution_id=self.root_id,
-                    status=status,
-                    response=self._response,
-                    error=failed,
-                    error_type=None if failed is None else _values.name(type(failed).__name__),
-                    cancelled_by=cancel.by if cancel else None,
-                    duration=time.monotonic() - (self._started or 0.0),
-                )
-            )
-            self._unlink(root)
+            try:
+                hooks = self._emit(event)
+            finally:  # also after Ctrl-C, or heartbeats would vouch for the run for ever
+                self._unlink(root)
         return hooks
 
     def _unlink(self, root: Root) -> None:

@@ -10,9 +10,11 @@ import json
 import math
 import os
 import re
+import selectors
 import socket
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -50,6 +52,10 @@ class Options:
 
 
 class _Loop(asyncio.SelectorEventLoop):
+    def __init__(self) -> None:
+        # Not epoll, whose registrations a forked child shares, and would remove when it tidies up.
+        super().__init__(getattr(selectors, "PollSelector", selectors.SelectSelector)())
+
     async def getaddrinfo(self, host: Any, port: Any, **options: Any) -> Any:
         # Not in the default executor: Python waits for its threads at exit, and then takes no new work.
         return socket.getaddrinfo(host, port, **options)
@@ -84,10 +90,16 @@ class Sender:
 
     def start(self) -> None:
         with process.lock:
-            if self._loop is None and not self._closed:
-                self._loop = _Loop()
-                self._thread = threading.Thread(target=self._main, args=[self._loop], name="halfhalt", daemon=True)
+            if self._loop or self._closed:
+                return
+            try:
+                loop = _Loop()
+                self._thread = threading.Thread(target=self._main, args=[loop], name="halfhalt", daemon=True)
                 self._thread.start()
+                self._loop = loop
+            except (OSError, RuntimeError) as error:  # out of descriptors or threads; the next event tries again
+                self._lingering = False
+                _log.swallow("starting the sender", error)
 
     def send(self, root: Root, event: ExecutionEvent, size: int) -> None:
         with process.lock:
@@ -142,7 +154,7 @@ class Sender:
         finally:
             del self._flushes[done]
 
-    def _soon(self, callback: Any) -> None:
+    def _soon(self, callback: Callable[[], object]) -> None:
         if self._loop:
             with contextlib.suppress(RuntimeError):  # the sender is closed
                 self._loop.call_soon_threadsafe(callback)
@@ -191,6 +203,8 @@ class Sender:
         effects = _commands.Effects()
         for partition, heartbeat in heartbeats:
             payload = codec.encode_batch(self._emitter, [codec.encode_event(heartbeat)])
+            if not self._link.client:
+                await asyncio.sleep(0)  # a backlog may only just have filled the buffer
             if (client := self._link.client) and _fits(payload, client):
                 await client.publish(subjects.process_events(self._namespace, partition), payload)
             effects.notify(heartbeat)

@@ -10,6 +10,7 @@ from halfhalt_protocol.limits import MAX_LABELS, MAX_NAME_CHARS
 from halfhalt_protocol.subjects import hash_id
 
 _MAX_NUMBER = 2.0**53
+_MAX_HASHED = 64 * 1024
 
 
 def name(value: object) -> str:
@@ -23,7 +24,8 @@ def name(value: object) -> str:
     clean = text[: MAX_NAME_CHARS + 1].encode("utf-8", "replace").decode()
     if clean == text and len(text) <= MAX_NAME_CHARS:
         return clean
-    digest = hash_id(text.encode("utf-8", "backslashreplace").decode())
+    sample = f"{len(text)} {text[:_MAX_HASHED]} {text[-_MAX_HASHED:]}"
+    digest = hash_id(sample.encode("utf-8", "backslashreplace").decode())
     return f"{clean[: MAX_NAME_CHARS - len(digest) - 1]}~{digest}"
 
 
@@ -40,7 +42,7 @@ def labels(given: Any) -> dict[str, str] | None:
 
 def number(value: Any) -> float | None:
     """A finite number that is not negative, or None."""
-    if value is None:
+    if value is None or (isinstance(value, str | bytes) and len(value) > MAX_NAME_CHARS):
         return None
     try:
         result = float(value.total_seconds() if hasattr(value, "total_seconds") else value)

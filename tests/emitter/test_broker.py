@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import json
+import threading
 from contextlib import ExitStack
 
 import pytest
@@ -208,7 +209,7 @@ def test_forked_children_are_emitters_of_their_own(log):
             os.wait()
         assert halfhalt.flush(30)
     """
-    python(script, NATS_URL=log.url)
+    assert "halfhalt:" not in python(script, NATS_URL=log.url).stderr
     by_emitter = {}
     for _, batch in log.messages():
         by_emitter.setdefault(batch.emitter, []).extend(of(batch.events, halfhalt.ExecutionEvent))
@@ -216,3 +217,17 @@ def test_forked_children_are_emitters_of_their_own(log):
         [(agent, seq) for seq in (1, 2, 3, 4)] for agent in ("parent", "worker", "fork")
     ]
     assert len({event.root_execution_id for event in log.events()}) == 1
+
+
+def test_a_host_that_is_out_of_threads_carries_on_and_is_served_later(log, monkeypatch, swallowed):
+    def refuse(thread):
+        raise RuntimeError("can't start new thread")
+
+    with halfhalt.execution("a") as run, monkeypatch.context() as patch:
+        patch.setattr(threading.Thread, "start", refuse)
+        halfhalt.connect(log.url)
+        assert run.call("t", dict) == {}
+    assert halfhalt.flush(30)
+    assert names(log.events()) == ["ToolStarted", "ToolCompleted", "ExecutionEnded"]
+    assert {type(error) for error in swallowed} == {RuntimeError}
+    swallowed.clear()

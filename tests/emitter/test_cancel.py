@@ -237,6 +237,7 @@ async def test_shielded_clean_up_passes_gates_and_the_cancel_waits_for_it(events
                 cancel_soon(run)
                 assert await run.acall("undo", asyncio.sleep, {"delay": 0.005, "result": "undone"}) == "undone"
                 async with halfhalt.execution("janitor") as janitor:
+                    assert send(janitor, "cancel") == "unsupported"
                     await janitor.acall("sweep", dict)
             await forever()
     assert len(of(events, ToolCompleted)) == 2

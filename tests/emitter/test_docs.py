@@ -1,0 +1,23 @@
+import re
+from pathlib import Path
+
+import pytest
+
+import halfhalt
+import halfhalt.testing
+
+PAGE = (Path(__file__).parents[2] / "docs/python-api.md").read_text()
+EXAMPLES = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
+
+
+@pytest.mark.parametrize("example", EXAMPLES, ids=range(len(EXAMPLES)))
+def test_the_examples_run_to_their_end(example):
+    names = {}
+    exec(example, names)
+    assert names["run"]._ended
+    assert not names["run"].cancelled
+
+
+def test_every_public_name_is_documented():
+    public = [*halfhalt.__all__, *halfhalt.testing.__all__]
+    assert [name for name in public if not re.search(rf"[`.]{name}\b", PAGE)] == []
