@@ -4,8 +4,8 @@ import pytest
 from hypothesis import settings
 
 from tests.support.broker import NATS_SERVER, Broker
-from tests.support.emitter import swallowed  # noqa: F401  # an autouse fixture
 from tests.support.daemon import DaemonProcess
+from tests.support.emitter import swallowed  # noqa: F401  # an autouse fixture
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")
