@@ -103,6 +103,8 @@ class Policy:
                 name = show(prefix + key).strip('"')
                 raise PolicyError(f"{where}unknown key `{name}`; {self._fix_for(key, shape, prefix)}")
             name, annotation, kind = fields(shape)[key]
+            if name == "ladder" and value == []:  # a subclass that has its own default loses the base's bound
+                raise PolicyError(f'{where}`{prefix}ladder` must not be empty; ["report"] sends no command')
             try:
                 values[name] = checked(value, annotation, kind)
             except BadValue as error:

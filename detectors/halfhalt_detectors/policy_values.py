@@ -113,8 +113,9 @@ def _describe(kind: inspect.Type) -> str | None:
         limits = " and ".join(f"{words} {bound:g}" for words, bound in bounds if bound is not None)
         return f"{'a whole number' if isinstance(kind, inspect.IntType) else 'a number'} {limits}".strip()
     if isinstance(kind, inspect.CollectionType) and (item := _describe(kind.item_type)):
-        least = f"{kind.min_length} or more items" if kind.min_length else "items"
-        return f"a list of {least}{f' ({kind.max_length} at most)' if kind.max_length else ''}, each {item}"
+        sizes = (("at least", kind.min_length), ("at most", kind.max_length))
+        size = " and ".join(f"{words} {length}" for words, length in sizes if length)
+        return f"a list of {size}, each {item}" if size else f"a list, each item {item}"
     if isinstance(kind, inspect.CustomType) and kind.cls is Duration:
         return 'a duration above zero, such as "30s", "5m" or "1h30m"'
     if isinstance(kind, inspect.StrType) and kind == inspect.StrType():

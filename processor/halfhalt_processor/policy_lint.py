@@ -48,12 +48,6 @@ def _of_settings(resolved: Resolved) -> Iterator[str]:
     for name, settings in resolved.settings.items():
         if "cancel" in settings.ladder[:-1]:
             yield f"`{name}.ladder` goes on after `cancel`, which is final"
-        thresholds = getattr(settings, "thresholds", settings.ladder)
-        if len(thresholds) < len(settings.ladder):
-            yield (
-                f"`{name}.ladder` has {len(settings.ladder)} rungs and `{name}.thresholds` only {len(thresholds)}, "
-                f"so `{settings.ladder[-1]}` is never reached"
-            )
 
 
 def _keys(policy: Policy, rule: Rule, sections: Sections) -> set[tuple[str, str]]:

@@ -5,17 +5,20 @@ likely to take any of the n + 1 places among n others, so it exceeds the k-th sm
 (n + 1 - k) / (n + 1). The loop score and the step count each get half of the share that may be stopped.
 """
 
+import glob
 import math
 from collections.abc import Sequence
 from fractions import Fraction
 from itertools import pairwise
+from typing import Any, cast
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from halfhalt_detectors.detector import Context, Verdicts
 from halfhalt_detectors.loop import LoopDetector, LoopSettings, LoopWindow
-from halfhalt_detectors.policy import Policy
+from halfhalt_detectors.policy import Policy, Resolved
+from halfhalt_processor.policy_edit import with_rule, with_values
 from halfhalt_processor.replay.events import sealed_events
 from halfhalt_processor.replay.player import play
 from halfhalt_processor.replay.run import Run
@@ -101,6 +104,30 @@ def thresholds_above(score: float, settings: LoopSettings) -> tuple[float, ...]:
     floor = min(old[first], (old[first - 1] if first else 0) + 1)
     shift = max(floor, math.floor(score * 10 + 1e-6) / 10 + 0.1) - old[first]
     return (*old[:first], *(round(threshold + shift, 6) for threshold in old[first:]))
+
+
+def loop_settings(resolved: Resolved) -> LoopSettings:
+    return cast(LoopSettings, resolved.settings[LoopDetector.name])
+
+
+def with_limits(policy: Policy, limit: Peak, namespace: str | None, agent: str | None) -> tuple[Policy, int]:
+    """The policy with `limit` written into it, and the number of the rule that has it (0 for the top)."""
+    text, number = with_rule(policy, glob.escape(namespace or "") or "*", glob.escape(agent or "") or "*")
+    loop = loop_settings(policy.resolve(namespace or DEFAULT_NAMESPACE, agent or "") if number else policy.merge(()))
+    values: dict[str, Any] = {"thresholds": _tidy(thresholds_above(limit.score, loop))}
+    if loop.ladder != loop_settings(policy.merge((number,) if 0 < number < len(policy.layers) else ())).ladder:
+        values["ladder"] = list(loop.ladder)  # it came from a wider rule, and each rule must be valid by itself
+    text = with_values(text, number, {"loop": values, "budget": {"steps": limit.steps}})
+    for later, (_, sections) in enumerate(policy.layers):
+        # A rule with a ladder of its own must not inherit thresholds that were made for another.
+        if later > number and sections.get("loop", {}).keys() & {"ladder", "thresholds"} == {"ladder"}:
+            kept = _tidy(loop_settings(policy.merge((later,))).thresholds)
+            text = with_values(text, later, {"loop": {"thresholds": kept}})
+    return Policy(text, detectors=policy.detectors), number
+
+
+def _tidy(values: Sequence[float]) -> list[float]:
+    return [value if value % 1 else int(value) for value in values]
 
 
 def percent(share: Fraction) -> str:

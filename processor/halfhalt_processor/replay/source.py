@@ -52,7 +52,7 @@ def parse(text: str) -> Any:
 
 
 class _Counted(io.RawIOBase):
-    def __init__(self, file: IO[bytes], advance: Callable[[int], None]) -> None:
+    def __init__(self, file: Any, advance: Callable[[int], None]) -> None:
         self._file = file
         self._advance = advance
 
@@ -60,7 +60,7 @@ class _Counted(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        data = self._file.read(len(buffer))
+        data = self._file.read1(len(buffer))  # takes what a pipe has, without waiting for more
         buffer[: len(data)] = data
         self._advance(len(data))
         return len(data)
@@ -98,7 +98,7 @@ class Source:
         except UnicodeError:
             raise InputError("not UTF-8 or UTF-16 text") from None
 
-    def _decoded(self, file: IO[bytes]) -> IO[str]:
+    def _decoded(self, file: Any) -> IO[str]:
         stream: Any = io.BufferedReader(_Counted(file, self._advance), 64 * 1024)
         if stream.peek(2).startswith(b"\x1f\x8b"):
             stream = gzip.GzipFile(fileobj=stream)

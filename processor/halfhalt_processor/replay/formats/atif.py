@@ -62,7 +62,8 @@ def _add_step(transcript: Transcript, entry: dict[str, Any], time: float | None)
     if not (calls or results or entry.get("reasoning_content")):
         step.reply = step.reply or ""
     # Results without ids fill from the end: one screen of output for a batch of keystrokes belongs to the last.
-    for result in sorted(results[::-1], key=lambda result: not word(result, "source_call_id")):
+    named = [result for result in results if word(result, "source_call_id")]
+    for result in named + [result for result in reversed(results) if not word(result, "source_call_id")]:
         id = word(result, "source_call_id")
         call = by_id.get(id) if id else next((call for call in reversed(calls) if not call.answered), None)
         if call is None:

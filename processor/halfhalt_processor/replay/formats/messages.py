@@ -34,8 +34,8 @@ def read(values: Iterator[Any], source: Source) -> Iterator[Run]:
         if not found and not word(table(value), "type"):  # an item such as `reasoning` has a type and no role
             raise InputError("no list of messages here, though the file has them elsewhere")
         for messages, holder in found:
-            run, gist = _run(messages, holder), [_gist(message) for message in messages]
-            run.line = source.line
+            run = _run(messages, holder)
+            run.line, gist = source.line, _gist(messages, run)
             if held and (run.id or len(gist) <= len(held[1]) or gist[: len(held[1])] != held[1]):
                 yield held[0]
             held = run, gist
@@ -77,9 +77,7 @@ def _outcome(holder: dict[str, Any]) -> str:
     return "success" if grade in ("success", 1) else "failure" if grade in ("failure", 0) else "unknown"
 
 
-def _gist(message: dict[str, Any]) -> tuple[Any, ...]:
+def _gist(messages: list[Any], run: Run) -> list[Any]:
     """Leaves out what clients change from one request to the next, such as cache marks."""
-    content = message.get("content")
-    blocks = content if isinstance(content, list) else []
-    ids = [table(block).get("tool_use_id") for block in blocks if "tool_use_id" in table(block)]
-    return message.get("role"), text_of(content), first(message, "tool_call_id", "call_id"), ids
+    opening = next((text_of(message.get("content")) for message in messages if message.get("role") == "user"), "")
+    return [opening, *((step.reply, [(call.tool, call.args) for call in step.calls]) for step in run.steps)]

@@ -42,7 +42,7 @@ def read(values: Iterator[Any], source: Source) -> Iterator[Run]:
     for value in values:
         try:
             run = msgspec.convert(value, _Run, strict=False)
-        except msgspec.ValidationError as error:
+        except (msgspec.ValidationError, UnicodeError) as error:
             raise InputError(f"not a run: {error}") from None
         if not warned and (key := _misnamed(value["calls"])):
             source.warn(f"a call's `{key[:40]}` is not read; its content goes in `args` and `result`")
