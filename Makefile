@@ -11,6 +11,11 @@ demo: $(VENV)/.installed nats-server
 test: $(VENV)/.installed-dev nats-server
 	$(BIN)/pytest -q -n 3
 
+.PHONY: test-go
+test-go: $(VENV)/.installed nats-server
+	@cd clients/go && ! gofmt -l . | sed 's/^/needs gofmt: /' | grep .
+	cd clients/go && go vet ./... && go test -race -count=1 ./...
+
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .

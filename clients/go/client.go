@@ -16,6 +16,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -46,6 +47,7 @@ type Client struct {
 	stop      context.CancelFunc
 	queue     *queue // nil when disabled
 	findings  chan Finding
+	unheard   atomic.Int64 // findings dropped behind a slow hook
 
 	// mu guards these and the state of every run. It is never held over I/O, logging or the user's code.
 	mu       sync.Mutex
@@ -68,7 +70,7 @@ func Connect(options Options) (*Client, error) {
 	link := newLink(c, options.URL)
 	c.queue = newQueue(c.life, c.emitter, link.store)
 	go link.keepConnected()
-	go c.beat(link.publish)
+	go c.guard("the heartbeat", func() { c.beat(link.publish) })
 	go c.announce()
 	return c, nil
 }
@@ -99,7 +101,7 @@ func newClient(options Options) (*Client, error) {
 
 func disabled() bool {
 	value := strings.ToLower(strings.TrimSpace(os.Getenv("HALFHALT_DISABLED")))
-	return slices.Contains([]string{"1", "true", "yes", "on"}, value)
+	return !slices.Contains([]string{"", "0", "false", "no", "off"}, value)
 }
 
 // Flush waits until the broker has stored all that was queued before the call, or until ctx ends.

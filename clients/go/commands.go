@@ -66,20 +66,31 @@ func (c *Client) answer(d delivery, id, executionID string) string {
 		return status
 	}
 	switch {
-	case d.Finding != nil && d.Command == nil:
-		select {
-		case c.findings <- *d.Finding:
-		default: // the hooks are far behind
-		}
-		if status = applied; r == nil {
-			status = stale
-		}
+	case d.Command == nil:
+		status = c.takeFinding(d.Finding, r)
 	case r == nil && executionID != "" || r != nil && r.hasMovedOn(d.Command):
 		status = stale
 	default:
 		status = c.apply(d.Command, r)
 	}
 	answers.put(id, status)
+	return status
+}
+
+// takeFinding runs the hooks also for a run that has just ended.
+func (c *Client) takeFinding(f *finding, r *Run) string {
+	status := stale
+	if r != nil {
+		status, f.Duration = applied, time.Since(r.began)
+	}
+	if len(f.Evidence) > 0 {
+		f.Attempts = max(f.Evidence[0].Count, 1)
+	}
+	select {
+	case c.findings <- f.Finding:
+	default:
+		c.unheard.Add(1)
+	}
 	return status
 }
 

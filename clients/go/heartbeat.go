@@ -33,6 +33,9 @@ func (c *Client) beat(publish func(subject string, data []byte)) {
 				}
 			}
 		}
+		if count := c.unheard.Swap(0); count > 0 {
+			c.log.Warn("halfhalt: findings were dropped, because a hook is too slow", "count", count)
+		}
 		if e.Dropped > logged {
 			c.log.Warn("halfhalt: events were dropped", "count", e.Dropped-logged, "total", e.Dropped)
 			logged = e.Dropped

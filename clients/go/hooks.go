@@ -63,6 +63,10 @@ type Finding struct {
 	Step          int     `json:"step"`
 	ToolName      string  `json:"tool_name"`
 	Dependency    string  `json:"dependency"`
+	// Attempts is how often the call in question was made.
+	Attempts int `json:"-"`
+	// Duration is how long the run has been going, or zero if it has ended.
+	Duration time.Duration `json:"-"`
 }
 
 func (c *Client) tell(ctx context.Context, hook func(context.Context, Event), e Event) {

@@ -32,11 +32,12 @@ type link struct {
 	env      map[string]string
 	current  atomic.Pointer[jetstream.JetStream]
 	mu       sync.Mutex
-	warnedAt time.Time
+	warnedAt map[string]time.Time
 }
 
 func newLink(c *Client, url string) *link {
-	l := &link{client: c, url: cmp.Or(url, os.Getenv("NATS_URL"), nats.DefaultURL), env: map[string]string{}}
+	l := &link{client: c, url: cmp.Or(url, os.Getenv("NATS_URL"), nats.DefaultURL)}
+	l.env, l.warnedAt = map[string]string{}, map[string]time.Time{}
 	for _, name := range []string{"USER", "PASSWORD", "TOKEN", "CREDS", "NKEY", "CERT", "KEY", "CA"} {
 		l.env[name] = os.Getenv("NATS_" + name)
 	}
@@ -60,7 +61,8 @@ func (l *link) serve() error {
 	if err != nil {
 		return err
 	}
-	closed := make(chan struct{})
+	alive, closed := context.WithCancel(c.life)
+	defer closed()
 	conn, err := nats.Connect(l.url, append(options,
 		nats.Name("halfhalt "+c.emitter),
 		nats.CustomInboxPrefix("_INBOX.halfhalt."+c.namespace+"."+c.emitter),
@@ -70,7 +72,7 @@ func (l *link) serve() error {
 		nats.PingInterval(5*time.Second),
 		nats.FlusherTimeout(ackTimeout),
 		nats.ReconnectOnFlusherError(),
-		nats.ClosedHandler(func(*nats.Conn) { close(closed) }),
+		nats.ClosedHandler(func(*nats.Conn) { closed() }),
 		nats.DisconnectErrHandler(func(_ *nats.Conn, err error) { l.warn("lost NATS; reconnecting", err) }),
 		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { l.warn("NATS reports an error", err) }),
 	)...)
@@ -89,12 +91,8 @@ func (l *link) serve() error {
 		return err
 	}
 	l.current.Store(&js)
-	select {
-	case <-closed:
-		return conn.LastError()
-	case <-c.life.Done():
-		return nil
-	}
+	<-alive.Done()
+	return conn.LastError()
 }
 
 func (l *link) access() ([]nats.Option, error) {
@@ -135,7 +133,10 @@ func (l *link) store(ctx context.Context, subject, messageID string, data []byte
 	}
 	ctx, cancel := context.WithTimeout(ctx, ackTimeout)
 	defer cancel()
-	_, err := js.Publish(ctx, subject, data, jetstream.WithMsgID(messageID), jetstream.WithRetryAttempts(0))
+	err := errPanicked
+	l.client.guard("sending", func() {
+		_, err = js.Publish(ctx, subject, data, jetstream.WithMsgID(messageID), jetstream.WithRetryAttempts(0))
+	})
 	refusal, _ := errors.AsType[*jetstream.APIError](err)
 	switch {
 	case errors.Is(err, nats.ErrMaxPayload) || refusal != nil && refusal.ErrorCode == messageTooLarge:
@@ -161,9 +162,9 @@ func (l *link) warn(message string, err error) {
 		return
 	}
 	l.mu.Lock()
-	due := time.Since(l.warnedAt) >= warnEvery
+	due := time.Since(l.warnedAt[message]) >= warnEvery
 	if due {
-		l.warnedAt = time.Now()
+		l.warnedAt[message] = time.Now()
 	}
 	l.mu.Unlock()
 	if due {

@@ -102,7 +102,12 @@ type delivery struct {
 	V       int      `json:"v"`
 	Reply   string   `json:"reply"`
 	Command *command `json:"command"`
-	Finding *Finding `json:"finding"`
+	Finding *finding `json:"finding"`
+}
+
+type finding struct {
+	Finding
+	Evidence []evidence `json:"evidence"`
 }
 
 type target struct {
@@ -130,6 +135,7 @@ type evidence struct {
 	ToolName   string `json:"tool_name"`
 	ToolCallID string `json:"tool_call_id"`
 	Args       uint64 `json:"args"`
+	Count      int    `json:"count"`
 }
 
 func hashID(id string) string { return fmt.Sprintf("%016x", xxh3.HashString(id)) }
