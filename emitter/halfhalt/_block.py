@@ -199,10 +199,12 @@ class Block:
         task = task or running_task()
         if task is None or task.cancelling() <= self._cancels:
             return False
-        if self._cancels_at_stop is not None and task.cancelling() > self._cancels_at_stop:
-            return True
         # The count alone proves nothing: on 3.11 it stays up after a task group has handled an error.
-        return any(isinstance(link, asyncio.CancelledError) and not _is_ours(link) for link in _chain(error))
+        delivered = [link for link in _chain(error) if type(link) is asyncio.CancelledError]
+        if not all(map(_has_token, delivered)):
+            return True
+        # A cancel that follows ours closely arrives in the same exception.
+        return bool(delivered) and self._cancels_at_stop is not None and task.cancelling() > self._cancels_at_stop
 
     def _stop_task(self, stop: Stop) -> None:
         """Cancel the block's task, from any thread."""
@@ -242,8 +244,8 @@ def _is_contextlib(frame: FrameType) -> bool:
     return frame.f_globals is vars(contextlib)
 
 
-def _is_ours(error: asyncio.CancelledError) -> bool:
-    return isinstance(error, Cancelled) or any(isinstance(argument, _Token) for argument in error.args)
+def _has_token(error: BaseException) -> bool:
+    return any(isinstance(argument, _Token) for argument in error.args)
 
 
 def _chain(error: BaseException | None) -> Iterator[BaseException]:

@@ -130,8 +130,9 @@ class Sender:
         with process.lock:
             unsent = self._queue.unsent
             process.dropped += unsent
-        if lost := process.dropped - self._drops_logged:
-            _log.logger.warning("halfhalt: %d events never reached %s", lost, self._options.access.shown_url)
+        if process.dropped > self._drops_logged:
+            url = self._options.access.shown_url
+            _log.logger.warning("halfhalt: in all, %d events never reached %s", process.dropped, url)
 
     def forked(self) -> "Sender":
         return Sender(self._options)
