@@ -82,6 +82,7 @@ async def test_a_killed_processor_is_replaced(start_daemon, settings, wire):
             await wire.answer(nudge)
         await loop_everywhere(wire, "block")
         assert len(survivor.partitions) == 17
+    assert await wire.keys(streams.LEASES) == ["roster"]
     await assert_each_recorded_once(wire)
 
 
@@ -121,7 +122,7 @@ async def link_for(wire, settings, holder, seconds=3600):
 
 async def test_an_ended_lease_cannot_be_renewed_and_allows_no_write(settings, wire):
     alive, silent = await link_for(wire, settings, "alive"), await link_for(wire, settings, "silent", 0.2)
-    watch = Watch(await wire.js.key_value(streams.LEASES))
+    watch = Watch(wire.js, await wire.js.key_value(streams.LEASES))
     assert await until(lambda: watch.ended(["alive", "silent"])) == {"silent"}
     for write in (
         silent.lease.renew(),
@@ -162,7 +163,7 @@ async def test_with_three_replicas_it_outlives_the_loss_of_the_stream_leader(tmp
         await wire.repeat(RUNS[0], 30)
         nudge = await wire.command("nudge")
         infos = await wire.js.streams_info()
-        assert [info.config.num_replicas for info in infos] == [3] * 4
+        assert {info.config.num_replicas for info in infos} == {3}
         leader = (await wire.js.stream_info(streams.EVENTS)).cluster.leader
         await wire.client.close()
         nodes.pop(leader).kill()

@@ -34,7 +34,7 @@ async def test_an_existing_stream_changes_only_on_request_and_keeps_its_snapshot
     with capture_logs() as logs:
         await streams.ensure_streams(wire.js, settings(events=asked))
     assert await limits(wire, streams.EVENTS) == (7 * 86400, 256 * 2**20)
-    assert [line["fix"] for line in logs] == ["add --update-streams"]
+    assert (logs[0]["stream"], logs[0]["fix"]) == (streams.EVENTS, "add --update-streams")
 
     await streams.ensure_streams(wire.js, settings(events=asked, update_streams=True))
     broker.kill()

@@ -9,8 +9,11 @@ import time
 
 import msgspec
 from msgspec import Struct
+from nats.js import JetStreamContext
 from nats.js.errors import KeyNotFoundError, KeyWrongLastSequenceError
 from nats.js.kv import KeyValue
+
+from halfhalt_processor.daemon.streams import LEASES, purge
 
 _CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)  # one that runs while the machine sleeps
 _MARGIN = 0.9  # for clocks that run at different speeds, and for writes on their way
@@ -39,7 +42,7 @@ class Lease:
         self.holder = holder
         self._bucket = bucket
         self._seconds = seconds
-        self._revision = 0
+        self.revision = 0
         self._until = 0.0
         self._dropped = False
 
@@ -53,13 +56,13 @@ class Lease:
         self._dropped = True
 
     async def renew(self) -> None:
-        if self._revision:
+        if self.revision:
             self.check()
         asked_at = _now()
         term = msgspec.json.encode(_Term(1, self._seconds))
         try:
-            async with asyncio.timeout(self._until - asked_at if self._revision else None):
-                self._revision = await self._bucket.update(key_of(self.holder), term, last=self._revision)
+            async with asyncio.timeout(self._until - asked_at if self.revision else None):
+                self.revision = await self._bucket.update(key_of(self.holder), term, last=self.revision)
         except TimeoutError:
             self.drop()
             raise LeaseLost("NATS did not renew the lease in time") from None
@@ -72,7 +75,8 @@ class Lease:
 class Watch:
     """Follows the leases of the other processors."""
 
-    def __init__(self, bucket: KeyValue) -> None:
+    def __init__(self, js: JetStreamContext, bucket: KeyValue) -> None:
+        self._js = js
         self._bucket = bucket
         self._seen: dict[str, tuple[int | None, float]] = {}
 
@@ -84,18 +88,21 @@ class Watch:
     async def _has_ended(self, holder: str) -> bool:
         try:
             entry = await self._bucket.get(key_of(holder))
-        except KeyNotFoundError:
-            return True
+        except KeyNotFoundError as error:
+            return await self._end(holder, error.entry.revision if error.entry else 0)
         if holder not in self._seen or self._seen[holder][0] != entry.revision:
             self._seen[holder] = entry.revision, _now()
         try:
             seconds = msgspec.json.decode(entry.value or b"", type=_Term).seconds
         except msgspec.DecodeError:  # not the holder's own writing, so its next renewal fails
             seconds = 0.0
-        if _now() - self._seen[holder][1] < seconds:
-            return False
+        return _now() - self._seen[holder][1] >= seconds and await self._end(holder, entry.revision)
+
+    async def _end(self, holder: str, revision: int | None) -> bool:
+        """A read may be stale after a change of leader, so only this write counts."""
         try:
-            await self._bucket.update(key_of(holder), msgspec.json.encode(_Term(1, 0)), last=entry.revision)
+            await self._bucket.update(key_of(holder), msgspec.json.encode(_Term(1, 0)), last=revision)
         except KeyWrongLastSequenceError:
             return False
+        await purge(self._js, LEASES, key_of(holder))
         return True

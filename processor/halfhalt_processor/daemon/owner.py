@@ -1,6 +1,7 @@
 """The owner of one partition: it applies the log to a machine, publishes what comes out, and saves snapshots."""
 
 import asyncio
+import math
 import time
 from collections.abc import Callable, Sequence
 
@@ -51,6 +52,7 @@ class Owner:
         self._publisher = Publisher(link, partition, report, self._recorded)
         self._wake = asyncio.Event()
         self._reader = Reader(link, partition, 0, self._wake.set)
+        self._alarm_at = math.inf
         self._stopping = False
         self._rebuilding = False
         self._gap_counted_to = 0
@@ -211,6 +213,11 @@ class Owner:
                 await asyncio.sleep(0)
         elif not self._wake.is_set():
             due = min(save_at, self._reader.deadline, self.ticker.due(self.machine.needs_ticks))
-            alarm = asyncio.get_running_loop().call_later(due - time.monotonic(), self._wake.set)
+            if due < self._alarm_at:  # one alarm serves many waits: a timer costs more than reading a message
+                self._alarm_at = due
+                asyncio.get_running_loop().call_later(due - time.monotonic(), self._ring)
             await self._wake.wait()
-            alarm.cancel()
+
+    def _ring(self) -> None:
+        self._alarm_at = math.inf
+        self._wake.set()

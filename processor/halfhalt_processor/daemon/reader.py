@@ -1,5 +1,6 @@
 """Reads one partition's log in order, from a throwaway consumer that is never acknowledged."""
 
+import asyncio
 import contextlib
 import secrets
 import time
@@ -19,6 +20,7 @@ _BATCH = 512
 _BATCH_BYTES = 1024 * 1024
 _EXPIRES = 2.0
 _SILENCE = 2 * _EXPIRES
+_REOPEN_EVERY = 0.25
 _ABANDONED_AFTER = 30.0
 _EXPIRED, _TOO_MUCH = "408", "409"
 
@@ -42,6 +44,7 @@ class Reader:
         self._consumer = ""
         self._subscription: Subscription | None = None
         self._broken = True
+        self._reopen_at = 0.0
         self._delivered = 0
         self._awaited = 0
         self._delivered_at_pull = 0
@@ -54,7 +57,7 @@ class Reader:
         return int(self._pending) + len(self.inbox)
 
     async def pull(self) -> None:
-        if self._broken or (self._awaited and self._is_silent()):
+        if self._broken or (self._awaited and time.monotonic() >= self.deadline):
             await self._open()
         if self._awaited or self._subscription is None:
             return
@@ -74,11 +77,10 @@ class Reader:
                 client = self._link.client
                 await client.publish(f"$JS.API.CONSUMER.DELETE.{EVENTS}.{self._consumer}", reply=client.new_inbox())
 
-    def _is_silent(self) -> bool:
-        return time.monotonic() >= self.deadline
-
     async def _open(self) -> None:
         await self.close()
+        await asyncio.sleep(self._reopen_at - time.monotonic())  # a server that refuses every pull is not hammered
+        self._reopen_at = time.monotonic() + _REOPEN_EVERY
         self._consumer = f"halfhalt-{self._partition}-{secrets.token_hex(6)}"
         config = ConsumerConfig(
             name=self._consumer,

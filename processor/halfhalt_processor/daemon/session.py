@@ -90,13 +90,14 @@ class Session:
         js = client.jetstream(timeout=self._settings.timeout)
         events = await streams.ensure_streams(js, self._settings)
         self._leases = await js.key_value(streams.LEASES)
-        self._watch = Watch(self._leases)
+        self._watch = Watch(js, self._leases)
         self._lease = Lease(self._leases, self._holder, self._settings.lease)
         self._link = Link(client, js, self._lease, await js.key_value(streams.SNAPSHOTS), events)
         await client.subscribe(CHANGED, cb=self._changed)
-        await read_roster(self._leases)  # if it is unusable, leave no lease behind
         await self._lease.renew()
         self._spawn(self._renew())
+        # Our own earlier sessions have stopped for certain, so nobody need wait for their leases.
+        await streams.purge(js, streams.LEASES, key_of(f"{self._process}.*"), before=self._lease.revision)
         while not self._stopping:
             await self._round()
         await self._leave()
@@ -129,14 +130,11 @@ class Session:
         found, revision = await read_roster(self._leases)
         if self._roster and found.owned.get(self._holder) != self._roster.owned[self._holder]:
             raise LeaseLost("the roster no longer lists our partitions")
-        others = [holder for holder in found.owned if holder != self._holder]
-        # Our own earlier sessions have stopped for certain, so there is no need to wait for their leases.
-        ended = {holder for holder in others if holder.startswith(f"{self._process}.")}
-        ended |= await self._watch.ended([holder for holder in others if holder not in ended])
+        ended = await self._watch.ended([holder for holder in found.owned if holder != self._holder])
         roster = found.without(ended).settle(self._holder, set(self._tasks))
         if roster != found:
             self._link.lease.check()
-            await self._write(roster, revision, ended)
+            await self._write(roster, revision)
             if roster.owned[self._holder] != found.owned.get(self._holder, []):
                 log.info("partitions", owned=" ".join(sorted(roster.owned[self._holder])), processors=len(roster.owned))
         self._roster = roster
@@ -149,11 +147,9 @@ class Session:
                 owner.stop()
         self._check_ready()
 
-    async def _write(self, roster: Roster, revision: int, ended: set[str]) -> None:
+    async def _write(self, roster: Roster, revision: int) -> None:
         await write_roster(self._leases, roster, revision)
         await self._link.client.publish(CHANGED)
-        for holder in ended:
-            await streams.purge(self._link.js, streams.LEASES, key_of(holder))
 
     def _start(self, partition: str) -> None:
         owner = self.owners[partition] = Owner(
@@ -190,4 +186,6 @@ class Session:
         while True:
             roster, revision = await read_roster(self._leases)
             with contextlib.suppress(KeyWrongLastSequenceError):
-                return await self._write(roster.without({self._holder}), revision, {self._holder})
+                await self._write(roster.without({self._holder}), revision)
+                break
+        await streams.purge(self._link.js, streams.LEASES, key_of(self._holder))

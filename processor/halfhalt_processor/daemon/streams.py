@@ -44,7 +44,8 @@ async def ensure_streams(js: JetStreamContext, settings: Settings) -> StreamInfo
 
 async def purge(js: JetStreamContext, bucket: str, keys: str, before: int | None = None) -> None:
     """Remove keys, with revisions below `before` if given. Unlike a delete, this leaves no marker behind."""
-    await js.purge_stream(f"KV_{bucket}", subject=f"$KV.{bucket}.{keys}", seq=before)
+    if before != 1:  # which the server would read as no limit
+        await js.purge_stream(f"KV_{bucket}", subject=f"$KV.{bucket}.{keys}", seq=before)
 
 
 def _log(name: str, held: list[str], retention: Retention) -> StreamConfig:
