@@ -34,10 +34,15 @@ type content struct {
 
 // snapshot encodes value at a bounded cost. json.Marshal alone would read all of a huge value, and give nothing
 // for one that holds a cycle, a channel or a NaN.
-func snapshot(value any) content {
+func snapshot(value any) (taken content) {
 	if value == nil {
 		return content{}
 	}
+	defer func() {
+		if recover() != nil { // a slice that shrank while it was read, say
+			taken = content{json.RawMessage(`"<unreadable>"`), true}
+		}
+	}()
 	c := copier{items: maxItems, text: maxText, hashed: maxHashed}
 	data, _ := json.Marshal(c.copy(reflect.ValueOf(value), 0)) // a copy holds only what JSON can
 	if len(data) > maxContent {

@@ -20,6 +20,10 @@ type touchy struct{}
 
 func (touchy) MarshalJSON() ([]byte, error) { panic("no") }
 
+type shrinker struct{ list *[]any }
+
+func (s shrinker) Error() string { *s.list = nil; return "" }
+
 type node struct{ Next *node }
 
 type inner struct{ N int }
@@ -58,11 +62,13 @@ func TestSnapshotsOfAwkwardValuesAreSmallAndPartial(t *testing.T) {
 	for i := range 10_000 {
 		wide[i] = i
 	}
+	shrinking := []any{nil, 2}
+	shrinking[0] = shrinker{&shrinking}
 	huge := strings.Repeat("\x00", 3<<20)
 	for name, value := range (object{
 		"ring": ring, "self": self, "pointer": pointer, "bomb": bomb, "wide": wide, "long": make([]int, 1<<20),
 		"strings": slices.Repeat([]string{huge}, 10_000), "bytes": []byte(huge), "channel": make(chan int),
-		"func": t.Error, "panic": touchy{}, "private": struct{ n int }{1},
+		"shrinking": &shrinking, "func": t.Error, "panic": touchy{}, "private": struct{ n int }{1},
 	}) {
 		got := snapshot(value)
 		if !got.partial || !json.Valid(got.json) || len(got.json) > maxContent {

@@ -1,12 +1,14 @@
 """What was once on the wire stays readable, with the same meaning."""
 
 import json
+import re
 import typing
+from pathlib import Path
 
 import msgspec
 import pytest
 
-from halfhalt_protocol import codec
+from halfhalt_protocol import codec, subjects
 from halfhalt_protocol.audit import AnyRecord
 from halfhalt_protocol.commands import ACTIONS
 from halfhalt_protocol.content import CONTENT_FIELDS
@@ -112,3 +114,20 @@ def test_what_is_left_out_keeps_its_meaning():
     assert_holds(delivery.command, {"target": {"execution_id": None}, "rate": None, "jitter": 0, "as_of": None})
     assert_holds(delivery.command.calls[0], {"tool_call_id": "", "args": 0, "count": 1, "blockable": True})
     assert delivery.finding.severity == 1
+
+
+def test_the_examples_of_the_protocol_page_can_be_read():
+    page = (Path(__file__).parents[2] / "docs/protocol.md").read_text(encoding="utf-8")
+    examples = [block.encode() for block in re.findall(r"```json\n(.*?)```", page, re.DOTALL)]
+    assert examples and subjects.events("default", "run-1") in page
+    for data in examples:
+        written = json.loads(data)
+        del written["v"]
+        if "events" in written:
+            batch = codec.decode_batch("default", data)
+            for event, fields in zip(batch.events, written["events"], strict=True):
+                assert_holds(event, {name: fields[name] for name in fields.keys() - CONTENT_FIELDS[type(event)]})
+        elif "reply" in written:
+            assert_holds(codec.decode_delivery(data), written)
+        else:
+            assert_holds(codec.decode_record(data), written["body"])
