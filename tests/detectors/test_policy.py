@@ -201,6 +201,13 @@ def test_check_prints_resolved_settings_that_are_a_policy_themselves(tmp_path):
     assert settings(shown.stdout) == settings(EXAMPLE.read_text(), "staging-1", "builder", "run_tests")
 
 
+def test_version_1_of_the_policy_stays_readable():
+    policy = load_policy(Path(__file__).parents[1] / "golden" / "policy-v1.toml")
+    resolved = policy.resolve("team-a", "builder", "make")
+    assert (policy.max_cancels_per_minute, resolved.kind, resolved.conflicts) == (5, "write", ())
+    assert (resolved.settings["loop"].mode, resolved.settings["budget"].time) == ("enforce", 5400)
+
+
 def test_the_example_states_the_defaults():
     example, default = load_policy(EXAMPLE), Policy()
     assert lint(example) == []

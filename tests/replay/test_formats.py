@@ -1,6 +1,7 @@
 import copy
 import json
 import random
+from pathlib import Path
 
 import pytest
 
@@ -9,10 +10,12 @@ from halfhalt_processor.replay import formats, report
 from halfhalt_processor.replay.events import sealed_events
 from halfhalt_processor.replay.formats import traces
 from halfhalt_processor.replay.player import play
+from halfhalt_processor.replay.run import Call
 from halfhalt_processor.replay.source import InputError, Source
 from tests.replay import samples
 from tests.replay.samples import FORMATS, LOOP, WORK, answer, calls_of, outline, span, stamp, tool_span, use
 
+GOLDEN = Path(__file__).parents[1] / "golden" / "run-v1.jsonl"
 POLICY = Policy()
 MODEL = {"openinference.span.kind": "LLM"}
 
@@ -44,18 +47,20 @@ def test_chat_results_find_their_calls(read):
             {"role": "tool", "tool_call_id": "1", "content": "for b", "error": True},
             {"role": "tool", "tool_call_id": "0", "content": "for a"},
             {"role": "User", "content": "Again."},
-            asks(("2", "c")),
+            asks(("2", "c"), ("2", "d")),
             {"role": "tool", "tool_call_id": "2", "content": "for c"},
+            {"role": "tool", "tool_call_id": "2", "content": "for d"},
             {"role": "assistant", "function_call": {"name": "old", "arguments": "{}"}},
             {"role": "function", "name": "old", "content": "for old"},
         ]
     )
-    assert outline(run) == [["a", "b", "lost"], ["user", "c"], ["old"]]
+    assert outline(run) == [["a", "b", "lost"], ["user", "c", "d"], ["old"]]
     assert [(call.result, call.error, call.answered) for call in calls_of(run)] == [
         ("for a", False, True),
         ("for b", True, True),
         (None, False, False),
         ("for c", False, True),
+        ("for d", False, True),
         ("for old", False, True),
     ]
     assert calls_of(run)[0].args == "{oops"
@@ -146,6 +151,23 @@ def test_claude_code_sub_agents_are_runs_of_their_own(read, mark):
 def test_joined_sessions_come_apart(read, make):
     runs = read(*make(WORK, "one"), *make(LOOP, "two"))
     assert [(run.id, len(calls_of(run))) for run in runs] == [("one", 4), ("two", 20)]
+
+
+@pytest.mark.parametrize(("mode", "user_before"), [("prompt", True), ("task-notification", False)])
+def test_claude_code_user_who_types_while_the_agent_works(read, mode, user_before):
+    lines = samples.claude_code(WORK[:2])
+    lines.insert(4, {"type": "attachment", "attachment": {"type": "queued_command", "commandMode": mode}})
+    [run] = read(*lines)
+    assert run.steps[1].user_before == user_before
+
+
+def test_version_1_of_the_run_format_stays_readable():
+    [run] = formats.read(Source(str(GOLDEN), pytest.fail))
+    assert (run.id, run.agent, run.outcome, run.ended_by) == ("order-7", "support", "failure", "step_limit")
+    assert (outline(run), run.steps[0].model) == ([["find_order", "find_user"], ["user", "refund"]], "gpt-5")
+    assert calls_of(run)[2] == Call(
+        tool="refund", args={"order": 7}, result="Too late.", error=True, start=60.0, duration=0.25
+    )
 
 
 def test_codex_rollout(read):

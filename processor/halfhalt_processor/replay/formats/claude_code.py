@@ -32,6 +32,11 @@ def read(values: Iterator[Any], source: Source) -> Iterator[Run]:
     yield from session.runs()
 
 
+def _is_typed_meanwhile(attachment: dict[str, Any]) -> bool:
+    """What a user types while the agent works is stored as an attachment, and so are notices from background tasks."""
+    return attachment.get("type") == "queued_command" and attachment.get("commandMode", "prompt") == "prompt"
+
+
 class _Session:
     def __init__(self) -> None:
         self._id = ""
@@ -59,6 +64,8 @@ class _Session:
             self._chain_of[uuid] = chain
         if kind == "result" and "" in self._chains:
             self._chains[""].run.ended_by = _LIMITS.get(word(line, "subtype"), "")
+        if _is_typed_meanwhile(table(line.get("attachment"))) and chain in self._chains:
+            self._chains[chain].user(seconds(line.get("timestamp")))
         if kind not in ("user", "assistant"):
             return
         if not isinstance(message := line.get("message"), dict):

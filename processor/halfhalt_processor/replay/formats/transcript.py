@@ -42,6 +42,7 @@ class Transcript:
         self._replying = False
         self._message_id = ""
         self._unanswered: dict[str, deque[Call]] = {}
+        self._ids_in_step: set[str] = set()
 
     def add(self, message: dict[str, Any], time: float | None = None) -> None:
         role, content = _role(message), message.get("content")
@@ -77,12 +78,13 @@ class Transcript:
         step = self.run.steps[-1] if self._replying else self.step(time)
         if not step.calls:
             step.replied = time
-            self._unanswered.pop("", None)
+            self._ids_in_step.clear()
         call = Call(tool=tool, args=arguments(args), start=time, answered=False)
         step.calls.append(call)
-        if id:  # some servers number the calls of every step from 0, so the latest holder of an id gets its result
-            self._unanswered.pop(id, None)
-        self._unanswered.setdefault(id, deque()).append(call)
+        if id not in self._ids_in_step:  # some servers use the same ids in every step
+            self._ids_in_step.add(id)
+            self._unanswered[id] = deque()
+        self._unanswered[id].append(call)
         return call
 
     def answer(self, id: str, result: Any, error: bool = False, time: float | None = None) -> None:
