@@ -77,10 +77,10 @@ def replay(
                     reader.print(report.describe(file, run, verdict))
     except (InputError, PolicyError) as error:
         raise click.ClickException(plain(error)) from None
-    if not as_json:
-        reader.print(summary.describe())
     if faults:
         raise click.ClickException("a detector failed, so these verdicts are not complete")
+    if not as_json:
+        reader.print(summary.describe())
     if expect and unexpected:
         names = ", ".join(unexpected[:_MAX_NAMED]) + (", …" if len(unexpected) > _MAX_NAMED else "")
         message = f"expected {expect}, but {report.counted(len(unexpected), 'run')} {_EXPECTATIONS[expect][1]}: {names}"
