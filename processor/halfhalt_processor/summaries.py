@@ -86,6 +86,25 @@ class EmitterSummary(Struct, kw_only=True):
     seen_at: float
 
 
+class BreakerSummary(Struct, kw_only=True):
+    """The breaker of a dependency that has failed lately. Dependencies that are well have none."""
+
+    namespace: str
+    dependency: str
+    state: str
+    """closed (calls pass), open (all wait), probing (one may try) or releasing (more and more pass)."""
+    since: float
+    """When it came into this state."""
+    failures: int = 0
+    """Recent ones that count against the dependency."""
+    successes: int = 0
+    executions: int = 0
+    """How many met those failures."""
+    reason: str = ""
+    command_id: str | None = None
+    """Of the throttle in force, which `release` takes. None while it is closed, observing or silenced."""
+
+
 class PartitionSummary(Struct, kw_only=True, omit_defaults=True):
     """Lists are cut to fit one message. An idle partition is not written again, so check `expires_at`."""
 
@@ -97,6 +116,8 @@ class PartitionSummary(Struct, kw_only=True, omit_defaults=True):
     commands: list[CommandInForce] = []
     silences: list[SilenceInForce] = []
     emitters: list[EmitterSummary] = []
+    breakers: list[BreakerSummary] = []
+    """Only in the summary of the `fleet` partition."""
     left_out: int = 0
 
 
