@@ -8,14 +8,17 @@ from typing import NamedTuple
 
 import nats.errors
 from nats.aio.client import Client
+from nats.aio.subscription import Subscription
 from nats.js.api import AckPolicy, ConsumerConfig, DeliverPolicy
 from nats.js.errors import NotFoundError
 
 from halfhalt_processor.connection import SetupError, Unreachable
 
 _BATCH = 1000
-_BATCH_BYTES = 8 * 1024 * 1024
 _WAIT = 2.0
+_ALL_THERE_IS = b'{"batch":%d,"max_bytes":%d,"no_wait":true}' % (_BATCH, 8 * 1024 * 1024)
+_NEXT = b'{"batch":1,"expires":%d}' % (_WAIT * 1e9)
+_ASK_AGAIN_AFTER = 0.2
 _ABANDONED_AFTER = 60.0
 
 
@@ -66,20 +69,7 @@ async def scan(
     caught_up = False
     try:
         while True:
-            # The count of pending messages can be too high for a wildcard, so only an empty pull proves the end.
-            pull = b'{"batch":1,"expires":%d}' % (_WAIT * 1e9)
-            if not caught_up:
-                pull = b'{"batch":%d,"max_bytes":%d,"no_wait":true}' % (_BATCH, _BATCH_BYTES)
-            await client.publish(request, pull, reply=subscription.subject)
-            messages: list[Message] = []
-            while len(messages) < (1 if caught_up else _BATCH):
-                message = await subscription.next_msg(timeout + _WAIT * caught_up)
-                if not message.reply:
-                    _check_status(message.headers or {})
-                    break
-                tokens = message.reply.split(".")
-                sequence, _, stamp = tokens[5:8] if len(tokens) == 9 else tokens[7:10]
-                messages.append(Message(message.subject, message.data, int(sequence), int(stamp) / 1e9))
+            messages = await _pull(client, request, subscription, caught_up, timeout)
             caught_up = not messages
             if caught_up and not follow:
                 return
@@ -92,7 +82,32 @@ async def scan(
             await client.publish(f"$JS.API.CONSUMER.DELETE.{stream}.{name}", reply=client.new_inbox())
 
 
-def _check_status(headers: dict[str, str]) -> None:
+async def _pull(client: Client, request: str, inbox: Subscription, wait: bool, timeout: float) -> list[Message]:
+    """The next messages. The count of pending ones can be too high for a wildcard, so only an empty pull is the end."""
+    pull, batch, patience = (_NEXT, 1, _WAIT + timeout) if wait else (_ALL_THERE_IS, _BATCH, _ASK_AGAIN_AFTER)
+    messages: list[Message] = []
+    await client.publish(request, pull, reply=inbox.subject)
+    while len(messages) < batch:
+        try:
+            message = await inbox.next_msg(patience)
+        except nats.errors.TimeoutError:
+            if patience >= timeout / 2:
+                raise
+            # With its count too high, nats-server 2.9 leaves a pull unanswered. It corrects the count for the next.
+            patience *= 2
+            await client.publish(request, pull, reply=inbox.subject)
+            continue
+        if message.reply:
+            tokens = message.reply.split(".")
+            sequence, _, stamp = tokens[5:8] if len(tokens) == 9 else tokens[7:10]
+            messages.append(Message(message.subject, message.data, int(sequence), int(stamp) / 1e9))
+        elif _ends_pull(message.headers or {}):
+            break
+    return messages
+
+
+def _ends_pull(headers: dict[str, str]) -> bool:
     description = headers.get("Description", "")
     if headers.get("Status") not in ("404", "408") and "maxbytes" not in description.lower():
         raise Unreachable(f"NATS stopped the reading: {description or headers.get('Status')}")
+    return description != "Requests Pending"
