@@ -70,7 +70,7 @@ async def test_a_run_that_recovered_while_the_daemon_was_down_is_sent_nothing(se
 async def test_the_new_policy_rules_before_anything_is_sent(settings, wire):
     async with Daemon(settings()):
         await wire.start(RUN)
-    await wire.repeat(RUN, 30)
+    await wire.repeat(RUN, 700)  # so that the old policy reaches its verdict well before the new one is read
     async with Daemon(settings(), Policy(observe=True)):
         await wire.repeat(RUN, 30)
         await wire.settle(RUN)
