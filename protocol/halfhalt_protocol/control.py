@@ -58,11 +58,17 @@ def decode_control(action: str, data: bytes) -> Control:
     """Read and check a control message."""
     if len(data) > _MAX_CONTROL_BYTES:
         raise ProtocolError(f"a control message may have {_MAX_CONTROL_BYTES} bytes, and this one has {len(data)}")
+    data = data.removeprefix(b"\xef\xbb\xbf").strip() or b"{}"
     try:
-        control = msgspec.json.decode(data.removeprefix(b"\xef\xbb\xbf").strip() or b"{}", type=Control)
+        control = msgspec.json.decode(data, type=Control)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise ProtocolError(f"bad control message: {str(error)[:200]}") from None
     check_control(action, control)
+    if action in ("silence", "release") or control.execution_id or control.agent or control.dependency:
+        return control
+    # A script that failed to find its id must not hit the whole namespace.
+    if nulls := msgspec.json.decode(data).keys() & {"execution_id", "agent", "dependency"}:
+        raise ProtocolError(f"`{min(nulls)}` is null; give it a value, or leave it out to {action} the whole namespace")
     return control
 
 

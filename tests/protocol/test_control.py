@@ -13,6 +13,7 @@ from halfhalt_protocol.errors import ProtocolError
         ("cancel", {}, "needs a target"),
         ("cancel", {"namespace": "a", "executionId": "x"}, "unknown field `executionId`"),
         ("cancel", {"namespace": "a", "execution_id": ""}, "length >= 1"),
+        ("cancel", {"namespace": "a", "execution_id": None}, "`execution_id` is null"),
         ("cancel", {"namespace": "a.*"}, "bad namespace"),
         ("cancel", {"dependency": "api"}, "cannot target a dependency"),
         ("cancel", {"namespace": "a", "detector": "loop"}, "cannot use `detector`"),
@@ -44,6 +45,10 @@ def test_an_empty_message_silences_everything_and_cancels_nothing():
     assert decode_control("silence", b"") == Control()
     with pytest.raises(ProtocolError, match="needs a target"):
         decode_control("cancel", b"")
+
+
+def test_a_null_beside_a_real_target_is_no_mistake():
+    assert decode_control("cancel", b'{"agent": "a", "execution_id": null}') == Control(agent="a")
 
 
 def test_the_id_follows_from_the_stream_sequence():
