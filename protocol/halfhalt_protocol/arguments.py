@@ -9,20 +9,24 @@ from msgspec import Struct
 from halfhalt_protocol.intent import intent_of_command, name_words
 
 _ROLES = {
-    "noise": "nonce idempotencykey traceid traceparent spanid correlationid toolcallid attempt retry retries retrycount "
-    "maxretries deadline cachebuster",
-    "narration": "explanation reasoning rationale justification thought thoughts thinking why intent purpose narration",
-    "label": "requestid reqid callid description reason summary comment note timestamp ts",
+    "noise": "nonce idempotencykey traceparent toolcallid retrycount maxretries attemptnumber cachebuster",
+    "narration": "explanation reasoning rationale justification thought thoughts thinking why narration",
+    "label": "requestid xrequestid reqid traceid spanid correlationid callid timestamp ts attempt retry "
+    "description reason summary comment note intent purpose",
+    "envelope": "headers meta metadata options context",
     "window": "offset limit start end range line lines startline endline linestart lineend fromline toline viewrange "
     "linerange linenumber numlines page pagesize perpage pagenumber skip topk k maxresults numresults",
-    "query": "query q queries search searchquery searchterm term terms pattern regex keyword keywords",
+    "query": "query q queries question search searchquery searchterm term terms pattern regex keyword keywords "
+    "consulta requete suchbegriff",
     "command": "command cmd commands script sql statement keystrokes action",
 }
 _ROLE_OF = {key: role for role, keys in _ROLES.items() for key in keys.split()}
 _MAX_COMMAND = 2000
+_MAX_POSITION = 10**9
 _IN_COMMAND = re.compile(r"(?m)\A(?:#(?!!).*\n)+|timeout[ =]\d+")
 _IN_URL = re.compile(r"(?<=[?&])(?:_|t|ts|cb|nonce|nocache|timestamp|request_?id)=[\w.-]+")
 _COMMAND_WINDOW = re.compile(r"\d{1,9},\+?\d{1,9}p|(?:head|tail) -(?:[nc] ?\+?)?\d+|(?i:limit|offset) \d+")
+_STATEMENT = re.compile(r"(?i)\s{0,20}(?:insert|update|delete|create|alter|drop|merge|grant|mutation)\b")
 _SEARCHED = re.compile(r"""(?:grep|rg|ag|ack)(?: -\S+){0,8} ('[^']*'|"[^"]*"|\S+)""")
 
 
@@ -37,8 +41,12 @@ class Arguments(Struct, gc=False):
     intent: str | None = None
 
 
-@lru_cache(maxsize=1024)
 def _role(key: str) -> str | None:
+    return _role_of_name(key) if len(key) < 40 else None
+
+
+@lru_cache(maxsize=1024)
+def _role_of_name(key: str) -> str | None:
     said = name_words(key)
     return "noise" if "timeout" in said else _ROLE_OF.get("".join(said))
 
@@ -51,21 +59,28 @@ def sort_arguments(args: Any) -> Arguments:
     narrowed: dict[str, Any] = {}
     sorted_ = Arguments(kept)
     for key, value in args.items():
-        role = _role(key) if len(key) < 40 else None
-        if role in ("narration", "label"):
+        role = _role(key)
+        if role == "narration" or (role == "label" and not (key in ("timestamp", "ts") and _is_position(value))):
             asides[key] = value
         elif role != "noise" and value is not None:
             if role == "command":
                 value = _read_command(key, value, sorted_, narrowed)
+            elif role == "query" and isinstance(value, str) and _STATEMENT.match(value):
+                sorted_.intent = "write"
             elif role == "query":
                 sorted_.query = value
             elif role == "window" and _is_position(value):
                 narrowed[key] = None
+            elif role == "envelope" and isinstance(value, dict):
+                asides |= {name: item for name, item in value.items() if _role(name) == "label"}
+                value = {name: item for name, item in value.items() if _role(name) not in ("noise", "label")}
             elif isinstance(value, str) and value.startswith("http") and "?" in value:
                 value = _IN_URL.sub("", value)
             kept[key] = value
     if asides and not any(isinstance(value, str | list | dict) for value in kept.values()):
         kept |= asides  # they are all that the call says
+        if all(_role(key) == "narration" or key == "reason" for key in asides):
+            sorted_.labels = kept
     elif asides and sorted_.intent is None:
         sorted_.labels = {key: value for key, value in asides.items() if _role(key) == "label"}
     if narrowed:
@@ -95,6 +110,6 @@ def _read_command(key: str, value: Any, into: Arguments, narrowed: dict[str, Any
 def _is_position(value: Any) -> bool:
     if isinstance(value, list):
         return all(isinstance(item, int) for item in value)
-    return isinstance(value, int) or (
+    return (isinstance(value, int | float) and value < _MAX_POSITION) or (
         isinstance(value, str) and len(value) < 10 and value.replace("-", "", 1).isdigit()
     )

@@ -6,7 +6,7 @@ PASSING = ("transient", "rate_limit")
 HOPELESS = ("quota", "auth", "permanent")
 
 _MAX_UNFLAGGED = 1000
-_HEAD = 160
+_HEAD = 200
 
 _STATUSES = {401: "auth", 402: "quota", 403: "auth", 407: "auth", 408: "transient", 409: "unknown", 423: "transient"}
 _STATUSES |= {425: "transient", 429: "rate_limit", 499: "unknown", 501: "permanent", 505: "permanent"}
@@ -22,7 +22,8 @@ def _phrases(text: str) -> tuple[bytes, ...]:
 
 # Looked for in lower case with the spaces taken out, so that each also finds RateLimitError and rate_limit_exceeded.
 _SPENT = _phrases(
-    "quota, billingdetails, billinghardlimit, creditbalance, outofcredit, insufficientcredit, spendlimit, usagelimit, paymentrequired"
+    "quota, billingdetails, billinghardlimit, creditbalance, outofcredit, insufficientcredit, spendlimit,"
+    "usagelimit, paymentrequired"
 )
 _SOON = _phrases("permin, persecond, retryin, retryafter, tryagainin")
 _LONG_LIMIT = _phrases("monthlylimit, dailylimit, perday, permonth")
@@ -47,33 +48,39 @@ _BY_TEXT = {
     ),
 }
 
-# Where no flag is set, only what errors say and ordinary results do not. "0 errors" and `"error": null` are fine.
+# Where no flag is set: what errors say and ordinary results do not. "0 errors" and `"error": null` are fine.
 _ERROR_WORDS = frozenset(
-    _phrases(
-        "error, exception, traceback, fatal, failed, failure, cannot, unable, denied, refused, invalid, found, such,"
-        "exist, http, false, fehler, erreur, erro, errore, fout, introuvable, gefunden, encontrado"
-    )
+    b"traceback fatal failed failure cannot can could couldn unable denied refused invalid found such exist http "
+    b"false exit exited fehler erreur erro errore fout introuvable gefunden encontrado".split()
 )
 _ERROR = re.compile(
     rb"(?:\A|[\n>:{,] ?)\W{0,3}(?:[\w.]{0,60}(?:error|exception)|fatal|failed|failure|fehler|erreur|erro|errore|fout)"
     rb"""["']? ?[:\]>](?![\s"']*(?:null|none|false|0|\[\]|\{\}|[,}]|\Z))"""
-    rb"|\A\W{0,3}(?:error|fatal|failed to|cannot|unable to|invalid|http [45]\d\d|fehler|erreur)\b"
+    rb"""|\A[^\w{"]{0,5}(?:error|fatal|invalid|http [45]\d\d|fehler|erreur)\b"""
+    rb"""|(?:\A[^\w{"]{0,5}|: )(?:failed to|cannot|can't|could not|couldn't|unable to) """
     rb"|traceback \(most|not found|no such |does(?: not|n't) exist|(?:permission|access) denied|connection refused"
+    rb"|exit(?:ed with)?[ _](?:code|status)\W{0,3}[1-9]"
     rb"""|"(?:ok|success)": ?false|"status": ?"error"|introuvable|nicht gefunden|no encontrado"""
 )
+_ALL_CLEAR = re.compile(rb"\b(?:no|0) (?:error|issue|problem)")
 _OTHER_SCRIPTS = _phrases("错误, 錯誤, エラー, 오류, Ошибка, ошибка, त्रुटि, خطأ")
-_ERROR_WORD = re.compile(rb"rror|xception")
 
 
-def reads_as_error(text: bytes, edge_words: set[bytes]) -> bool:
+def reads_as_error(text: bytes, said: set[bytes]) -> bool:
     """For harnesses that set no error flag. A long result that mentions an error is only about one."""
     if len(text) > _MAX_UNFLAGGED:
         return False
-    head = text[:_HEAD]
-    if not head.isascii() and any(word in head[:48] for word in _OTHER_SCRIPTS):
+    head = text[:_HEAD].lower()
+    if not head.isascii() and _has(head[: _HEAD // 4], _OTHER_SCRIPTS):
         return True
-    suspect = not _ERROR_WORDS.isdisjoint(edge_words) or _ERROR_WORD.search(head)
-    return bool(suspect and _ERROR.search(head.lower()))
+    suspect = not _ERROR_WORDS.isdisjoint(said) or b"error" in head or b"exception" in head
+    return bool(suspect and _ERROR.search(head) and not _ALL_CLEAR.search(head))
+
+
+def headlines(error: bytes) -> bytes:
+    """The lines of a long error that say what went wrong, without the listing or the stack around them."""
+    lines = error.lower().split(b"\n")
+    return b"\n".join([line for line in lines if b"error" in line or b"fail" in line or b"exception" in line]) or error
 
 
 def classify(text: bytes, error_type: str | None, status_code: int | None) -> str:

@@ -7,23 +7,23 @@ from zlib import crc32
 from msgspec import Struct
 from xxhash import xxh3_64_intdigest
 
-from halfhalt_protocol import faults, masking, sketch
+from halfhalt_protocol import faults, frame, sketch
 from halfhalt_protocol.arguments import sort_arguments
-from halfhalt_protocol.masking import render
+from halfhalt_protocol.masking import mask_ids, mask_noise
 from halfhalt_protocol.snapshot import Snapshot
+from halfhalt_protocol.text import NUMBER, edges, render, tidy, without_numbers, words
 
-_SHORT = 400
-_MAX_CAUSE = 1000
-_MAX_IDS = 4
-_LONG_LISTING = 10
-_MIN_FRAME_TEXT = 8
+_SHORT = 400  # bytes
+_MAX_TASK = 1000
+_MAX_CAUSE = 2000
+_MAX_IDS = 6
+_LONG_LISTING = 10  # lines
 _PENDING = frozenset(
     b"running pending queued progress processing waiting starting building deploying provisioning creating "
     b"initializing scheduled still yet".split()
 )
-_ADVANCING = frozenset(b"remaining remain left processed completed done percent passed".split())
-_PROSE = re.compile(rb"(?:[^\W\d]+,? ){3}|[\x80-\xff]{12}")
-_WITH_DIGIT = re.compile(rb"(?<![0-9A-Za-z])[A-Za-z]*+[0-9][0-9A-Za-z]*")
+_NOTHING = frozenset(b"no not none nothing null empty".split())
+_SENTENCE = re.compile(rb" [A-Za-z\x80-\xff]{1,30},? [A-Za-z\x80-\xff]")
 
 
 class Fingerprint(Struct, kw_only=True, omit_defaults=True, gc=False):
@@ -31,7 +31,7 @@ class Fingerprint(Struct, kw_only=True, omit_defaults=True, gc=False):
 
     exact: int = 0
     masked: int = 0
-    """With run-time noise left out."""
+    """With run-time noise left out. Equal to `exact` if there is none."""
     size: int = 0
     """In bytes; 0 for content that is blank."""
     partial: bool = False
@@ -40,7 +40,7 @@ class Fingerprint(Struct, kw_only=True, omit_defaults=True, gc=False):
     preview: str = ""
 
     outline: int = 0
-    """Without the numbers that may be counters: all in an error or a short task, else those in a header or trailer."""
+    """Without the numbers that may be counters: all of an error, and those of a header or trailer."""
     form: int = 0
     """Of a short result or task: what is left without its numbers and ids."""
     ids: list[int] = []
@@ -59,8 +59,8 @@ class Fingerprint(Struct, kw_only=True, omit_defaults=True, gc=False):
     """Of a result: what it says in any order, without what it quotes of the arguments. For an error, the cause."""
     lines: bytes = b""
     """Of a result with several lines: a sample of their hashes, two bytes each."""
-    pending: bool = False
-    """Of a result: it says that something is still under way."""
+    says: str | None = None
+    """Of a short result: pending, if something is still under way; or nothing, if nothing was found."""
 
 
 def fingerprint_input(content: Snapshot) -> Fingerprint:
@@ -75,12 +75,11 @@ def fingerprint_input(content: Snapshot) -> Fingerprint:
         partial=content.partial,
         intent=args.intent,
         target=0 if args.target is None else _hash(render(args.target)),
-        query=0 if args.query is None else _hash(masking.without_numbers(render(args.query))),
+        query=0 if args.query is None else _hash(without_numbers(render(args.query).replace(b"-", b""))),
         labels=_hash(render(args.labels)) if args.labels else 0,
     )
-    if args.intent is None and len(text) <= _MAX_CAUSE and _PROSE.search(text):
-        fingerprint.form = _hash(_WITH_DIGIT.sub(b"0", text))
-        fingerprint.ids = _ids(text)
+    if args.intent is None and len(text) <= _MAX_TASK and _SENTENCE.search(text):
+        _describe_form(fingerprint, text)
     return fingerprint
 
 
@@ -93,61 +92,57 @@ def fingerprint_output(
     status_code: int | None = None,
 ) -> Fingerprint:
     """Of a result, a reply or an error."""
-    raw = render(content.value)
-    text = masking.tidy(raw)
-    edges = masking.edges(text)
-    said = set(masking.words(edges))
-    masked = masking.mask_noise(text, said)
+    text = tidy(render(content.value))
+    said = set(words(edges(text)))
+    with_ids = mask_noise(text, said)
+    masked = with_ids if (without_ids := mask_ids(text)) is text else mask_noise(without_ids, said)
+    fingerprint = Fingerprint(exact=_hash(text), masked=_hash(masked), size=len(text), partial=content.partial)
+    if len(text) <= _SHORT:
+        found_nothing = not said or not _NOTHING.isdisjoint(said) or b"[]" in text or b"0 " in text[:3]
+        fingerprint.says = "pending" if not _PENDING.isdisjoint(said) else "nothing" if found_nothing else None
     asked = args.value if args else None
-    fingerprint = Fingerprint(
-        exact=_hash(raw),
-        masked=_hash(masked),
-        size=len(text),
-        partial=content.partial,
-        pending=len(text) <= _MAX_CAUSE and not _PENDING.isdisjoint(said),
-    )
     if failed or faults.reads_as_error(text, said):
-        fingerprint.fault = faults.classify(edges, error_type, status_code)
+        fingerprint.fault = faults.classify(edges(text), error_type, status_code)
         _describe_error(fingerprint, masked, asked, f"{error_type} {status_code} ".encode("utf-8", "replace"))
-    else:
-        _describe_result(fingerprint, masked, asked, said)
-        if len(text) <= _SHORT and (ids := _ids(text)):
-            fingerprint.ids, fingerprint.form = ids, _hash(_WITH_DIGIT.sub(b"0", text))
+        return fingerprint
+
+    outline = masked if fingerprint.says == "pending" else frame.without_counters(masked, said)
+    if outline != masked:
+        fingerprint.outline = _hash(outline)
+    if len(text) <= _SHORT and asked:
+        _describe_form(fingerprint, text)
+    # Ids stay in: between different calls, they are what tells one answer from another.
+    _describe_lines(fingerprint, with_ids, asked, said)
     return fingerprint
 
 
 def _describe_error(fingerprint: Fingerprint, masked: bytes, asked: Any, kind: bytes) -> None:
-    fingerprint.outline = _hash(kind + masked.translate(None, masking.DIGITS))
-    if len(masked) > 2 * _MAX_CAUSE:
-        masked = masked[:_MAX_CAUSE] + masked[-_MAX_CAUSE:]
-    cause = sketch.cause_of(sketch.without_echoes(masked, asked), render(asked)[: 2 * _MAX_CAUSE])
+    fingerprint.outline = _hash(kind + masked.translate(None, b"0123456789"))
+    if len(masked) > _MAX_CAUSE:
+        masked = masked[: _MAX_CAUSE // 2] + masked[-_MAX_CAUSE // 2 :]
+    if len(masked) > _SHORT:
+        masked = faults.headlines(masked)
+    cause = sketch.cause_of(sketch.without_echoes(masked, asked), render(asked)[:_MAX_CAUSE])
     fingerprint.gist = _hash(kind + cause) if cause else fingerprint.outline
 
 
-def _describe_result(fingerprint: Fingerprint, masked: bytes, asked: Any, said: set[bytes]) -> None:
-    head, body, tail = masking.split_frame(masked)
-    outline = _without_counters(head) + body + _without_counters(tail)
-    if outline != masked and not fingerprint.pending and _ADVANCING.isdisjoint(said) and b"%" not in head + tail:
-        fingerprint.outline = _hash(outline)
-    if masked.count(b"\n") >= _LONG_LISTING:
-        masked = body  # its header or trailer may say which part of the whole it is
-    elif head or tail:
-        masked = outline
-    lines = sketch.line_hashes(sketch.without_echoes(masked, asked))
+def _describe_lines(fingerprint: Fingerprint, text: bytes, asked: Any, said: set[bytes]) -> None:
+    breaks = text.count(b"\n")
+    if breaks >= _LONG_LISTING:
+        text = frame.split_frame(text)[1]  # the frame may say which part of the whole this is
+    else:
+        text = sketch.without_echoes(frame.without_counters(text, said) if breaks > 1 else text, asked)
+    lines = sketch.line_hashes(text, said)
     fingerprint.gist = sum(lines) + 1
     if len(lines) > 1:
         fingerprint.lines = sketch.pack_sketch(lines)
 
 
-def _without_counters(frame: bytes) -> bytes:
-    """A line that is little but numbers is data."""
-    plain = masking.without_numbers(frame)
-    return plain if len(b"".join(masking.words(plain))) >= _MIN_FRAME_TEXT else frame
-
-
-def _ids(text: bytes) -> list[int]:
-    found = _WITH_DIGIT.findall(text)
-    return [crc32(token) & 0xFFFF for token in found] if len(found) <= _MAX_IDS else []
+def _describe_form(fingerprint: Fingerprint, text: bytes) -> None:
+    ids = NUMBER.findall(text)
+    fingerprint.form = _hash(NUMBER.sub(b"0", text) if ids else text)
+    if len(ids) <= _MAX_IDS:
+        fingerprint.ids = [crc32(id) & 0xFFFF for id in ids]
 
 
 def _hash(data: bytes) -> int:

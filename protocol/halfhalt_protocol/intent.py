@@ -1,13 +1,14 @@
 """What a call is for, judged by the verb in its tool's name or its command.
 
-The intents are search, read, write, wait, ask (a person), note (thinking aloud) and run (a command that could do anything).
+The intents are search, read, write, wait, ask (a person), note (thinking aloud) and run (it could do anything).
 """
 
 import re
 from functools import lru_cache
 
 _VERBS = {
-    "search": "search find grep egrep rg ripgrep ag ack glob query select locate retrieve google",
+    "search": "search find grep egrep rg ripgrep ag ack glob query select locate retrieve google "
+    "suche suchen buscar busca recherche rechercher chercher cerca pesquisar",
     "read": "read get view cat ls list show fetch open head tail sed nl less wc stat pwd tree describe desc inspect "
     "lookup status diff log sort uniq cut awk jq xargs look browse visit download screenshot snapshot",
     "write": "write edit create update delete remove rm mv cp mkdir touch chmod tee insert append add put post patch "

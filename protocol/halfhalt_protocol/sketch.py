@@ -2,27 +2,31 @@
 
 import re
 import struct
-from collections.abc import Iterator
-from itertools import islice
 from typing import Any
 from zlib import crc32
 
-from halfhalt_protocol.masking import DIGITS, tokens
+from halfhalt_protocol.text import tokens
 
 SKETCH_LINES = 48
 SKETCH_RANGE = 1 << 15
-_MAX_ECHOES = 16
+_MAX_ECHOES = 8
 _MAX_ECHO_CHARS = 300
+_ITEM_ENDS = re.compile(rb"""[\[,] ?\{|\}\]?|\["|", ?"(?=[^"]{0,200}"[,\]])|"\]""")
+_FIRST_RANK = re.compile(rb"(?:\A|\n)[ \[]{0,4}1[.)\]] ")
 _RANK = re.compile(rb"\n[ \[]{0,4}[0-9]{1,2}[.)\]] ")
+_SCORE_WORDS = frozenset(b"score relevance similarity distance".split())
+_SCORE = re.compile(rb"0\.[0-9]+")
 _SCRIPT_CHANGE = re.compile(rb"[\x80-\xff]+|[^\x80-\xff]+")
 
 
-def line_hashes(text: bytes) -> list[int]:
-    """One for each distinct line, in ascending order. An item of a JSON list is a line, and its rank does not count."""
-    if b"}," in text:
-        text = text.replace(b"},", b"\n").replace(b"[{", b"\n{").replace(b"}]", b"\n").replace(b"\n {", b"\n{")
-    if b"1. " in text[:200] or b"1] " in text[:200] or b"1) " in text[:200]:
+def line_hashes(text: bytes, said: set[bytes]) -> list[int]:
+    """One for each distinct line, in ascending order. Items of a JSON list are lines; ranks and scores go."""
+    if text.startswith((b"{", b"[")) and b"\n" not in text:
+        text = _ITEM_ENDS.sub(b"\n", text)
+    elif _FIRST_RANK.search(text, 0, 200):
         text = _RANK.sub(b"\n", b"\n" + text)
+    if not _SCORE_WORDS.isdisjoint(said):
+        text = _SCORE.sub(b"", text)
     hashes = set(map(crc32, text.split(b"\n")))
     hashes.discard(0)
     return sorted(hashes)
@@ -40,9 +44,10 @@ def unpack_sketch(sketch: bytes) -> tuple[int, ...]:
 
 def without_echoes(text: bytes, args: Any) -> bytes:
     """Take out the arguments that a result quotes whole."""
-    for value in islice(_strings(args), _MAX_ECHOES):
-        if 3 <= len(value) <= _MAX_ECHO_CHARS:
-            text = text.replace(value.encode("utf-8", "replace"), b"")
+    values = list(args.values()) if isinstance(args, dict) else [args]
+    quotable = [value for value in values if isinstance(value, str) and 3 <= len(value) <= _MAX_ECHO_CHARS]
+    for value in sorted(quotable, reverse=True)[:_MAX_ECHOES]:
+        text = text.replace(value.encode("utf-8", "replace"), b"")
     return text
 
 
@@ -52,12 +57,4 @@ def cause_of(error: bytes, args: bytes) -> bytes:
         error = b" ".join(_SCRIPT_CHANGE.findall(error))
     said = set(tokens(error)).difference(tokens(args))
     # Short words go too: long arguments hold some of them by chance, and different ones each time.
-    return b" ".join(sorted(word for word in said if len(word) > 3 and word.translate(None, DIGITS) == word))
-
-
-def _strings(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for item in [value[key] for key in sorted(value)] if isinstance(value, dict) else value:
-            yield from _strings(item)
+    return b" ".join(sorted(word for word in said if len(word) > 3 and (word.isalpha() or not word.isascii())))

@@ -7,7 +7,7 @@ from msgspec import Struct
 from xxhash import xxh3_64_intdigest
 
 from halfhalt_detectors.loop.memory import Sighting
-from halfhalt_detectors.loop.settings import NUDGE_AT
+from halfhalt_detectors.loop.settings import BLOCK_AT, NUDGE_AT
 from halfhalt_detectors.loop.window import LoopWindow
 from halfhalt_detectors.state import OpenCall
 from halfhalt_protocol.faults import HOPELESS, PASSING
@@ -17,15 +17,22 @@ from halfhalt_protocol.intent import intent_of_name, name_words
 # What a step adds to the score.
 CERTAIN = 1.0  # the same call, the same outcome, and nothing learnt in between
 LIKELY = 0.7  # an error that the agent has met before
+PATIENT = 0.5  # a retry after a pause, of an error that may or may not pass
 POSSIBLE = 0.4  # what healthy work also does now and then
 SLIGHT = 0.25  # a first look back, or a new error
 WAITING = 0.04
-ONLY_A_NUDGE = 1.2 * NUDGE_AT  # the most that evidence can score if it fits healthy work however long it lasts
+# Evidence that fits healthy work however long it lasts can raise the score no further than these.
+ONLY_A_NUDGE = 1.2 * NUDGE_AT
+BELOW_CANCEL = 1.2 * BLOCK_AT
 
 _ACKNOWLEDGEMENT = 40  # bytes
+_CONTENT = 120  # bytes
 _LISTING = 3  # lines
+_SHORT_CYCLE = 4  # turns
 _MAX_FAILING = 8
-_STREAMS = frozenset(("next", "pop", "take", "receive", "dequeue", "scroll"))
+_STREAMS = frozenset(("next", "pop", "take", "receive", "dequeue", "claim", "scroll"))
+_LABELLED_THINGS = frozenset(("request", "requests", "trace", "traces", "span", "spans"))
+_HAND_OFFS = frozenset(("handoff", "handover", "transfer"))
 # The kinds of thing that are remembered for each tool.
 _CALL, _OUTCOME, _OUTLINE, _FAILURE, _CAUSE, _WORDING, _QUERY, _ANSWER, _TARGET, _TASK = range(10)
 _MIX, _PRIME = 0x9E3779B97F4A7C15, (1 << 61) - 1
@@ -90,7 +97,7 @@ class Judge:
         known = self.window.suspect(self.name, self.args.masked)
         times = known.call.count + 1 if known else 1
         if known and known.kind == "failing_call":
-            return Judgement(known.kind, CERTAIN, times, floor=LIKELY * (times - 1), blockable=True)
+            return self._failure(known.kind, CERTAIN, times, LIKELY * (times - 1))
         if self.intent != "write" and last and self._paused(last):
             return _poll(times)
         return Judgement("repeat", CERTAIN, times, blockable=True)
@@ -107,31 +114,39 @@ class Judge:
         sweeping = args.query and self._see(_QUERY, args.query) and not same_call and output.fault == "unknown"
         last = same_call or same_cause
         if last is None:
-            return Judgement("errors", SLIGHT, ceiling=ONLY_A_NUDGE) if flagged else self._news()
-        if sweeping or self._excused(last, since if same_call else window.wrote_in):
+            return Judgement("errors", SLIGHT) if flagged else self._news()
+        if sweeping or last.turn >= window.turn:
             return NOTHING
+        if last.turn < (since if same_call else window.wrote_in):
+            return Judgement("errors", SLIGHT) if flagged else NOTHING  # something was tried, and did not help
 
         kind, times = "failing_call" if same_call else "same_error", last.times + 1
-        if output.fault in PASSING or (output.pending and output.fault not in HOPELESS):
+        if output.fault in PASSING or (output.says == "pending" and output.fault not in HOPELESS):
             return _poll(times) if self._paused(last) else Judgement(kind, POSSIBLE, times)
+        if same_call and output.fault not in HOPELESS and self._paused(last):
+            return Judgement(kind, PATIENT, times, floor=PATIENT * last.times)
         if same_call:
-            return Judgement(kind, CERTAIN, times, floor=LIKELY * last.times, blockable=True)
-        count = window.failing[self.name] = window.failing.pop(self.name, 0) + 1
-        if len(window.failing) > _MAX_FAILING:
-            del window.failing[next(iter(window.failing))]
-        return Judgement(kind, LIKELY if flagged else POSSIBLE, times, floor=POSSIBLE * count)
+            return self._failure(kind, CERTAIN, times, LIKELY * last.times)
+        # A search that finds nothing often counts as failed, and so does many a command that says nothing.
+        vague = output.fault == "unknown" and output.size <= (2 * _ACKNOWLEDGEMENT if self.intent == "search" else 0)
+        return self._failure(kind, LIKELY if flagged and not vague else POSSIBLE, times)
 
     def result(self) -> Judgement:
         window, args, output = self.window, self.args, self.output
-        window.failing.pop(self.name, None)
+        if window.failing.pop(self.name, None):
+            window.waste = 0.0  # the tool that was failing works
         if args.partial or output.partial:
             return self._news()
-        call = args.masked + (args.labels if args.labels and self._labels_matter() else 0)
+        call = self._identity() if args.labels else args.masked
         if last := self._see(_OUTCOME, call, output.masked):
-            return self._repeat(last, CERTAIN)
+            if output.exact == output.masked or args.intent:
+                return self._repeat(last, CERTAIN)
+            # What looks like noise may be the id of one more thing that was taken or made.
+            strike = POSSIBLE if self.intent == "write" else CERTAIN
+            return self._news() if self._streams() else self._repeat(last, strike)
         known_lines = window.memory.knows_lines(output.lines) if len(output.lines) >= 2 * _LISTING else None
         if output.outline and (last := self._see(_OUTLINE, call, output.outline)):
-            return self._repeat(last, POSSIBLE) if _STREAMS.isdisjoint(name_words(self.name)) else self._news()
+            return self._news() if self._streams() else self._repeat(last, POSSIBLE)
         if self.intent in ("write", "wait", "poll", "note"):
             return self._chain() or self._news()
         return self._chain() or self._known_answer(call, known_lines) or self._news()
@@ -139,7 +154,7 @@ class Judge:
     def reply(self) -> Judgement:
         """Of a step that called no tool. The steps' prompts are not known, so a short answer may rightly recur."""
         output = self.output
-        if output.size and (output.size < 3 * _ACKNOWLEDGEMENT or output.partial):
+        if output.size and (output.size < _CONTENT or output.partial):
             return NEWS
         last = self._see(_OUTCOME, output.masked, since=self.window.news_in)
         if last is None:
@@ -153,15 +168,23 @@ class Judge:
         last = self._see(_FAILURE, self.output.gist or self.output.masked, since=self.window.news_in)
         return Judgement("failing_step", LIKELY, last.times + 1) if last else NOTHING
 
+    def _failure(self, kind: str, strike: float, times: int, floor: float = 0.0) -> Judgement:
+        """A tool that never works keeps its strikes, whatever other tools find out meanwhile."""
+        failing = self.window.failing
+        strikes = failing[self.name] = failing.pop(self.name, 0.0) + (0.0 if self.window.floor else strike)
+        if len(failing) > _MAX_FAILING:
+            del failing[next(iter(failing))]
+        return Judgement(kind, strike, times, floor=max(floor, strikes), blockable=strike == CERTAIN)
+
     def _repeat(self, last: Sighting, strike: float) -> Judgement:
         if self._excused(last, self.window.changed_in):
             return NOTHING
         times = last.times + 1
         if self.intent != "write" and self._paused(last):
             return _poll(times)
-        if last.turn < self.window.news_in:
-            return Judgement("repeat", SLIGHT, times)
-        if self.output.pending:
+        if last.turn < self.window.news_in or (times == 2 and self.window.turn - last.turn > _SHORT_CYCLE):
+            return Judgement("repeat", SLIGHT, times, ceiling=BELOW_CANCEL)
+        if self.output.says == "pending":
             return Judgement("repeat", min(strike, POSSIBLE), times)
         return Judgement("repeat", strike, times, blockable=strike == CERTAIN)
 
@@ -180,10 +203,9 @@ class Judge:
         """A new call that only tells the agent what it knows. Equal answers about different targets are work."""
         args, output = self.args, self.output
         answer = output.gist or output.masked
-        # Without a verb to go by, a sentence that is answered with a list is a search.
-        searching = self.intent == "search" or (
-            self.intent is None and known_lines is not None and args.form and output.size > args.size
-        )
+        # Many lookups share a few short answers, such as "in stock". That is only a miss if nothing was found.
+        telling = known_lines is not None or output.says or output.size >= _ACKNOWLEDGEMENT
+        searching = self.intent == "search" and (telling or args.intent)
         if not (searching or args.target):
             return NOTHING if known_lines and self.intent == "read" and not self._see(_CALL, call) else None
         again = self._see(_CALL, call)
@@ -193,7 +215,7 @@ class Judge:
             last = self._see(_ANSWER, answer)
             if last and not sweeping:
                 return self._miss("same_answer", last)
-            if known_lines and self.intent == "search" and not (sweeping or again):
+            if known_lines and not (sweeping or again):
                 return Judgement("same_answer", POSSIBLE)
         if args.target and not again:
             last = self._see(_TARGET, args.target, answer if known_lines is None else 0)
@@ -210,17 +232,29 @@ class Judge:
         intent = self.intent
         if intent in ("write", "note"):
             return WRITE if intent == "write" else NOTHING
+        if intent is None and self.output.size < _ACKNOWLEDGEMENT:
+            return WRITE
         # Of a tool without a verb, one that returns much more than it is given only looks.
         looked = self.output.size > 2 * self.args.size + _ACKNOWLEDGEMENT if intent is None else intent != "run"
         return NEWS if looked else CHANGE
 
-    def _labels_matter(self) -> bool:
+    def _identity(self) -> int:
         """A request id is noise to `get_order`, and the target of `get_request` or `approve`."""
-        if "request" in self.name.lower():
-            return True
-        if self.intent is None:
-            return self.output.size < _ACKNOWLEDGEMENT or self.output.exact != self.output.masked
-        return self.intent in ("write", "note")
+        args, output, named = self.args, self.output, name_words(self.name)
+        only_labels = args.labels == args.masked
+        if not _LABELLED_THINGS.isdisjoint(named):
+            noise = False
+        elif self.intent is None:
+            plain_answer = output.size >= _ACKNOWLEDGEMENT and output.exact == output.masked and not only_labels
+            noise = plain_answer or not _HAND_OFFS.isdisjoint(named)
+        else:
+            noise = self.intent not in ("write", "note", "ask")
+        if noise:
+            return 0 if only_labels else args.masked
+        return args.masked + args.labels
+
+    def _streams(self) -> bool:
+        return not _STREAMS.isdisjoint(name_words(self.name))
 
     def _excused(self, last: Sighting, changed_in: int) -> bool:
         """Its batch has been judged already, or something has been changed since."""
@@ -228,7 +262,9 @@ class Judge:
 
     def _paused(self, last: Sighting) -> bool:
         window = self.window
-        return self.intent == "poll" or window.pace.paused(window.turn, last.turn, last.waited, self.output.pending)
+        return self.intent == "poll" or window.pace.paused(
+            window.turn, last.turn, last.waited, self.output.says == "pending"
+        )
 
     def _see(self, kind: int, first: int, second: int = 0, since: int = 0) -> Sighting | None:
         window = self.window

@@ -37,7 +37,7 @@ class Pace(Struct, omit_defaults=True, gc=False):
         if started is None or ended is None:
             return None
         since, self.busy_until = started if self.busy_until is None else self.busy_until, ended
-        if output.pending or output.size <= len("[]"):  # a long poll
+        if output.says:  # a long poll
             self.waited += _bounded(ended - max(started, since))
         if started < since:
             return None

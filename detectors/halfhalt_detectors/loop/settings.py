@@ -7,7 +7,7 @@ from msgspec.structs import force_setattr
 
 from halfhalt_detectors.settings import Rung, Settings
 
-NUDGE_AT, BLOCK_AT, CANCEL_AT = 2.5, 5.5, 9.0
+NUDGE_AT, BLOCK_AT, CANCEL_AT = 2.5, 5.5, 8.3
 _USUAL = {"report": NUDGE_AT, "nudge": NUDGE_AT, "pause": CANCEL_AT, "cancel": CANCEL_AT}
 
 

@@ -29,6 +29,8 @@ class LoopWindow(Struct, omit_defaults=True):
     floor: float = 0.0
     """The score of its most persistent failure, which holds in spite of news."""
     score: float = 0.0
+    waste: float = 0.0
+    """A moving average of what recent turns added to the score."""
     suspects: list[Suspect] = []
     """The latest last."""
     reported: bool = False
@@ -39,8 +41,8 @@ class LoopWindow(Struct, omit_defaults=True):
     """The latest turn whose news may have altered something."""
     wrote_in: int = 0
     """The latest turn whose news surely did."""
-    failing: dict[str, int] = {}
-    """For each tool, how often it has met a known error since it last worked or something was written."""
+    failing: dict[str, float] = {}
+    """For each tool, its strikes for known errors since it last worked."""
     chain: list[int] = []
     """The ids that came back when a task was last handed on."""
     work: int = 0

@@ -1,0 +1,63 @@
+"""Content as bytes, and the quick ways to take it apart.
+
+Fingerprints are made in the agent's process, so text is scanned with `translate`, `split` and patterns that begin with
+a literal. Only ASCII rules apply to bytes, which also keeps the outcome the same in every version of Python.
+"""
+
+import re
+from string import ascii_letters, ascii_lowercase, digits
+from typing import Any
+
+import msgspec
+
+MARK = b"\x00"
+"""Stands where something was masked."""
+EDGE = 200
+
+_TOKENS = bytes(ord(chr(b).lower()) if chr(b) in ascii_letters + digits else b if b > 127 else 32 for b in range(256))
+_WORDS = bytes(b if chr(b) in ascii_lowercase or b > 127 else 32 for b in _TOKENS)
+_SCRIPT_ZEROS = (0x660, 0x6F0, 0x966, 0x9E6, 0xE50, 0xFF10)  # Arabic, Persian, Devanagari, Bengali, Thai, full width
+_TO_ASCII = {zero + n: str(n) for zero in _SCRIPT_ZEROS for n in range(10)}
+_TO_ASCII |= {0xFF08: "(", 0xFF09: ")", 0x3010: "[", 0x3011: "]", 0xFF05: "%"}
+_HAS_ASCII_FORM = re.compile(f"[{''.join(map(chr, _TO_ASCII))}]")
+NUMBER = re.compile(rb"(?<![0-9A-Za-z])[A-Za-z]*+[0-9][0-9A-Za-z]*+(?:[.,][0-9]++)*")
+"""Also a word with a digit in it."""
+_DIGIT = re.compile(rb"[0-9]")
+
+
+def render(value: Any) -> bytes:
+    """A snapshot's value as text. Structures become JSON with sorted keys."""
+    if isinstance(value, str):
+        return value.encode("utf-8", "replace")
+    try:
+        return msgspec.json.encode(value, order="sorted")
+    except UnicodeEncodeError:
+        return ascii(msgspec.to_builtins(value, order="sorted")).encode()
+
+
+def tidy(text: bytes) -> bytes:
+    """One kind of digit and bracket, and one kind of line end, also inside JSON strings."""
+    if not text.isascii() and _HAS_ASCII_FORM.search(decoded := text.decode()):
+        text = decoded.translate(_TO_ASCII).encode()
+    if text.startswith((b"{", b"[")):
+        text = text.replace(b"\\n", b"\n")
+    return text.replace(b"\r", b"").strip()
+
+
+def edges(text: bytes) -> bytes:
+    """The start and the end, where tools and harnesses say how a call went."""
+    return text if len(text) <= 2 * EDGE else text[:EDGE] + b"\n" + text[-EDGE:]
+
+
+def words(text: bytes) -> list[bytes]:
+    """In lower case, without digits."""
+    return text.translate(_WORDS).split()
+
+
+def tokens(text: bytes) -> list[bytes]:
+    """Words and numbers, in lower case."""
+    return text.translate(_TOKENS).split()
+
+
+def without_numbers(text: bytes) -> bytes:
+    return NUMBER.sub(b"0", text) if _DIGIT.search(text) else text
