@@ -226,6 +226,16 @@ def test_clients_keep_their_hooks_and_report_a_lost_connection(service, events, 
     assert retries(events)[1].error_type == "ConnectionError"
 
 
+def test_streamed_requests_are_reported(service, events):
+    options = {"base_url": service.url, "api_key": "none", "http_client": httpx2.Client(trust_env=False)}
+    with halfhalt.execution("agent"):
+        service.script = [BUSY]
+        openai_adapter.attach(openai.OpenAI(**options)).chat.completions.create(**ASK, stream=True).close()
+        service.script = [BUSY]
+        anthropic_adapter.attach(anthropic.Anthropic(**options)).messages.create(**ASK, stream=True).close()
+    assert [(event.layer, event.status_code) for event in retries(events)] == [("openai", 503), ("anthropic", 503)]
+
+
 def test_a_redirect_is_no_retry(service, events):
     service.script = [BUSY, (307, {"Location": "/elsewhere"})]
     http = openai.DefaultHttpxClient(trust_env=False)
