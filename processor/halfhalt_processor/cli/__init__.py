@@ -12,6 +12,7 @@ _MODULES = {
     "replay": "replay",
     "calibrate": "calibrate",
     "check": "check",
+    "hooks": "hooks",
 }
 
 

@@ -1,0 +1,95 @@
+"""The HTTP side. Claude Code goes on after any status but 2xx, so each refusal here fails open."""
+
+import asyncio
+import contextlib
+import math
+import time
+from collections.abc import AsyncIterator
+
+import structlog
+from aiohttp import web
+
+from halfhalt import _setup, disconnect
+from halfhalt._access import Access
+from halfhalt._process import process
+from halfhalt._sender import Options, Sender
+from halfhalt_processor.claude_code.hook import AGENT, LONGEST_MAX_WAIT, MAX_WAIT, PATH, Answer, Hook, read_hook
+from halfhalt_processor.claude_code.sessions import Sessions
+
+MAX_BODY = 16 * 1024 * 1024  # a batch carries whole results, with their images
+_SWEEP_EVERY = 5.0
+
+log = structlog.get_logger()
+
+
+def add_route(app: web.Application, access: Access) -> None:
+    route = _Route(access)
+    app.router.add_post(PATH, route.handle)
+    app.cleanup_ctx.append(route.lifetime)
+
+
+class _Route:
+    def __init__(self, access: Access) -> None:
+        self._access = access
+        self._sessions = Sessions()
+        self._sender: Sender | None = None
+
+    async def handle(self, request: web.Request) -> web.Response:
+        # A web page can post other types to another origin without the browser asking first.
+        if request.content_type != "application/json":
+            raise web.HTTPUnsupportedMediaType(text="send the hook with Content-Type: application/json\n")
+        max_wait, hook = _max_wait(request), await _hook(request)
+        answer: Answer = {}
+        try:
+            if not _setup._is_disabled():
+                self._connect()
+                answer = await self._sessions.answer(hook, request.query.get("agent") or AGENT, max_wait)
+        except Exception:
+            log.exception("a Claude Code hook failed, and the session carries on", hook=hook.hook_event_name)
+        return web.json_response(answer)
+
+    def _connect(self) -> None:
+        """At the first hook, so that a daemon which gets none pays nothing.
+
+        Not by `halfhalt.connect`, which would add NATS_* variables that may be meant for another broker.
+        """
+        if process.transport is None:
+            options = Options(self._access, _setup._capture(None), heartbeat=5.0, linger=0.01, max_queue_bytes=2**25)
+            _setup._leave_for(None)
+            process.transport = self._sender = Sender(options)
+            self._sender.start()
+
+    async def lifetime(self, _: web.Application) -> AsyncIterator[None]:
+        sweeping = asyncio.create_task(self._sweep())
+        yield
+        sweeping.cancel()
+        self._sessions.close()
+        if self._sender and process.transport is self._sender:
+            await asyncio.to_thread(disconnect)
+
+    async def _sweep(self) -> None:
+        while True:
+            await asyncio.sleep(_SWEEP_EVERY)
+            self._sessions.sweep(time.monotonic())
+
+
+def _max_wait(request: web.Request) -> float:
+    seconds = math.nan
+    with contextlib.suppress(ValueError):
+        seconds = float(request.query.get("max_wait", MAX_WAIT))
+    if not 0 < seconds <= LONGEST_MAX_WAIT:
+        raise web.HTTPBadRequest(text=f"`max_wait` must be seconds, above 0 and up to {LONGEST_MAX_WAIT:g}\n")
+    return seconds
+
+
+async def _hook(request: web.Request) -> Hook:
+    body = bytearray()
+    while (size := max(len(body), request.content_length or 0)) <= MAX_BODY:
+        if chunk := await request.content.readany():
+            body += chunk
+            continue
+        try:
+            return read_hook(body)
+        except ValueError as error:
+            raise web.HTTPBadRequest(text=f"this is not the JSON of a Claude Code hook: {error}\n") from None
+    raise web.HTTPRequestEntityTooLarge(MAX_BODY, size, text=f"a hook may have {MAX_BODY >> 20} MiB\n")
