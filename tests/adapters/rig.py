@@ -93,11 +93,11 @@ class Rig:
 
         remove = halfhalt.on(kind, once)
 
-    def of(self, kind, **fields):
+    def of(self, kind, /, **fields):
         matching = (event for event in list(self.events) if isinstance(event, kind))
         return [event for event in matching if all(getattr(event, key) == value for key, value in fields.items())]
 
-    def one(self, kind, **fields):
+    def one(self, kind, /, **fields):
         (event,) = self.of(kind, **fields)
         return event
 

@@ -31,11 +31,12 @@ def mentions(request, text):
 
 
 async def test_a_nudge_follows_the_tool_results(rig):
-    rig.send_at(ToolStarted, "nudge", text="try another way")
-    model = Model([Call("search", "c1"), Call("search", "c2", {"query": "r"})], Call("search", "c3"), "done")
+    halfhalt.on(ToolStarted, lambda event: event.tool_call_id == "c1" and rig.send("nudge", text="try another way"))
+    batch = [Call("search", "c1"), Call("search", "c2", {"query": "r"})]
+    model = Model(Call("search", "c0"), batch, Call("search", "c3"), "done")
     await rig.play(model, rig.tool())
 
-    first, second, third = model.requests
+    _, first, second, third = model.requests
     assert [message.role for message in second[-3:-1]] == ["tool", "tool"]
     assert "try another way" in second[-1].text
     assert (mentions(first, "try another way"), mentions(second, "try another way")) == (0, 1)

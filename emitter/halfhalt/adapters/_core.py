@@ -12,7 +12,6 @@ framework's objects goes under `guard`, and the caller of a cancelled run gets `
 """
 
 import contextlib
-import copy
 import json
 import sys
 from collections.abc import Iterator, Mapping
@@ -54,6 +53,16 @@ class Attachment(_attachment.Attachment):
         self.correlation_id = options.get("correlation_id")
         self.kinds = dict(options.get("kinds") or {})
 
+    def _update(self, options: Options) -> None:
+        """For a second `attach`: the options that it gives replace the first one's."""
+        _check(options)
+        self.agent = options.get("name") or self.agent
+        self.correlation_id = options.get("correlation_id", self.correlation_id)
+        self.session_id = options.get("session_id", self.session_id)
+        self.labels = dict(options.get("labels", self.labels) or {})
+        self.max_wait = options.get("max_wait", self.max_wait)
+        self.kinds = dict(options.get("kinds", self.kinds) or {})
+
     def execution(self, **options: Any) -> Execution:
         """A run of the agent. Its parent is the execution that is current now, even if it begins later."""
         run = super().execution(**{"correlation_id": self.correlation_id} | options)
@@ -69,7 +78,7 @@ class Attachment(_attachment.Attachment):
         """For a clone of the agent: the same settings, a copy of the hooks, and no executions."""
         clone = super().clone(keep_session=keep_session)
         clone.correlation_id = self.correlation_id if keep_session else None
-        clone.kinds = copy.copy(self.kinds)
+        clone.kinds = dict(self.kinds)
         return clone
 
 
@@ -145,7 +154,7 @@ def as_current(block: Block | None) -> Iterator[None]:
 class inside:
     """The body of a step or call that a `Tracker` has begun: it is current, and a cancel or interrupt breaks in.
 
-    It raises as the ordinary block does, but sends no event. Use it once for each step or call.
+    It raises as the ordinary block does, but sends no event. Do not nest it, or use it again once it has raised.
     """
 
     def __init__(self, work: Work) -> None:
@@ -198,7 +207,7 @@ class Tracker:
         """`error` is what the tool raised, or True if `result` is a failure that it reported."""
         if call := self.calls.pop(id, None):
             with guard("recording a tool's result"):
-                call.record(result, error=bool(error is not False))
+                call.record(result, error=error is not False)
             await call._aend(error if isinstance(error, BaseException) else None)
 
     async def end(self, error: BaseException | None = None, *, cancelled: bool = False) -> BaseException | None:

@@ -1,0 +1,110 @@
+"""A real Amplifier session, which mounts halfhalt by its entry point. The orchestrator is ours."""
+
+import asyncio
+import inspect
+
+from amplifier_core import (
+    AmplifierSession,
+    ChatResponse,
+    HookResult,
+    MockContextManager,
+    ModuleLoader,
+    TextBlock,
+    ToolCall,
+    ToolResult,
+    Usage,
+)
+
+from halfhalt.adapters.amplifier import attach
+from tests.adapters.amplifier_loop import SHAPES, Loop
+from tests.adapters.harness import INPUT_TOKENS, OUTPUT_TOKENS, Harness, Message
+
+
+class Provider:
+    def __init__(self, model):
+        self.model = model
+
+    async def complete(self, request):
+        reply = await self.model.areply([Message(message.role, message.content) for message in request.messages])
+        return ChatResponse(
+            content=[TextBlock(text=reply.text)] if reply.text else [],
+            tool_calls=[ToolCall(id=call.id, name=call.name, arguments=call.args) for call in reply.calls],
+            usage=Usage(input_tokens=INPUT_TOKENS, output_tokens=OUTPUT_TOKENS, total_tokens=18),
+        )
+
+
+class Tool:
+    description, input_schema = "", {"type": "object"}
+
+    def __init__(self, fn):
+        self.name, self.fn = fn.__name__, fn
+
+    async def execute(self, input):
+        is_async = inspect.iscoroutinefunction(self.fn)
+        result = await (self.fn(**input) if is_async else asyncio.to_thread(self.fn, **input))
+        return result if isinstance(result, ToolResult) else ToolResult(output=result)
+
+
+class Person:
+    answer = "Allow"
+
+    async def request_approval(self, prompt, options, timeout, default):
+        return self.answer
+
+
+class Loader(ModuleLoader):
+    """Has the orchestrator and the context manager at hand, and finds other modules as Amplifier does."""
+
+    def __init__(self, **modules):
+        super().__init__()
+        self.modules = modules
+
+    async def load(self, module_id, *args, **kwargs):
+        if module_id not in self.modules:
+            return await super().load(module_id, *args, **kwargs)
+        return lambda coordinator: coordinator.mount(module_id, self.modules[module_id])
+
+
+async def make_session(loop, model, tools=(), config=None, **keywords):
+    """With `config`, the hook module is mounted. It connects to nothing unless `config` says so."""
+    hooks = [] if config is None else [{"module": "hooks-halfhalt", "config": {"connect": False} | config}]
+    plan = {"session": {"orchestrator": "orchestrator", "context": "context"}, "hooks": hooks}
+    session = AmplifierSession(plan, approval_system=Person(), **keywords)
+    session.coordinator.loader = Loader(orchestrator=loop, context=MockContextManager())
+    await session.initialize()
+    await session.coordinator.mount("providers", Provider(model), name="scripted")
+    for tool in tools:
+        tool = Tool(tool) if callable(tool) else tool
+        await session.coordinator.mount("tools", tool, name=tool.name)
+    return session
+
+
+def answer(session, event, when=lambda data: True, **result):
+    """Add another hook, which answers `event` with `result`."""
+
+    async def hook(event, data):
+        return HookResult(**result) if when(data) else HookResult()
+
+    session.coordinator.hooks.register(event, hook)
+
+
+class Amplifier(Harness):
+    modes = ("async",)
+    doc = "docs/adapters/amplifier.md"
+
+    def __init__(self, shape):
+        self.shape = SHAPES[shape]
+
+    def make_loop(self):
+        return Loop(self.shape)
+
+    async def build(self, model, tools, approve=(), **options):
+        session = await make_session(self.make_loop(), model, tools, config={})
+        answer(session, "tool:pre", lambda data: data["tool_name"] in approve, action="ask_user")
+        return attach(session, **options)
+
+    async def arun(self, agent, prompt, stream):
+        return await agent.execute(prompt)
+
+
+harness = Amplifier("lifecycle")

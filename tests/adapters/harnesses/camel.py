@@ -1,0 +1,101 @@
+"""A real `ChatAgent` on a scripted model backend."""
+
+import json
+
+from camel.agents import ChatAgent
+from camel.models import StubModel
+from camel.types import ModelType
+from openai.types.chat import ChatCompletion, ChatCompletionChunk
+
+from halfhalt.adapters.camel import attach
+from tests.adapters.harness import INPUT_TOKENS, OUTPUT_TOKENS, Harness, Message
+
+_USAGE = {"prompt_tokens": INPUT_TOKENS, "completion_tokens": OUTPUT_TOKENS, "total_tokens": 18}
+_HEAD = {"id": "reply", "model": "stub", "created": 0}
+
+
+class Scripted(StubModel):
+    def __init__(self, model):
+        super().__init__(ModelType.STUB)
+        self.model = model
+
+    def _run(self, messages, response_format=None, tools=None):
+        reply = self.model.reply(_read(messages))
+        return chunks(reply) if self.model_config_dict.get("stream") else _completion(reply)
+
+    async def _arun(self, messages, response_format=None, tools=None):
+        reply = await self.model.areply(_read(messages))
+        return _achunks(reply) if self.model_config_dict.get("stream") else _completion(reply)
+
+
+def _read(messages):
+    asked = {call["id"] for message in messages for call in message.get("tool_calls") or ()}
+    answered = {message["tool_call_id"] for message in messages if message["role"] == "tool"}
+    assert asked == answered, "a provider would refuse this history"
+    return [Message(message["role"], str(message.get("content") or "")) for message in messages]
+
+
+def _calls(reply):
+    return [
+        {"index": n, "id": c.id, "type": "function", "function": {"name": c.name, "arguments": json.dumps(c.args)}}
+        for n, c in enumerate(reply.calls)
+    ]
+
+
+def _completion(reply):
+    message = {"role": "assistant", "content": reply.text, "tool_calls": _calls(reply) or None}
+    choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if reply.calls else "stop"}
+    return ChatCompletion(**_HEAD, object="chat.completion", choices=[choice], usage=_USAGE)
+
+
+def chunk(delta=None, finish_reason=None, usage=None):
+    choices = [] if delta is None else [{"index": 0, "delta": delta, "finish_reason": finish_reason}]
+    return ChatCompletionChunk(**_HEAD, object="chat.completion.chunk", choices=choices, usage=usage)
+
+
+def chunks(reply):
+    for text in filter(None, (reply.text[:2], reply.text[2:])):
+        yield chunk({"content": text})
+    for call in _calls(reply):
+        yield chunk({"tool_calls": [call]})
+    yield chunk({}, "tool_calls" if reply.calls else "stop")
+    yield chunk(usage=_USAGE)
+
+
+async def _achunks(reply):
+    for one in chunks(reply):
+        yield one
+
+
+def make_agent(model, tools=(), **settings):
+    return ChatAgent("Be brief.", model=Scripted(model), tools=list(tools), **{"stream_accumulate": True} | settings)
+
+
+def _text(response):
+    return response.msgs[0].content if response.msgs else ""
+
+
+class Camel(Harness):
+    doc = "docs/adapters/camel.md"
+    cannot = {  # noqa: RUF012
+        f"test_asking_a_person_is_waiting_and_no_failure[{mode}]": "When streaming, CAMEL drops calls to external tools"
+        for mode in ("stream", "astream")
+    }
+
+    def build(self, model, tools, approve=(), **options):
+        external = [tool for tool in tools if tool.__name__ in approve]
+        agent = make_agent(model, [tool for tool in tools if tool not in external], external_tools=external)
+        attach(agent, **options)
+        return agent
+
+    def run(self, agent, prompt, stream=False):
+        agent.model_backend.model_config_dict["stream"] = stream
+        return _text(agent.step(prompt))
+
+    async def arun(self, agent, prompt, stream=False):
+        agent.model_backend.model_config_dict["stream"] = stream
+        response = await agent.astep(prompt)
+        return _text(await response if stream else response)
+
+
+harness = Camel()
