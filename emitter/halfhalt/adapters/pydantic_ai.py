@@ -1,0 +1,195 @@
+"""Attaches halfhalt to a Pydantic AI agent."""
+
+import contextlib
+from collections.abc import AsyncIterable, AsyncIterator, Sequence
+from dataclasses import replace
+from typing import Any, Unpack
+
+from pydantic import ValidationError
+from pydantic_ai import Agent, DeferredToolRequests, RunContext
+from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
+from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, ModelRetry, SkipToolExecution, ToolFailed
+from pydantic_ai.messages import ModelMessage, ModelRequest, ToolCallPart, ToolReturnPart, UserPromptPart
+
+from halfhalt._work import Step
+from halfhalt.adapters._core import Attachment, Options, as_current, guard, nudge_text, refusal_text
+from halfhalt.adapters._watch import TOLD_TO_THE_MODEL, Watch, attach_to
+
+__all__ = ["attach"]
+
+_UNNAMED = "agent"
+
+
+def attach(agent: Agent[Any, Any], **options: Unpack[Options]) -> Attachment:
+    """Make each run of `agent` an execution."""
+    if not isinstance(agent, Agent):
+        raise TypeError(f"attach takes a pydantic_ai.Agent, not {type(agent).__name__}")
+    # Every way to run an agent goes through `iter`. A capability's `wrap_run` could not stop the caller's task.
+    return attach_to(agent, agent.name or _UNNAMED, options, iter=_iter)
+
+
+def _iter(original: Any) -> Any:
+    @contextlib.asynccontextmanager
+    async def iter(self: Any, user_prompt: Any = None, **options: Any) -> AsyncIterator[Any]:
+        attachment, conversation = self._halfhalt, options.get("conversation_id")
+        if attachment.agent == _UNNAMED and self.name:  # the framework infers a name at the first run
+            attachment.agent = self.name
+        session_id = attachment.session_id or (None if conversation == "new" else conversation)
+        watch = Watch(attachment, prompt=user_prompt, session_id=session_id)
+        ours = _Capability(watch)
+        options["capabilities"] = [*(options.get("capabilities") or ()), ours]
+        async with watch.run:
+            try:
+                async with original(self, user_prompt, **options) as agent_run:
+                    yield agent_run
+            except Exception as error:
+                with guard("reading a failed run"):
+                    ours.fail(error)
+                raise
+            with guard("reading a run's result"):
+                ours.finish(agent_run)
+
+    return iter
+
+
+class _Capability(AbstractCapability[Any]):  # type: ignore[misc, unused-ignore]
+    """The steps and calls of one run."""
+
+    def __init__(self, watch: Watch) -> None:
+        self._watch = watch
+        self._step: Step | None = None
+        self._offered: set[str] = set()
+
+    @classmethod
+    def get_serialization_name(cls) -> None:
+        return None
+
+    def get_ordering(self) -> CapabilityOrdering:
+        # Outside the user's capabilities, whose retries and timeouts must not act on our gates.
+        return CapabilityOrdering(position="outermost")
+
+    @property
+    def has_wrap_run_event_stream(self) -> bool:
+        return False  # True would make the framework stream every request
+
+    async def wrap_model_request(self, ctx: RunContext[Any], *, request_context: Any, handler: Any) -> Any:
+        watch, model = self._watch, None
+        with guard("reading a request"):
+            watch.go_on()
+            self._settle(request_context.messages)
+            model = request_context.model.model_name
+        self._step = watch.run.step(model)
+        async with self._step as step:
+            response = await handler(request_context)
+            with guard("reading a reply"):
+                self._offered = set(request_context.model_request_parameters.tool_defs)
+                for call in response.tool_calls:
+                    watch.ask(call.tool_call_id, call.tool_name, call.args or {})
+                usage = response.usage
+                step.record(response.text or "", input_tokens=usage.input_tokens, output_tokens=usage.output_tokens)
+        return response
+
+    async def prepare_model_request(self, ctx: RunContext[Any], request_context: Any) -> Any:
+        """Before each attempt. What changes here is sent, and stays out of the history."""
+        step = self._open_step()
+        if step is None:
+            return request_context
+        with guard("preparing a request"):
+            # Falling back to another model is no retry, and must not wait for the first one's breaker.
+            if request_context.attempt > 1 and request_context.model.model_name == step._model:
+                with as_current(step):
+                    await self._watch.run.aretry(attempt=request_context.attempt, layer="pydantic-ai")
+            if step.nudges and isinstance(request_context.messages[-1], ModelRequest):
+                *earlier, last = request_context.messages
+                nudged = replace(last, parts=[*last.parts, UserPromptPart(nudge_text(step))])
+                request_context.messages = [*earlier, nudged]
+        return request_context
+
+    async def wrap_run_event_stream(self, ctx: RunContext[Any], *, stream: AsyncIterable[Any]) -> AsyncIterator[Any]:
+        try:
+            async for event in stream:
+                if step := self._open_step():
+                    step.chunk()
+                yield event
+        except Exception as error:
+            # A stream fails in the task that reads it, and `wrap_model_request` would only see a cancel.
+            if step := self._open_step():
+                await step._aend(error)
+            raise
+        finally:
+            if close := getattr(stream, "aclose", None):
+                await close()
+
+    async def wrap_tool_validate(self, ctx: RunContext[Any], *, call: ToolCallPart, args: Any, **given: Any) -> Any:
+        try:
+            return await given["handler"](args)
+        except (ValidationError, ModelRetry, ToolFailed) as error:
+            with guard("reporting invalid arguments"):
+                self._watch.answered(call.tool_call_id, error, error=True)
+            raise
+
+    async def wrap_tool_execute(self, ctx: RunContext[Any], *, call: ToolCallPart, args: Any, **given: Any) -> Any:
+        watch = self._watch
+        try:
+            async with watch.call(call.tool_call_id, call.tool_name, call.args or {}, _function_of(ctx, call)) as ours:
+                try:
+                    result = await given["handler"](args)
+                except (ApprovalRequired, CallDeferred):
+                    watch.defer(ours)
+                    raise
+                except SkipToolExecution as skip:
+                    with guard("reading a result"):
+                        ours.record(skip.result)
+                    await ours._aend()
+                    raise
+                with guard("reading a result"):
+                    ours.record(result)
+                return result
+        except TOLD_TO_THE_MODEL as refusal:
+            # Not `ModelRetry`, which ends the run once the tool's retries are spent.
+            raise ToolFailed(refusal_text(refusal)) from refusal
+
+    async def handle_deferred_tool_calls(self, ctx: RunContext[Any], *, requests: DeferredToolRequests) -> None:
+        """Only takes note, before a handler of the user's asks a person."""
+        self._defer(requests)
+
+    def _handles_deferred_tool_calls(self, ctx: RunContext[Any]) -> bool:
+        return False
+
+    def finish(self, agent_run: Any) -> None:
+        self._settle(agent_run.all_messages())
+        if agent_run.result is None:
+            return
+        if isinstance(output := agent_run.result.output, DeferredToolRequests):
+            self._defer(output)
+        else:
+            self._watch.run.record(output)
+
+    def fail(self, error: Exception) -> None:
+        for id, (name, _) in list(self._watch.asked.items()):
+            if name not in self._offered:
+                self._watch.answered(id, error, error=True)
+
+    def _open_step(self) -> Step | None:
+        return self._step if self._step in self._watch.run._open_work else None
+
+    def _defer(self, requests: DeferredToolRequests) -> None:
+        with guard("reading deferred calls"):
+            self._watch.wait_for_person(*(call.tool_call_id for call in (*requests.approvals, *requests.calls)))
+
+    def _settle(self, messages: Sequence[ModelMessage]) -> None:
+        """Report the calls that the framework has answered by itself since the model's last reply."""
+        for message in reversed(messages if self._watch.asked else ()):
+            if not isinstance(message, ModelRequest):
+                break
+            for part in message.parts:
+                if isinstance(part, ToolReturnPart) and part.outcome != "skipped":
+                    self._watch.answered(part.tool_call_id, part.content, error=part.outcome != "success")
+
+
+def _function_of(ctx: Any, call: ToolCallPart) -> object:
+    """The user's function, if the tool is one, for what `@halfhalt.tool` says of it."""
+    with contextlib.suppress(AttributeError, KeyError, TypeError):
+        tool = ctx.tool_manager.tools[call.tool_name]
+        return getattr(tool, "source_tool", tool).call_func.__self__.function
+    return None

@@ -1,0 +1,88 @@
+"""LangChain's `create_agent`."""
+
+import json
+
+from langchain.agents import create_agent
+from langchain.agents.middleware import HumanInTheLoopMiddleware
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, AIMessageChunk
+from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
+from langgraph.checkpoint.memory import InMemorySaver
+
+from halfhalt.adapters.langchain import attach
+from tests.adapters.harness import INPUT_TOKENS, OUTPUT_TOKENS, Harness, Message, Model
+
+USAGE = {"input_tokens": INPUT_TOKENS, "output_tokens": OUTPUT_TOKENS, "total_tokens": INPUT_TOKENS + OUTPUT_TOKENS}
+THREAD = {"configurable": {"thread_id": "thread-1"}}
+
+
+class ChatModel(BaseChatModel):
+    script: Model
+
+    @property
+    def _llm_type(self):
+        return "scripted"
+
+    def bind_tools(self, tools, **options):
+        return self.bind(tools=[tool.name for tool in tools])
+
+    def _generate(self, messages, stop=None, run_manager=None, **options):
+        return _result(self.script.reply(_request(messages)))
+
+    async def _agenerate(self, messages, stop=None, run_manager=None, **options):
+        return _result(await self.script.areply(_request(messages)))
+
+    def _stream(self, messages, stop=None, run_manager=None, **options):
+        yield from _chunks(self.script.reply(_request(messages)))
+
+    async def _astream(self, messages, stop=None, run_manager=None, **options):
+        for chunk in _chunks(await self.script.areply(_request(messages))):
+            yield chunk
+
+
+def _request(messages):
+    return [Message({"human": "user", "ai": "assistant"}.get(m.type, m.type), m.text) for m in messages]
+
+
+def _result(reply):
+    calls = [{"name": call.name, "id": call.id, "args": call.args} for call in reply.calls]
+    return ChatResult(
+        generations=[ChatGeneration(message=AIMessage(reply.text, tool_calls=calls, usage_metadata=USAGE))]
+    )
+
+
+def _chunks(reply):
+    calls = [{"name": c.name, "id": c.id, "args": json.dumps(c.args), "index": i} for i, c in enumerate(reply.calls)]
+    yield ChatGenerationChunk(message=AIMessageChunk(reply.text[:2], tool_call_chunks=calls))
+    yield ChatGenerationChunk(message=AIMessageChunk(reply.text[2:], usage_metadata=USAGE))
+
+
+def question(text="the question"):
+    return {"messages": [("user", text)]}
+
+
+class LangChain(Harness):
+    doc = "docs/adapters/langchain.md"
+
+    def build(self, model, tools, approve=(), **options):
+        asks = {"middleware": [HumanInTheLoopMiddleware(dict.fromkeys(approve, True))], "checkpointer": InMemorySaver()}
+        agent = create_agent(ChatModel(script=model), tools, **asks if approve else {})
+        attach(agent, **options)
+        return agent.with_config(THREAD) if approve else agent
+
+    def run(self, agent, prompt, stream):
+        if not stream:
+            return agent.invoke(question(prompt))["messages"][-1].text
+        return _answer(list(agent.stream(question(prompt), stream_mode=["messages", "values"])))
+
+    async def arun(self, agent, prompt, stream):
+        if not stream:
+            return (await agent.ainvoke(question(prompt)))["messages"][-1].text
+        return _answer([chunk async for chunk in agent.astream(question(prompt), stream_mode=["messages", "values"])])
+
+
+def _answer(chunks):
+    return [state for mode, state in chunks if mode == "values" and "messages" in state][-1]["messages"][-1].text
+
+
+harness = LangChain()
