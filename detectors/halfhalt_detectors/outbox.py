@@ -62,7 +62,13 @@ class Outbox:
 
     def post_command(self, address: Address, command: Command, expires_at: float | None = None) -> None:
         if address.execution_id not in (None, command.target.execution_id):
-            command = replace(command, target=replace(command.target, execution_id=address.execution_id, agent=None))
+            # A copy for a descendant: `as_of` tells of another execution, perhaps by another process's clock.
+            target = replace(command.target, execution_id=address.execution_id, agent=None)
+            command = replace(command, target=target, as_of=None)
+        twin = self.parcels.get((address.namespace, address.emitter, command.id, address.execution_id))
+        if command.releases and twin and twin.command and twin.command.releases != command.releases:
+            # One resume lifts several pauses here. A receipt names only an id, so each needs its own.
+            command = replace(command, id=f"{command.id}-{command.releases}")
         now = self._journal.now
         self._post(Parcel(address=address, id=command.id, posted_at=now, command=command, expires_at=expires_at))
 

@@ -183,3 +183,24 @@ def test_parents_that_form_a_ring_do_not_hang_the_engine():
     world.start("b", root_id="root", parent_id="a")
     world.order("cancel", execution_id="a")
     assert targets(world, "cancel") == ["a", "b"]
+
+
+def test_a_descendants_copy_of_an_automatic_pause_has_no_time_of_another_process():
+    world = World('[loop]\nladder = ["pause"]')
+    root, *_ = family(world)
+    while not world.commands():
+        root.turn("search", {"query": "acme"}, "No results.")
+    timed = {command.target.execution_id: command.as_of is not None for command in world.commands()}
+    assert timed == {"root": True, "middle": False, "leaf": False, "sibling": False}
+
+
+def test_one_resume_that_lifts_two_pauses_of_one_execution_delivers_both():
+    world = World()
+    root = world.start("root", agent="crawler")
+    world.start("child", parent=root, agent="crawler")
+    pauses = {world.order("pause", execution_id="root"), world.order("pause", execution_id="child")}
+    world.answers["p1"] = None
+    resume = world.order("resume", agent="crawler")
+    first, second = (command for command in world.resend() if command.target.execution_id == "child")
+    assert {first.releases, second.releases} == pauses
+    assert first.id == resume != second.id  # or one receipt would vouch for both
