@@ -15,7 +15,7 @@ class Embedded:
     def __init__(self, policy: Policy | None = None) -> None:
         policy = policy or Policy()
         self.engine = Engine(subjects.PARTITIONS[0], policy.detectors)
-        self.fleet = FleetEngine(subjects.PARTITIONS[:1])
+        self.fleet = FleetEngine(subjects.PARTITIONS[:1], policy.detectors)
         self.sequence = 0
         self.apply(PolicyChanged(text=policy.text, observe=policy.observe), 0.0)
 
@@ -23,7 +23,7 @@ class Embedded:
         """Read an entry and all that follows from it. `deliveries` then has what is for the agents."""
         output = Output()
         queue = [(subjects.FLEET if isinstance(entry, Order) else "", entry)]
-        if isinstance(entry, Tick):
+        if isinstance(entry, Tick | PolicyChanged):
             queue.append((subjects.FLEET, entry))
         for partition, next_entry in queue:  # grows as the engines write to each other
             machine = self.fleet if partition == subjects.FLEET else self.engine

@@ -9,14 +9,16 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
+from halfhalt_detectors.breaker.relay import Relay, RelayState, excused
 from halfhalt_detectors.detector import Context, Detector, Recovered, Unheeded, Verdict
 from halfhalt_detectors.dispatch import Dispatcher, Standing
 from halfhalt_detectors.forest import Forest
 from halfhalt_detectors.ladder import AskedCancel, Ladders
+from halfhalt_detectors.loop import LoopDetector
 from halfhalt_detectors.machine import Machine
 from halfhalt_detectors.orders import command_of, silence_of
 from halfhalt_detectors.outbox import Address, Addressed, Outbox, Parcel
-from halfhalt_detectors.policy import Policy, PolicyError, Resolved
+from halfhalt_detectors.policy import Resolved, policy_in
 from halfhalt_detectors.registry import BUILT_IN, Detectors
 from halfhalt_detectors.silences import Silence
 from halfhalt_detectors.stall import StallDetector, lost
@@ -35,7 +37,17 @@ from halfhalt_protocol.events import (
     UserMessage,
 )
 from halfhalt_protocol.findings import Finding
-from halfhalt_protocol.log import Batch, CancelAnswer, Entry, Order, PolicyChanged, Tick
+from halfhalt_protocol.log import (
+    Batch,
+    BreakerChanged,
+    CancelAnswer,
+    Entry,
+    Order,
+    PolicyChanged,
+    Probe,
+    TallyRequest,
+    Tick,
+)
 
 # Ticks come every second. A longer gap is our outage, and counts against no one.
 _OUTAGE = 5.0
@@ -50,6 +62,7 @@ class _State(Struct):
     standing: list[Standing] = []
     silences: list[Silence] = []
     asked: list[AskedCancel] = []
+    relay: RelayState = msgspec.field(default_factory=RelayState)
 
 
 class Engine(Machine):
@@ -66,10 +79,13 @@ class Engine(Machine):
         self.outbox = Outbox(self.journal, state.parcels)
         self.dispatcher = Dispatcher(self.journal, self.forest, self.outbox, state.standing)
         self.ladders = Ladders(self.journal, self.forest, self.outbox, self.dispatcher, state.silences, state.asked)
+        self.relay = Relay(
+            self.journal, self.forest, self.outbox, self.dispatcher, lambda *key: self.policy.breaker(*key), state.relay
+        )
 
     @property
     def needs_ticks(self) -> bool:
-        return bool(self.forest.trees or self.outbox.parcels)
+        return bool(self.forest.trees or self.outbox.parcels or self.relay.needs_ticks)
 
     def deliveries(self, resend: bool = False) -> list[Addressed]:
         return self.outbox.deliveries(resend)
@@ -83,6 +99,12 @@ class Engine(Machine):
             self._obey(entry)
         elif isinstance(entry, CancelAnswer):
             self.ladders.answer_cancel(entry)
+        elif isinstance(entry, TallyRequest):
+            self.relay.tallies.reply(entry)
+        elif isinstance(entry, BreakerChanged):
+            self._change_breaker(entry)
+        elif isinstance(entry, Probe):
+            self.relay.probe(entry)
         elif isinstance(entry, PolicyChanged) and entry != self._policy_entry:
             self._change_policy(entry)
 
@@ -124,11 +146,14 @@ class Engine(Machine):
         call = self.forest.update(tree, execution, event, resolved.kind)
         if isinstance(event, UserMessage):
             self.ladders.clear_execution(tree, execution)
+        if self.relay.observe(batch, execution, event, call):
+            event = excused(event)
         self._observe(event, resolved, Context(tree, execution, self.journal.now, call))
         if isinstance(event, ExecutionEnded):
             self._end(tree, execution, event)
 
     def _read_heartbeat(self, batch: Batch, heartbeat: Heartbeat) -> None:
+        self.relay.state.clocks.note(batch, heartbeat, self.journal.now)
         for beat in heartbeat.executions:
             found = self.forest.find(batch.namespace, beat.root_execution_id, beat.execution_id)
             if found is None or found[1].ended or found[1].emitter != batch.emitter:
@@ -219,6 +244,13 @@ class Engine(Machine):
             self.ladders.settle(parcel, "undelivered")
         self.dispatcher.sweep()
         self.ladders.sweep(self._awake_since)
+        self.relay.sweep()
+
+    def _change_breaker(self, change: BreakerChanged) -> None:
+        if self.relay.change(change):
+            # What looked like each agent's own loop has turned out to be everyone's outage.
+            for tree, execution in self.relay.failing(change.namespace, change.dependency):
+                self.ladders.clear(tree, execution, (LoopDetector.name, ""))
 
     def _obey(self, order: Order) -> None:
         if order.action == "silence":
@@ -268,12 +300,7 @@ class Engine(Machine):
 
     def _set_policy(self, entry: PolicyChanged) -> None:
         self._policy_entry = entry
-        try:
-            self.policy = Policy(entry.text, observe=entry.observe, detectors=self._detectors)
-        except PolicyError as error:
-            # Written by a processor with other detectors. Its limits are unknown, so nothing may be enforced.
-            self.policy = Policy(observe=True, detectors=self._detectors)
-            self.journal.fault("policy", error)
+        self.policy = policy_in(entry, self._detectors, self.journal)
 
     def _save(self) -> Struct:
         return _State(
@@ -285,6 +312,7 @@ class Engine(Machine):
             standing=list(self.dispatcher.standing.values()),
             silences=list(self.ladders.silences.values()),
             asked=list(self.ladders.asked.values()),
+            relay=self.relay.state,
         )
 
     def _load(self, state: Raw) -> None:

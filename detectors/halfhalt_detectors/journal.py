@@ -5,7 +5,7 @@ from collections import Counter
 from msgspec import Struct
 
 from halfhalt_protocol.audit import Record
-from halfhalt_protocol.log import CancelAnswer, CancelRequest, Forwarded, Order
+from halfhalt_protocol.log import Forwardable, Forwarded
 
 
 class Output(Struct):
@@ -45,7 +45,7 @@ class Journal:
         record.time = self.now
         self._output.records.append(record)
 
-    def forward(self, partition: str, entry: Order | CancelRequest | CancelAnswer) -> None:
+    def forward(self, partition: str, entry: Forwardable) -> None:
         forwarded = Forwarded(origin=self.partition, position=self._position(), entry=entry)
         self._output.forwards.append((partition, forwarded))
 

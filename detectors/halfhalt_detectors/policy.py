@@ -9,9 +9,13 @@ from typing import Annotated, Any, Literal, TypeVar
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
+from halfhalt_detectors.breaker.settings import NAME as BREAKER
+from halfhalt_detectors.breaker.settings import BreakerSettings
+from halfhalt_detectors.journal import Journal
 from halfhalt_detectors.policy_values import BadValue, checked, closest, convert, fields, show
 from halfhalt_detectors.registry import BUILT_IN, Detectors
 from halfhalt_detectors.settings import Duration, Mode, Settings
+from halfhalt_protocol.log import PolicyChanged
 
 T = TypeVar("T", bound=Struct)
 Sections = dict[str, dict[str, Any]]
@@ -60,6 +64,7 @@ class Resolved(Struct, frozen=True):
     """The numbers of the rules that applied, counted from 1."""
     conflicts: tuple[str, ...] = ()
     """Rules that are valid alone may clash together. The detector then only observes, with the top's settings."""
+    breaker: BreakerSettings = BreakerSettings()
 
 
 class Policy:
@@ -69,7 +74,8 @@ class Policy:
         self.text = text
         self.observe = observe
         self.detectors = detectors
-        self._types: dict[str, type[Settings]] = {detector.name: detector.settings for detector in detectors}
+        self._types: dict[str, Any] = {detector.name: detector.settings for detector in detectors}
+        self._types[BREAKER] = BreakerSettings
         top, sections = self._split(_parse(text), _Top, "")
         if not isinstance(top.rule, list) or not all(isinstance(rule, dict) for rule in top.rule):
             raise PolicyError("each rule begins with [[rule]], in double brackets")
@@ -83,6 +89,10 @@ class Policy:
         for number in range(len(self.layers)):
             if conflicts := self.merge((number,) if number else ()).conflicts:
                 raise PolicyError(f"rule {number}: {conflicts[0]}" if number else conflicts[0])
+
+    def breaker(self, namespace: str, dependency: str) -> BreakerSettings:
+        """A breaker holds every agent alike, so rules for some agents do not apply. `tool` matches the dependency."""
+        return self.resolve(namespace, "", dependency).breaker
 
     def _split(self, table: dict[str, Any], shape: type[T], where: str) -> tuple[T, Sections]:
         own, sections = {}, {}
@@ -116,7 +126,8 @@ class Policy:
         elsewhere = dict.fromkeys(fields(_Top), "it belongs at the top of the file, before the first [table]")
         elsewhere |= dict.fromkeys(fields(Rule), "it belongs in a [[rule]], before its [rule.…] tables")
         for detector, settings in self._types.items():
-            elsewhere |= {name: f"did you mean `{detector}.{name}`?" for name in fields(settings)}
+            hints = {name: f"did you mean `{detector}.{name}`?" for name in fields(settings)}
+            elsewhere = hints | elsewhere if detector == BREAKER else elsewhere | hints
         for name in fields(Settings).keys() - fields(_Top).keys():
             elsewhere[name] = f"it belongs to a detector, as in `{next(iter(self._types), 'loop')}.{name}`"
         if key in elsewhere:
@@ -148,7 +159,17 @@ class Policy:
                 settings[name] = replace(self.merge(()).settings[name] if rules else Settings(), mode="observe")
         if self.observe:
             settings = {name: replace(section, mode="observe") for name, section in settings.items()}
-        return Resolved(settings, kind, rules, tuple(conflicts))
+        breaker = settings.pop(BREAKER)
+        return Resolved(settings, kind, rules, tuple(conflicts), breaker)
+
+
+def policy_in(entry: PolicyChanged, detectors: Detectors, journal: Journal) -> Policy:
+    try:
+        return Policy(entry.text, observe=entry.observe, detectors=detectors)
+    except PolicyError as error:
+        # Written by a processor with other detectors. Its limits are unknown, so nothing may be enforced.
+        journal.fault("policy", error)
+        return Policy(observe=True, detectors=detectors)
 
 
 def patterns(value: _Patterns) -> tuple[str, ...]:

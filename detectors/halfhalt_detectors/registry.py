@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from halfhalt_detectors.breaker.settings import NAME as BREAKER
 from halfhalt_detectors.budget import BudgetDetector
 from halfhalt_detectors.detector import Detector
 from halfhalt_detectors.loop import LoopDetector
@@ -19,7 +20,8 @@ BUILT_IN: Detectors = (LoopDetector(), StallDetector(), RetryStormDetector(), Bu
 
 _GROUP = "halfhalt.detectors"
 # A detector's name is a key of the policy, beside these.
-RESERVED = ("version", "mode", "max_cancels_per_minute", "lost_after", "rule", "namespace", "agent", "tool", "kind")
+_KEYS = ("version", "mode", "max_cancels_per_minute", "lost_after", "rule", "namespace", "agent", "tool", "kind")
+RESERVED = (*_KEYS, BREAKER)
 
 
 class DetectorError(ValueError):

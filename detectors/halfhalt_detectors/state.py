@@ -75,6 +75,10 @@ class Execution(Struct, kw_only=True, omit_defaults=True):
     tokens: int = 0
     cost: float = 0.0
     calls: dict[str, OpenCall] = {}
+    step_relies_on: str | None = None
+    """The dependency of the open step."""
+    retrying: str | None = None
+    """The dependency of a retry that has had no outcome yet."""
 
     last_finding: AnyFinding | None = None
     last_action: str | None = None

@@ -36,7 +36,7 @@ class Gate:
         if asyncio._get_running_loop():
             _log.warn("a pause or throttle is holding sync code on an event loop; use `async with` or `acall` there")
         woken = threading.Event()
-        process.waiters.add(woken.set)
+        process.waiters[woken.set] = None
         wait = Wait(self._run, [self._work] if self._work else [])
         try:
             while held := self._look():
@@ -44,7 +44,7 @@ class Gate:
                 woken.wait(held[1])
                 woken.clear()
         finally:
-            process.waiters.discard(woken.set)
+            process.waiters.pop(woken.set, None)
             _hooks.run(wait.end())
 
     async def await_(self) -> None:
@@ -56,7 +56,7 @@ class Gate:
             with contextlib.suppress(RuntimeError):  # the loop is closed
                 loop.call_soon_threadsafe(woken.set)
 
-        process.waiters.add(wake)
+        process.waiters[wake] = None
         wait = Wait(self._run, [self._work] if self._work else [])
         try:
             while held := self._look():
@@ -68,7 +68,7 @@ class Gate:
                     timer.cancel()
                 woken.clear()
         finally:
-            process.waiters.discard(wake)
+            process.waiters.pop(wake, None)
             await _hooks.arun(wait.end())
 
     def _look(self) -> tuple[str, float] | None:

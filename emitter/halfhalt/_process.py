@@ -81,7 +81,8 @@ class Process:
         self.answers: Recent[tuple[str, str | None], tuple[str, float | None]] = Recent()
         self.released: Recent[str, None] = Recent()
         self.holds = Holds()
-        self.waiters: set[Callable[[], None]] = set()
+        self.waiters: dict[Callable[[], None], None] = {}
+        """In order of arrival, so that a throttle's next turn goes to whoever has waited longest."""
         self.dropped = 0
         self._finalizer_set = False
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from itertools import combinations
 
+from halfhalt_detectors.breaker.settings import NAME as BREAKER
 from halfhalt_detectors.policy import Policy, Resolved, Rule, Sections, patterns
 
 _MAX_PAIRED_RULES = 100
@@ -37,6 +38,8 @@ def _of_rule(policy: Policy, rule: Rule, sections: Sections) -> Iterator[str]:
         yield "it sets nothing; a rule's tables are written [rule.loop], since [loop] holds for every agent"
     if rule.kind and rule.tool is None:
         yield '`kind` has no `tool`, so it holds for every tool; if you mean that, add tool = "*"'
+    if BREAKER in sections and "*" not in patterns(rule.agent):
+        yield f"`{BREAKER}` holds every agent alike, so it has no effect in a rule with `agent`"
     for detector in policy.detectors:
         if detector.per_tree and rule.tool is not None and detector.name in sections:
             yield f"`{detector.name}` is for whole runs, so it has no effect in a rule with `tool`"
@@ -52,7 +55,7 @@ def _of_settings(resolved: Resolved) -> Iterator[str]:
 
 def _keys(policy: Policy, rule: Rule, sections: Sections) -> set[tuple[str, str]]:
     keys = {(name, key) for name, section in sections.items() for key in section}
-    keys |= {(detector.name, "mode") for detector in policy.detectors if rule.mode}
+    keys |= {(name, "mode") for name in (BREAKER, *(detector.name for detector in policy.detectors)) if rule.mode}
     return keys | ({("", "kind")} if rule.kind else set())
 
 

@@ -44,7 +44,7 @@ class LiftRecord(Record, tag="lift", kw_only=True):
 
     command_id: str
     cause: str
-    """recovered, ended, released, resumed, silenced or policy."""
+    """recovered, ended, released, resumed, silenced, policy, or replaced (by a breaker's next throttle)."""
 
 
 class SilenceRecord(Record, tag="silence", kw_only=True):

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from halfhalt_protocol.commands import Command
 from halfhalt_protocol.control import Control
 from halfhalt_protocol.events import Event
 
@@ -57,6 +58,63 @@ class CancelAnswer(Entry, tag="cancel_answer", kw_only=True):
     granted: bool
 
 
+class Streak(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """One tree's failures on a dependency since its last success there. Times are the log's."""
+
+    began: float
+    last: float
+    count: int
+    error: str = ""
+    retry_after: float = 0.0
+    """Of the last failure."""
+
+
+class Tally(Entry, tag="tally", kw_only=True):
+    """What a partition has lately seen of a dependency. Each replaces the last, so none is counted twice."""
+
+    namespace: str
+    dependency: str
+    streaks: list[Streak] = []
+    successes: list[float] = []
+    """When the latest ones came."""
+    answered_at: float = 0.0
+    """Of the latest outcome that does not count against the dependency."""
+    waiting: list[str] = []
+    """Some emitters with a caller that the breaker holds."""
+    answers: int = 0
+    """The number of the request, if it was asked for."""
+
+
+class TallyRequest(Entry, tag="tally_request", kw_only=True):
+    namespace: str
+    dependency: str
+    number: int
+
+
+class BreakerChanged(Entry, tag="breaker_changed", kw_only=True):
+    """`command`, or none, takes the place of every throttle that this breaker has in force."""
+
+    namespace: str
+    dependency: str
+    command: Command | None = None
+    held_for: float = 0.0
+    """Seconds for which the breaker wants to hear every outcome; 0 when it lets go."""
+    cause: str = ""
+    """Why the earlier throttles are lifted."""
+
+
+class Probe(Entry, tag="probe", kw_only=True):
+    """In one process, `command` takes the place of the throttle with the id `replaces`."""
+
+    namespace: str
+    emitter: str
+    command: Command
+    replaces: str
+
+
+Forwardable = Order | CancelRequest | CancelAnswer | Tally | TallyRequest | BreakerChanged | Probe
+
+
 class Forwarded(Entry, tag="forwarded", kw_only=True):
     """An entry that one engine made for another.
 
@@ -66,7 +124,7 @@ class Forwarded(Entry, tag="forwarded", kw_only=True):
     origin: str
     position: tuple[int, int]
     """The sequence of the entry that caused it, and a count within that entry."""
-    entry: Order | CancelRequest | CancelAnswer
+    entry: Forwardable
 
 
 InternalEntry = Tick | PolicyChanged | Forwarded

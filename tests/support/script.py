@@ -48,7 +48,7 @@ class World:
         self._deliver(deliveries)
 
     def take_over(self):
-        engine, fleet = Engine("0", self.detectors), FleetEngine(subjects.PARTITIONS[:1])
+        engine, fleet = Engine("0", self.detectors), FleetEngine(subjects.PARTITIONS[:1], self.detectors)
         engine.restore(self.engines.engine.snapshot())
         fleet.restore(self.engines.fleet.snapshot())
         engine.deliveries()

@@ -53,10 +53,11 @@ def check(file: str, namespace: str | None, agent: str | None, tool: str | None,
 
 def _resolve(policy: Policy, namespace: str, agent: str, tool: str | None) -> dict[str, Any]:
     resolved = policy.resolve(namespace, agent, tool)
-    settings = {
+    settings: dict[str, object] = {
         detector.name: (policy.resolve(namespace, agent) if detector.per_tree else resolved).settings[detector.name]
         for detector in policy.detectors
     }
+    settings["breaker"] = policy.resolve(namespace, "", tool).breaker
     return {"rules": resolved.rules, "kind": resolved.kind, "settings": msgspec.to_builtins(settings, enc_hook=_text)}
 
 

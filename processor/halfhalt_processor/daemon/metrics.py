@@ -21,11 +21,12 @@ class Metrics:
         self.partitions = self._gauge("partitions_owned", "Partitions that this processor owns, of 17.")
         self.lag_messages = self._gauge("lag_messages", "Messages stored and not yet read, in owned partitions.")
         self.lag_seconds = self._gauge("lag_seconds", "The longest that a tick has been waiting to be read back.")
+        self.breakers = self._gauge("breakers", "Breakers in each state; 0 but on the owner of `fleet`.", "state")
         self.reloaded = self._gauge("config_last_reload_successful", "0 if the last reload of the policy failed.")
         self.reloaded_at = self._gauge("config_last_reload_success_timestamp_seconds", "When the policy was loaded.")
 
     def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
         return Counter(f"halfhalt_{name}_total", meaning, labels, registry=self.registry)
 
-    def _gauge(self, name: str, meaning: str) -> Gauge:
-        return Gauge(f"halfhalt_{name}", meaning, registry=self.registry)
+    def _gauge(self, name: str, meaning: str, *labels: str) -> Gauge:
+        return Gauge(f"halfhalt_{name}", meaning, labels, registry=self.registry)

@@ -93,7 +93,7 @@ class Owner:
 
     def _new_machine(self) -> Machine:
         if self.partition == subjects.FLEET:
-            return FleetEngine()
+            return FleetEngine(detectors=self.ticker.policy.detectors)
         return Engine(self.partition, self.ticker.policy.detectors)
 
     async def _take_over(self) -> None:

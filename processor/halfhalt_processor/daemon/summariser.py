@@ -8,10 +8,12 @@ import msgspec
 import nats.errors
 
 from halfhalt_detectors.engine import Engine
+from halfhalt_detectors.fleet import FleetEngine
 from halfhalt_detectors.journal import Output
 from halfhalt_detectors.machine import Machine
 from halfhalt_detectors.state import Execution, Tree
 from halfhalt_processor import summaries
+from halfhalt_processor.daemon.fleet_summariser import FleetSummariser
 from halfhalt_processor.daemon.lease import LeaseLost
 from halfhalt_processor.daemon.link import Link
 from halfhalt_processor.daemon.observer import Observer
@@ -39,6 +41,8 @@ _Runs = dict[int, tuple[Tree, Execution]]
 
 
 def summarise(link: Link, machine: Machine) -> Observer:
+    if isinstance(machine, FleetEngine):
+        return FleetSummariser(link, machine)
     return _Summariser(link, machine) if isinstance(machine, Engine) else Observer()
 
 

@@ -9,11 +9,14 @@ import secrets
 import socket
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Self
 
 import nats.errors
 import structlog
 
+from halfhalt_detectors.breaker.circuit import STATES as BREAKER_STATES
+from halfhalt_detectors.fleet import FleetEngine
 from halfhalt_detectors.policy import Policy, PolicyError
 from halfhalt_processor.connection import SetupError, Unreachable, close_connection, open_connection
 from halfhalt_processor.daemon.lease import LeaseLost
@@ -51,6 +54,8 @@ class Daemon:
         metrics.partitions.set_function(lambda: len(self._owners))
         metrics.lag_messages.set_function(lambda: sum(owner.behind for owner in self._owners))
         metrics.lag_seconds.set_function(lambda: max((owner.ticker.lag for owner in self._owners), default=0))
+        for state in BREAKER_STATES:
+            metrics.breakers.labels(state).set_function(partial(self._count_breakers, state))
         metrics.reloaded.set(1)
         metrics.reloaded_at.set_to_current_time()
 
@@ -72,6 +77,10 @@ class Daemon:
     @property
     def _owners(self) -> list[Owner]:
         return list(self._session.owners.values()) if self._session else []
+
+    def _count_breakers(self, state: str) -> int:
+        fleets = (owner.machine for owner in self._owners if isinstance(owner.machine, FleetEngine))
+        return sum(breaker.state == state for fleet in fleets for breaker in fleet.breakers)
 
     def reload(self, load: Callable[[], Policy]) -> None:
         """Put the policy that `load` returns in force. If it raises PolicyError, the old one stays."""

@@ -1,0 +1,147 @@
+"""The fleet's breakers: which there are, when one opens, and what operators and the policy say to it."""
+
+from collections.abc import Callable, Iterator
+
+from halfhalt_detectors.breaker.circuit import Breaker, Circuit
+from halfhalt_detectors.breaker.evidence import find_outage
+from halfhalt_detectors.breaker.settings import MAX_DEPENDENCIES, NAME, BreakerSettings
+from halfhalt_detectors.journal import Journal
+from halfhalt_detectors.silences import Silence
+from halfhalt_protocol.findings import Finding
+from halfhalt_protocol.log import Tally, TallyRequest
+
+_ASK_EVERY = 0.5
+_ANSWER_WITHIN = 2.0
+_OVERRULED_FOR = 300.0
+
+Known = dict[str, dict[str, Breaker]]
+"""By namespace and dependency."""
+
+
+class Breakers:
+    def __init__(
+        self,
+        journal: Journal,
+        partitions: tuple[str, ...],
+        settings: Callable[[str, str], BreakerSettings],
+        known: Known,
+        silences: dict[str, Silence],
+    ) -> None:
+        self._journal = journal
+        self._partitions = partitions
+        self.settings = settings
+        self._known = known
+        self._silences = silences
+
+    def __iter__(self) -> Iterator[Breaker]:
+        return iter([breaker for dependencies in self._known.values() for breaker in dependencies.values()])
+
+    def hear(self, partition: str, tally: Tally) -> None:
+        breaker = self._find(tally)
+        if breaker is None:
+            return
+        breaker.tallies[partition], breaker.heard_at = tally, self._journal.now
+        if breaker.holding:
+            self._circuit(breaker).hear(tally)
+        elif not breaker.asked:
+            self._suspect(breaker)
+        elif tally.answers == breaker.asked:
+            breaker.answered.append(partition)
+            if len(breaker.answered) == len(self._partitions):
+                self._decide(breaker)
+
+    def tick(self) -> None:
+        now = self._journal.now
+        self.review()
+        for breaker in self:
+            if breaker.state != "closed":
+                self._circuit(breaker).tick()
+            if breaker.asked:
+                if now - breaker.asked_at > _ANSWER_WITHIN:
+                    self._decide(breaker)
+            elif not breaker.holding:
+                self._suspect(breaker)
+            quiet = now - breaker.heard_at > self.settings(breaker.namespace, breaker.dependency).within
+            if quiet and breaker.state == "closed" and now >= breaker.overruled_until:
+                self._forget(breaker)
+
+    def review(self) -> None:
+        """Close each breaker that opened under another mode or silence. If the outage goes on, it opens anew."""
+        for breaker in self:
+            if breaker.state != "closed":
+                silence, withheld = self._restraint(breaker)
+                if withheld != breaker.withheld:
+                    self._circuit(breaker).close("silenced" if silence else "policy")
+
+    def silence(self, silence: Silence) -> None:
+        for over in [one.id for one in self._silences.values() if one.expires_at <= self._journal.now]:
+            del self._silences[over]
+        self._silences[silence.id] = silence
+        self.review()
+
+    def release(self, namespace: str | None, command_id: str) -> None:
+        """Lift a silence, or close a breaker. Any throttle of the outage names it, since they are soon replaced."""
+        if self._silences.pop(command_id, None):
+            self.review()
+        for breaker in self:
+            named = breaker.finding and command_id.startswith(f"{breaker.finding.id}-")
+            if named and namespace in (None, breaker.namespace):
+                self._circuit(breaker).close("released")
+                breaker.overruled_until = self._journal.now + _OVERRULED_FOR
+
+    def _find(self, tally: Tally) -> Breaker | None:
+        breaker = self._known.get(tally.namespace, {}).get(tally.dependency)
+        if breaker or not tally.streaks:
+            return breaker
+        dependencies = self._known.setdefault(tally.namespace, {})
+        if len(dependencies) >= MAX_DEPENDENCIES:
+            self._journal.counts["dependencies_evicted"] += 1
+            closed = [breaker for breaker in dependencies.values() if breaker.state == "closed"]
+            if not closed:
+                return None
+            del dependencies[min(closed, key=lambda one: max(one.heard_at, one.overruled_until)).dependency]
+        breaker = Breaker(namespace=tally.namespace, dependency=tally.dependency, since=self._journal.now)
+        dependencies[tally.dependency] = breaker
+        return breaker
+
+    def _forget(self, breaker: Breaker) -> None:
+        del self._known[breaker.namespace][breaker.dependency]
+        if not self._known[breaker.namespace]:
+            del self._known[breaker.namespace]
+
+    def _suspect(self, breaker: Breaker) -> None:
+        """Partitions where all is well have said nothing, and what the others said may be old. So ask them all."""
+        now, settings = self._journal.now, self.settings(breaker.namespace, breaker.dependency)
+        if not settings.enabled or now < max(breaker.overruled_until, breaker.asked_at + _ASK_EVERY):
+            return
+        if find_outage(breaker.tallies.values(), settings, now):
+            breaker.asked, breaker.asked_at, breaker.answered = self._journal.sequence, now, []
+            request = TallyRequest(namespace=breaker.namespace, dependency=breaker.dependency, number=breaker.asked)
+            for partition in self._partitions:
+                self._journal.forward(partition, request)
+
+    def _decide(self, breaker: Breaker) -> None:
+        """Trees are spread at random, so most of the partitions are a fair sample of them all."""
+        answered, breaker.answered, breaker.asked = breaker.answered, [], 0
+        if 2 * len(answered) <= len(self._partitions) or self._journal.now < breaker.overruled_until:
+            return
+        breaker.tallies = {partition: breaker.tallies[partition] for partition in answered}
+        settings = self.settings(breaker.namespace, breaker.dependency)
+        if settings.enabled and (outage := find_outage(breaker.tallies.values(), settings, self._journal.now)):
+            self._circuit(breaker).open(outage, *self._restraint(breaker))
+
+    def _restraint(self, breaker: Breaker) -> tuple[str | None, str | None]:
+        """The id of a silence that mutes the breaker, and why it may hold no one, if so."""
+        dependency = breaker.dependency
+        finding = Finding(kind="", message="", detector=NAME, dependency=dependency, tool_name=dependency)
+        for silence in self._silences.values():
+            if silence.expires_at > self._journal.now and silence.mutes(breaker.namespace, finding):
+                return silence.id, "silenced"
+        settings = self.settings(breaker.namespace, dependency)
+        if not settings.enabled:
+            return None, "disabled"
+        return None, None if settings.mode == "enforce" else settings.mode
+
+    def _circuit(self, breaker: Breaker) -> Circuit:
+        settings = self.settings(breaker.namespace, breaker.dependency)
+        return Circuit(breaker, settings, self._journal, self._partitions)

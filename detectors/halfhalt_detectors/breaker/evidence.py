@@ -1,0 +1,68 @@
+"""Whether a set of tallies shows an outage, and not bad luck or the trouble of a few callers.
+
+Only failures since a caller's last success count, up to a share for each caller. They are weighed against every
+success, anywhere, since that caller began to fail. So a busy dependency that goes down is known at once, however well
+it did before, and callers that fail while others succeed prove nothing, however long they go on.
+"""
+
+from collections import Counter
+from collections.abc import Collection
+from statistics import median_low
+
+from msgspec import Struct
+
+from halfhalt_detectors.breaker.settings import BreakerSettings
+from halfhalt_protocol.log import Streak, Tally
+
+KEPT = 32
+"""A tally lists the latest so many streaks, and as many successes."""
+SUCCESS_WEIGHT = 2
+
+
+class Outage(Struct, frozen=True):
+    failures: int
+    successes: int
+    executions: int
+    began: float
+    error: str
+    retry_at: float
+    """What most callers were told by Retry-After, so that no single one decides."""
+
+
+def find_outage(tallies: Collection[Tally], settings: BreakerSettings, now: float) -> Outage | None:
+    start = now - settings.within
+    streaks = sorted(recent_streaks(tallies, start), key=lambda streak: -streak.began)
+    if len(streaks) < settings.executions:
+        return None
+    successes = sorted(time for tally in tallies for time in tally.successes if time > start)
+    # Before this, some partition had more successes than it lists.
+    known_from = max((tally.successes[0] for tally in tallies if len(tally.successes) >= KEPT), default=start)
+    failures = since = 0
+    for executions, streak in enumerate(streaks, 1):
+        if known_from > max(streak.began, start):
+            break
+        failures += min(streak.count, settings.share)
+        while successes and successes[-1] >= streak.began:
+            successes.pop()
+            since += 1
+        if executions >= settings.executions and failures - SUCCESS_WEIGHT * since >= settings.failures:
+            return _describe(streaks[:executions], since, settings)
+    return None
+
+
+def recent_streaks(tallies: Collection[Tally], start: float) -> list[Streak]:
+    return [streak for tally in tallies for streak in tally.streaks if streak.count and streak.last > start]
+
+
+def _describe(streaks: list[Streak], successes: int, settings: BreakerSettings) -> Outage:
+    return Outage(
+        failures=sum(streak.count for streak in streaks),
+        successes=successes,
+        executions=len(streaks),
+        began=streaks[-1].began,
+        error=Counter(streak.error for streak in streaks).most_common(1)[0][0],
+        retry_at=median_low(
+            streak.last + min(streak.retry_after, settings.max_retry_after) if streak.retry_after else 0.0
+            for streak in streaks
+        ),
+    )

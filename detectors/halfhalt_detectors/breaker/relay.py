@@ -1,0 +1,209 @@
+"""A partition's side of the breakers: it sorts events for the tallies, and turns decisions into throttles."""
+
+from collections.abc import Callable, Iterator
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from halfhalt_detectors.breaker.lateness import Clocks
+from halfhalt_detectors.breaker.settings import NAME, BreakerSettings
+from halfhalt_detectors.breaker.tallies import Counted, Tallies
+from halfhalt_detectors.dispatch import Dispatcher
+from halfhalt_detectors.forest import Forest
+from halfhalt_detectors.journal import Journal
+from halfhalt_detectors.outbox import Address, Outbox
+from halfhalt_detectors.state import Execution, OpenCall, Tree
+from halfhalt_protocol.commands import Command, Target
+from halfhalt_protocol.events import (
+    ExecutionEvent,
+    Retry,
+    StepCompleted,
+    StepEvent,
+    StepFailed,
+    StepStarted,
+    ToolCompleted,
+    ToolFailed,
+)
+from halfhalt_protocol.faults import PASSING
+from halfhalt_protocol.log import Batch, BreakerChanged, Probe
+
+_EXCUSED_FOR = 30.0  # after a hold, for the calls that were under way and a dependency that is still coming up
+_ALIVE_WITHIN = 15.0
+_CALLS_AGAIN_WITHIN = 5.0
+_MAX_WAITING = 4
+_OUR_REFUSALS = ("Throttled", "ToolBlocked", "ToolInterrupted", "halfhalt.Refusal")
+
+
+class Watch(Struct, kw_only=True, omit_defaults=True):
+    """A dependency whose breaker is not closed, or lately was not."""
+
+    held_until: float = 0.0
+    """Until then the fleet engine wants every outcome at once."""
+    excused_until: float = 0.0
+    command_id: str | None = None
+    probes: dict[Address, str] = {}
+    """The processes that this partition has sent another throttle in its place, and that one's id."""
+    turned_away: tuple[Address, float] | None = None
+    """The latest caller that would not wait, and when."""
+
+
+class RelayState(Struct, omit_defaults=True):
+    counted: Counted = {}
+    watches: dict[tuple[str, str], Watch] = {}
+    """By namespace and dependency."""
+    clocks: Clocks = field(default_factory=Clocks)
+
+
+class Relay:
+    def __init__(
+        self,
+        journal: Journal,
+        forest: Forest,
+        outbox: Outbox,
+        dispatcher: Dispatcher,
+        settings: Callable[[str, str], BreakerSettings],
+        state: RelayState,
+    ) -> None:
+        self._journal = journal
+        self._forest = forest
+        self._outbox = outbox
+        self._dispatcher = dispatcher
+        self.state = state
+        self.tallies = Tallies(journal, settings, state.counted)
+
+    @property
+    def needs_ticks(self) -> bool:
+        return bool(self.state.counted or self.state.watches)
+
+    def observe(self, batch: Batch, execution: Execution, event: ExecutionEvent, call: OpenCall | None) -> bool:
+        """Count the event in. Returns whether it is a failure that a breaker has taken charge of."""
+        if isinstance(event, ToolCompleted | ToolFailed):
+            dependency = event.dependency or (call.dependency if call else event.tool_name)
+        elif isinstance(event, StepEvent):
+            dependency = event.dependency or event.model or "model"
+            if isinstance(event, StepStarted):
+                execution.step_relies_on, execution.retrying = dependency, None
+                return False
+            execution.step_relies_on = None
+        elif isinstance(event, Retry):
+            enclosing = call.dependency if call else execution.step_relies_on
+            dependency = execution.retrying = event.dependency or enclosing or "model"
+            # Between calls it repeats a failure that has been counted. And of a dependency that only retries name,
+            # no success is ever seen.
+            if dependency != enclosing or event.error_type in _OUR_REFUSALS:
+                return False
+        else:
+            return False
+        if not isinstance(event, Retry):
+            execution.retrying = None
+
+        namespace, now = batch.namespace, self._journal.now
+        watch = self.state.watches.get((namespace, dependency)) if self.state.watches else None
+        if refused := getattr(event, "refused", None):
+            if watch and refused == "throttled":
+                watch.turned_away = Address(namespace, batch.emitter, batch.json), now
+            return False
+        # A reply that reads like an error is still a reply.
+        fault = event.output.fault if event.output and not isinstance(event, StepCompleted) else None
+        if not self.state.clocks.is_late(batch, event, now):
+            held, root_id = watch is not None and now < watch.held_until, event.root_execution_id
+            if fault in PASSING:
+                self.tallies.fail(namespace, dependency, root_id, _error(event), _retry_after(event), held)
+            elif not isinstance(event, Retry):
+                success = isinstance(event, ToolCompleted | StepCompleted)
+                self.tallies.answer(namespace, dependency, root_id, success, held)
+        return fault in PASSING and watch is not None and now < watch.excused_until
+
+    def change(self, change: BreakerChanged) -> bool:
+        """Returns whether the breaker has begun to hold."""
+        namespace, command, now = change.namespace, change.command, self._journal.now
+        watch = self.state.watches.setdefault((namespace, change.dependency), Watch())
+        began = command is not None and now >= watch.held_until and change.held_for > 0
+        watch.held_until = now + change.held_for
+        if not change.held_for:
+            self.tallies.forgive(namespace, change.dependency)
+        standing = self._dispatcher.standing.get(watch.command_id or "")
+        if command:  # before the old ones go, so that no gate opens in between
+            watch.excused_until = now + (command.duration or 0.0) + command.jitter + _EXCUSED_FOR
+            self._dispatcher.issue(namespace, command, now)
+        else:
+            watch.excused_until = min(watch.excused_until, now + _EXCUSED_FOR)
+        if standing:
+            self._dispatcher.lift(standing, change.cause)
+        for address, command_id in watch.probes.items():
+            self._release(address, change.dependency, command_id, change.cause)
+        watch.command_id, watch.probes = command.id if command else None, {}
+        return began
+
+    def probe(self, probe: Probe) -> None:
+        command, dependency = probe.command, probe.command.target.dependency or ""
+        if address := self._waiting().get((probe.namespace, dependency), {}).get(probe.emitter):
+            self.state.watches[probe.namespace, dependency].probes[address] = command.id
+            self._outbox.post_command(address, command, self._journal.now + (command.duration or 0.0))
+            self._release(address, dependency, probe.replaces, "replaced")
+
+    def _release(self, address: Address, dependency: str, command_id: str, cause: str) -> None:
+        release = Command(
+            id=f"{command_id}-release",
+            action="release",
+            target=Target(dependency=dependency),
+            reason=cause,
+            issuer=f"detector:{NAME}",
+            releases=command_id,
+        )
+        self._outbox.withdraw(address, command_id)
+        self._outbox.post_command(address, release)
+
+    def failing(self, namespace: str, dependency: str) -> Iterator[tuple[Tree, Execution]]:
+        """The executions of the trees for which the dependency is failing."""
+        outcomes = self.state.counted.get(namespace, {}).get(dependency)
+        for root_id in outcomes.streaks if outcomes else ():
+            if tree := self._forest.trees.get((namespace, root_id)):
+                yield from ((tree, execution) for execution in tree.executions.values())
+
+    def sweep(self) -> None:
+        now, state = self._journal.now, self.state
+        state.watches = {key: w for key, w in state.watches.items() if now < max(w.held_until, w.excused_until)}
+        for key, waiting in self._waiting().items():
+            self.tallies.set_waiting(*key, list(waiting)[:_MAX_WAITING])
+        self.tallies.sweep()
+        state.clocks.sweep(now)
+
+    def _waiting(self) -> dict[tuple[str, str], dict[str, Address]]:
+        """For each dependency that is held, the processes that could probe it, by emitter."""
+        now = self._journal.now
+        held = {key: watch for key, watch in self.state.watches.items() if watch.command_id and now < watch.held_until}
+        waiting: dict[tuple[str, str], dict[str, Address]] = {key: {} for key in held}
+        for tree in self._forest.trees.values() if held else ():
+            for one in tree.executions.values():
+                if one.waiting == "throttle" and one.status == "running" and now - one.seen_at < _ALIVE_WITHIN:
+                    for dependency in (one.step_relies_on, one.retrying, *(c.dependency for c in one.calls.values())):
+                        if dependency and (tree.namespace, dependency) in held:
+                            address = Address(tree.namespace, one.emitter, one.json)
+                            waiting[tree.namespace, dependency][one.emitter] = address
+        for key, watch in held.items():
+            if watch.turned_away and now - watch.turned_away[1] < _CALLS_AGAIN_WITHIN:
+                waiting[key][watch.turned_away[0].emitter] = watch.turned_away[0]
+        return waiting
+
+
+def excused(failure: ExecutionEvent) -> ExecutionEvent:
+    """The failure as detectors are to see it. An agent that meets an outage is no more to blame than one that the
+    breaker turns away, and the breaker, not the agent, chooses when it tries again.
+    """
+    if isinstance(failure, ToolFailed | StepFailed):
+        return replace(failure, refused="throttled")
+    if isinstance(failure, ToolCompleted):  # the tool returned its error as text
+        shared = set(failure.__struct_fields__) & set(ToolFailed.__struct_fields__)
+        return ToolFailed(refused="throttled", **{name: getattr(failure, name) for name in shared})
+    return failure
+
+
+def _error(event: ExecutionEvent) -> str:
+    status = getattr(event, "status_code", None)
+    return f"status {status}" if status else (getattr(event, "error_type", None) or "an error")[:80]
+
+
+def _retry_after(event: ExecutionEvent) -> float:
+    seconds = getattr(event, "retry_after", None) or 0.0
+    return seconds if seconds > 0 else 0.0  # also for NaN
