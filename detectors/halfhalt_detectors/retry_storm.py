@@ -1,45 +1,56 @@
 """Retry storms inside one execution: a failing dependency is tried again and again without back-off."""
 
-from msgspec import Struct
+from typing import Annotated
 
-from halfhalt_detectors.detector import Context, Detector, Recovered, Verdicts
+from msgspec import Meta, Struct
+
+from halfhalt_detectors.detector import Context, Detector, Recovered, Verdict, Verdicts
 from halfhalt_detectors.settings import Duration, Rung, Settings, describe_seconds
 from halfhalt_protocol.events import Event, Retry, StepCompleted, StepFailed, ToolCompleted, ToolFailed
-from halfhalt_protocol.findings import Evidence, Finding, RetryStormDetected
-from halfhalt_protocol.fingerprint import Fingerprint
+from halfhalt_protocol.faults import HOPELESS, PASSING
+from halfhalt_protocol.findings import Evidence, RetryStormDetected
+from halfhalt_protocol.limits import MAX_PREVIEW_CHARS
+
+_Failure = Retry | ToolFailed | StepFailed
+_Count = Annotated[int, Meta(ge=1)]
 
 _MAX_DEPENDENCIES = 16
-_MAX_FAILURES = 64
+_MAX_TIMES = 100
 _MAX_LAYERS = 4
-_HOPELESS = ("permanent", "auth", "quota")
-_PASSING = ("transient", "rate_limit")
-# Gaps that grow by this much each time are back-off, however short the first ones are.
-_GROWTH = 1.3
-_NOTICEABLE_GAP = 0.02
+# Pauses that grow by this much each time are back-off, however short the first ones are.
+_GROWTH = 1.2
+_NOTICEABLE_PAUSE = 0.02
+_WAIT = "Wait before you use it again."
 
 
 class RetryStormSettings(Settings, frozen=True, kw_only=True):
     ladder: tuple[Rung, ...] = ("throttle", "block")
     """Only an error that cannot pass, such as a bad key, goes beyond the first rung."""
-    attempts: int = 8
+    attempts: Annotated[int, Meta(ge=2, le=_MAX_TIMES)] = 8
     within: Duration = Duration(10)
     """So many failed attempts in so short a time, with no success between, are a storm."""
-    nested_attempts: int = 9
+    nested_attempts: _Count = 9
     """Failed attempts, at any pace, once one retry layer starts over inside another."""
-    permanent_attempts: int = 5
+    permanent_attempts: _Count = 5
+    """Retries in a row of an error that cannot pass."""
+
+
+class _Retries(Struct, omit_defaults=True):
+    """What the retry layers around one call have done."""
+
+    call_id: str | None = None
+    count: int = 0
+    hopeless: int = 0
+    restarts: int = 0
+    attempts: dict[str, int] = {}
+    """The latest attempt number of each layer; the layer that spoke last comes last."""
 
 
 class _Streak(Struct, omit_defaults=True):
     """One dependency's failures since its last success."""
 
     times: list[float] = []
-    count: int = 0
-    hopeless: int = 0
-    attempts: dict[str, int] = {}
-    """The latest attempt number of each retry layer."""
-    restarts: int = 0
-    turn: int = -1
-    call_id: str | None = None
+    retries: _Retries | None = None
     reported: bool = False
 
 
@@ -56,23 +67,18 @@ class RetryStormDetector(Detector[RetryStormSettings, RetryStormWindow]):
     def observe(
         self, event: Event, window: RetryStormWindow, settings: RetryStormSettings, context: Context
     ) -> Verdicts:
-        if not isinstance(event, Retry | ToolFailed | StepFailed):
-            if not window.streaks:
-                return None
-            dependency = _dependency(event, context)
-            ended = window.streaks.pop(dependency, None)
-            return [Recovered(dependency)] if ended and ended.reported else None
-        if getattr(event, "refused", None):
+        if not isinstance(event, _Failure):
+            return _succeed(event, window, context) if window.streaks else None
+        if not _is_attempt(event):
             return None
         dependency = _dependency(event, context)
         streak = window.streaks.pop(dependency, None) or _Streak()
         window.streaks[dependency] = streak
-        verdicts: list[Finding | Recovered] = []
-        if len(window.streaks) > _MAX_DEPENDENCIES:
-            oldest = next(iter(window.streaks))
-            del window.streaks[oldest]
-            verdicts.append(Recovered(oldest))
-        if _count(streak, event, context) and (finding := _judge(streak, event, settings, dependency)):
+        verdicts = _end(window, list(window.streaks)[:-_MAX_DEPENDENCIES])
+        if _is_parallel(streak, event, context):
+            return verdicts
+        _count(streak, event, settings)
+        if finding := _judge(streak, event, settings, dependency):
             streak.reported = True
             finding.key = finding.dependency = dependency
             finding.retry_after = event.retry_after
@@ -83,8 +89,8 @@ class RetryStormDetector(Detector[RetryStormSettings, RetryStormWindow]):
                         tool_name=call.tool_name,
                         tool_call_id=call.tool_call_id,
                         args=call.args.masked,
-                        preview=call.args.preview[:160],
-                        count=streak.count,
+                        preview=call.args.preview[:MAX_PREVIEW_CHARS],
+                        count=int(finding.score),
                     )
                 ]
             verdicts.append(finding)
@@ -96,84 +102,94 @@ def _dependency(event: Event, context: Context) -> str:
     return named or getattr(event, "tool_name", None) or getattr(event, "model", None) or "model"
 
 
-def _count(streak: _Streak, event: Retry | ToolFailed | StepFailed, context: Context) -> bool:
-    """Add the failure to the streak, if it is an attempt that follows another."""
-    fault = (event.output or Fingerprint()).fault
-    call = context.call
-    if isinstance(event, ToolFailed):
-        # A tool that fails for its own reasons is the loop detector's matter; so is a parallel batch that fails once.
-        if (
-            call is None
-            or fault not in _PASSING
-            or (
-                call.turn == streak.turn
-                and call.started is not None
-                and streak.times
-                and call.started <= streak.times[-1]
-            )
-        ):
-            return False
-        streak.turn = call.turn
-    elif isinstance(event, Retry):
-        if event.tool_call_id != streak.call_id:
-            # Parallel calls that each back off are not one caller retrying fast: follow one of them.
-            if streak.call_id in context.execution.calls:
-                return False
-            streak.call_id, streak.attempts, streak.restarts, streak.hopeless = event.tool_call_id, {}, 0, 0
-        layer = event.layer or ""
-        streak.restarts += event.attempt <= streak.attempts.get(layer, 0)
-        if layer in streak.attempts or len(streak.attempts) < _MAX_LAYERS:
-            streak.attempts[layer] = event.attempt
-        streak.hopeless = streak.hopeless + 1 if fault in _HOPELESS else 0
-    streak.count += 1
+def _succeed(event: Event, window: RetryStormWindow, context: Context) -> Verdicts:
+    """A call that works also ends the streak of whatever it was retrying inside."""
+    dependency, call_id = _dependency(event, context), getattr(event, "tool_call_id", "")
+    streaks = window.streaks.items()
+    return _end(
+        window, [name for name, s in streaks if name == dependency or (s.retries and s.retries.call_id == call_id)]
+    )
+
+
+def _end(window: RetryStormWindow, dependencies: list[str]) -> list[Verdict]:
+    return [Recovered(name) for name in dependencies if window.streaks.pop(name).reported]
+
+
+def _is_attempt(event: _Failure) -> bool:
+    """A call or step that fails for reasons of its own is the loop detector's matter."""
+    return isinstance(event, Retry) or (
+        not event.refused and event.output is not None and event.output.fault in PASSING
+    )
+
+
+def _is_parallel(streak: _Streak, event: _Failure, context: Context) -> bool:
+    """Many callers that each fail once, or each back off, are not one caller who retries fast."""
+    if not isinstance(event, Retry):
+        began = context.call.started if context.call else event.mono and event.mono - (event.duration or 0.0)
+        return bool(streak.times) and began is not None and began < streak.times[-1] - 1e-6
+    retries = streak.retries
+    if retries is None:
+        return False
+    if retries.call_id != event.tool_call_id:
+        return retries.call_id in context.execution.calls  # one call is followed at a time
+    return next(reversed(retries.attempts.items()), None) == (event.layer or "", event.attempt)
+
+
+def _count(streak: _Streak, event: _Failure, settings: RetryStormSettings) -> None:
     if event.mono is not None:
-        streak.times = [*streak.times[1 - _MAX_FAILURES :], event.mono]
-    return True
+        streak.times = [*streak.times[1 - settings.attempts :], event.mono]
+    if not isinstance(event, Retry):
+        return
+    retries = streak.retries
+    if retries is None or retries.call_id != event.tool_call_id:
+        retries = streak.retries = _Retries(event.tool_call_id)
+    layer = event.layer or ""
+    retries.count += 1
+    retries.hopeless = retries.hopeless + 1 if event.output and event.output.fault in HOPELESS else 0
+    retries.restarts += event.attempt <= retries.attempts.pop(layer, 0)
+    retries.attempts = dict([*retries.attempts.items(), (layer, event.attempt)][-_MAX_LAYERS:])
+    if (event.delay or 0.0) * settings.attempts > settings.within:
+        streak.times.clear()  # it has said that it will wait
 
 
-def _judge(
-    streak: _Streak, event: Retry | ToolFailed | StepFailed, settings: RetryStormSettings, dependency: str
-) -> RetryStormDetected | None:
-    error = event.error_type or "an error"
-    if event.status_code:
-        error = f"status {event.status_code}"
-    if streak.hopeless >= settings.permanent_attempts:
+def _judge(streak: _Streak, event: _Failure, settings: RetryStormSettings, name: str) -> RetryStormDetected | None:
+    error = f"status {event.status_code}" if event.status_code else event.error_type or "an error"
+    retries = streak.retries if isinstance(event, Retry) else None
+    if retries and retries.hopeless >= settings.permanent_attempts:
         return RetryStormDetected(
             kind="permanent_error",
-            message=f"`{dependency}` was retried {streak.hopeless} times on {error}, which will not pass by itself.",
+            message=f"`{name}` was retried {retries.hopeless} times on {error}, which will not pass by itself.",
             advice="Change the request or the credentials, or report the error.",
-            severity=1 + (streak.hopeless >= settings.permanent_attempts + 2),
-            score=streak.hopeless,
+            severity=1 + (retries.hopeless >= settings.permanent_attempts + 2),
+            score=retries.hopeless,
             threshold=settings.permanent_attempts,
         )
-    if streak.restarts >= 2 and len(streak.attempts) > 1 and streak.count >= settings.nested_attempts:
+    if retries and retries.restarts >= 2 and len(retries.attempts) > 1 and retries.count >= settings.nested_attempts:
         return RetryStormDetected(
             kind="nested_retries",
-            message=f"`{dependency}` failed {streak.count} times with {error}: "
-            f"{len(streak.attempts)} retry layers multiply each other's attempts.",
-            advice="Wait before you use it again.",
-            score=streak.count,
+            message=f"`{name}` failed {retries.count} times with {error}: "
+            f"{len(retries.attempts)} retry layers multiply each other's attempts.",
+            advice=_WAIT,
+            score=retries.count,
             threshold=settings.nested_attempts,
         )
-    recent = streak.times[-min(settings.attempts, _MAX_FAILURES) :]
-    if streak.count >= settings.attempts and len(recent) > 1 and len(recent) >= min(settings.attempts, _MAX_FAILURES):
-        span = recent[-1] - recent[0]
-        if span <= settings.within and not _backs_off(recent):
-            return RetryStormDetected(
-                kind="no_backoff",
-                message=f"`{dependency}` failed {len(recent)} times in {describe_seconds(span)} with {error}, "
-                "and was retried without back-off.",
-                advice="Wait before you use it again.",
-                score=len(recent),
-                threshold=settings.attempts,
-            )
+    times = streak.times
+    if len(times) >= settings.attempts and times[-1] - times[0] <= settings.within and not _backs_off(times):
+        return RetryStormDetected(
+            kind="no_backoff",
+            message=f"`{name}` failed {len(times)} times in {describe_seconds(times[-1] - times[0])} with {error}, "
+            "and was retried without back-off.",
+            advice=_WAIT,
+            score=len(times),
+            threshold=settings.attempts,
+        )
     return None
 
 
 def _backs_off(times: list[float]) -> bool:
-    """Compares halves, not neighbours, because jitter makes single gaps shrink."""
+    """Compares halves, not neighbours, because jitter makes single pauses shrink."""
     half = (len(times) - 1) // 2
     if not half:
         return False
     early, late = times[half] - times[0], times[-1] - times[-1 - half]
-    return late / half >= _NOTICEABLE_GAP and late >= early * _GROWTH**half
+    return late / half >= _NOTICEABLE_PAUSE and late >= early * _GROWTH**half

@@ -11,8 +11,9 @@ from halfhalt_protocol.intent import intent_of_command, name_words
 _ROLES = {
     "noise": "nonce idempotencykey traceparent toolcallid retrycount maxretries attemptnumber cachebuster",
     "narration": "explanation reasoning rationale justification thought thoughts thinking why narration",
-    "label": "requestid xrequestid reqid traceid spanid correlationid callid timestamp ts attempt retry "
+    "label": "requestid xrequestid reqid traceid spanid correlationid callid attempt retry "
     "description reason summary comment note intent purpose",
+    "clock": "timestamp ts",
     "envelope": "headers meta metadata options context",
     "window": "offset limit start end range line lines startline endline linestart lineend fromline toline viewrange "
     "linerange linenumber numlines page pagesize perpage pagenumber skip topk k maxresults numresults",
@@ -21,10 +22,12 @@ _ROLES = {
     "command": "command cmd commands script sql statement keystrokes action",
 }
 _ROLE_OF = {key: role for role, keys in _ROLES.items() for key in keys.split()}
+_ASIDES = ("noise", "narration", "label")
+_MAX_KEY = 40
 _MAX_COMMAND = 2000
 _MAX_POSITION = 10**9
-_IN_COMMAND = re.compile(r"(?m)\A(?:#(?!!).*\n)+|timeout[ =]\d+")
-_IN_URL = re.compile(r"(?<=[?&])(?:_|t|ts|cb|nonce|nocache|timestamp|request_?id)=[\w.-]+")
+_IN_COMMAND = re.compile(r"\A(?:#(?!!).*\n)+|(?:\A|(?<=&& ))timeout \d+|--timeout[ =]\d+")
+_IN_URL = re.compile(r"(?<=[?&])(?:_|ts|cb|nonce|nocache|timestamp)=[\w.-]+")
 _COMMAND_WINDOW = re.compile(r"\d{1,9},\+?\d{1,9}p|(?:head|tail) -(?:[nc] ?\+?)?\d+|(?i:limit|offset) \d+")
 _STATEMENT = re.compile(r"(?i)\s{0,20}(?:insert|update|delete|create|alter|drop|merge|grant|mutation)\b")
 _SEARCHED = re.compile(r"""(?:grep|rg|ag|ack)(?: -\S+){0,8} ('[^']*'|"[^"]*"|\S+)""")
@@ -36,19 +39,9 @@ class Arguments(Struct, gc=False):
     target: Any = None
     """Without the window too; None if there is no window."""
     labels: dict[str, Any] | None = None
-    """Left out of `kept`, though for some tools they are the point: a request id, a description."""
+    """What is noise to some tools and the point of others: a request id, a description."""
     query: Any = None
     intent: str | None = None
-
-
-def _role(key: str) -> str | None:
-    return _role_of_name(key) if len(key) < 40 else None
-
-
-@lru_cache(maxsize=1024)
-def _role_of_name(key: str) -> str | None:
-    said = name_words(key)
-    return "noise" if "timeout" in said else _ROLE_OF.get("".join(said))
 
 
 def sort_arguments(args: Any) -> Arguments:
@@ -57,35 +50,53 @@ def sort_arguments(args: Any) -> Arguments:
     kept: dict[str, Any] = {}
     asides: dict[str, Any] = {}
     narrowed: dict[str, Any] = {}
-    sorted_ = Arguments(kept)
+    found = Arguments(kept)
     for key, value in args.items():
         role = _role(key)
-        if role == "narration" or (role == "label" and not (key in ("timestamp", "ts") and _is_position(value))):
+        if role in _ASIDES or (role == "clock" and not _is_position(value)):
             asides[key] = value
-        elif role != "noise" and value is not None:
+        elif value is not None:
             if role == "command":
-                value = _read_command(key, value, sorted_, narrowed)
+                value = _read_command(key, value, found, narrowed)
             elif role == "query" and isinstance(value, str) and _STATEMENT.match(value):
-                sorted_.intent = "write"
+                found.intent = "write"
             elif role == "query":
-                sorted_.query = value
+                found.query = value
             elif role == "window" and _is_position(value):
                 narrowed[key] = None
             elif role == "envelope" and isinstance(value, dict):
-                asides |= {name: item for name, item in value.items() if _role(name) == "label"}
-                value = {name: item for name, item in value.items() if _role(name) not in ("noise", "label")}
+                asides |= {name: item for name, item in value.items() if _role(name) in _ASIDES}
+                value = {name: item for name, item in value.items() if name not in asides}
             elif isinstance(value, str) and value.startswith("http") and "?" in value:
                 value = _IN_URL.sub("", value)
             kept[key] = value
-    if asides and not any(isinstance(value, str | list | dict) for value in kept.values()):
-        kept |= asides  # they are all that the call says
-        if all(_role(key) == "narration" or key == "reason" for key in asides):
-            sorted_.labels = kept
-    elif asides and sorted_.intent is None:
-        sorted_.labels = {key: value for key, value in asides.items() if _role(key) == "label"}
+    if asides:
+        _sort_asides(asides, found)
     if narrowed:
-        sorted_.target = {key: value for key, value in (kept | narrowed).items() if value is not None}
-    return sorted_
+        found.target = {key: value for key, value in (kept | narrowed).items() if value is not None}
+    return found
+
+
+def _role(key: str) -> str | None:
+    return _role_of_name(key) if len(key) < _MAX_KEY else None
+
+
+@lru_cache(maxsize=1024)
+def _role_of_name(key: str) -> str | None:
+    said = name_words(key)
+    return "noise" if "timeout" in said else _ROLE_OF.get("".join(said))
+
+
+def _sort_asides(asides: dict[str, Any], into: Arguments) -> None:
+    """The less else a call says, the likelier its asides are to be the point."""
+    values = into.kept.values()
+    if all(isinstance(value, bool) for value in values):
+        into.kept |= asides
+        if all(_role(key) in ("noise", "narration") or key == "reason" for key in asides):
+            into.labels = into.kept
+    elif into.intent is None:
+        sure = ("noise",) if all(isinstance(value, int | float) for value in values) else ("noise", "narration")
+        into.labels = {key: value for key, value in asides.items() if _role(key) not in sure}
 
 
 def _read_command(key: str, value: Any, into: Arguments, narrowed: dict[str, Any]) -> Any:

@@ -22,11 +22,13 @@ def _phrases(text: str) -> tuple[bytes, ...]:
 
 # Looked for in lower case with the spaces taken out, so that each also finds RateLimitError and rate_limit_exceeded.
 _SPENT = _phrases(
-    "quota, billingdetails, billinghardlimit, creditbalance, outofcredit, insufficientcredit, spendlimit,"
+    "billingdetails, billinghardlimit, creditbalance, outofcredit, insufficientcredit, spendlimit,"
     "usagelimit, paymentrequired"
 )
+_EXHAUSTED = _phrases("exceed, exhaust, usedup, reached, insufficient, spent, outof")
 _SOON = _phrases("permin, persecond, retryin, retryafter, tryagainin")
 _LONG_LIMIT = _phrases("monthlylimit, dailylimit, perday, permonth")
+_TEST_REPORT = (b"assert", b" passed", b"failed test")
 _BY_TEXT = {
     "rate_limit": _phrases("ratelimit, toomanyrequests, throttl, slowdown, resourceexhausted"),
     "auth": _phrases(
@@ -86,23 +88,24 @@ def headlines(error: bytes) -> bytes:
 def classify(text: bytes, error_type: str | None, status_code: int | None) -> str:
     """The status code counts most, then the exception's type, then the text."""
     text = text.lower()
-    if not status_code and (match := _STATUS.search(text)):
-        status_code = int(match[1] or match[2] or match[3])
     name = (error_type or "")[:200].encode("ascii", "ignore").lower()
     packed = text.translate(None, b" _-")
+    if not status_code and _has(name + text, _TEST_REPORT):
+        return "unknown"  # whatever a failing test quotes, no dependency of the agent's is to blame
+    if not status_code and (match := _STATUS.search(text)):
+        status_code = int(match[1] or match[2] or match[3])
     fault = _by_status(status_code or 0) or _by_phrase(name) or _by_phrase(packed)
-    if fault is None and b"timeout" in name + packed[:16]:
-        fault = "transient"
+    if fault == "transient" or (fault is None and b"timeout" in name + packed[:16]):
+        return "transient"
     # Providers send a spent quota as 429, 403 or 400 alike, and also call a limit per minute a quota.
-    if fault != "transient":
-        packed += name
-        if _has(packed, _SOON) and not _has(packed, _LONG_LIMIT):
-            return "rate_limit" if _has(packed, _SPENT) else fault or "transient"
-        if _has(packed, _SPENT) or (fault == "rate_limit" and _has(packed, _LONG_LIMIT)):
-            return "quota"
-        if fault == "auth" and _has(packed, _BY_TEXT["rate_limit"]):
-            return "rate_limit"
-    return fault or "unknown"
+    packed += name
+    limited = fault == "rate_limit" or (fault == "auth" and _has(packed, _BY_TEXT["rate_limit"]))
+    spent = _has(packed, _SPENT) or (b"quota" in packed and (limited or _has(packed, _EXHAUSTED)))
+    if (limited or spent) and _has(packed, _LONG_LIMIT):
+        return "quota"
+    if _has(packed, _SOON):
+        return "rate_limit" if limited or spent else fault or "transient"
+    return "quota" if spent else "rate_limit" if limited else fault or "unknown"
 
 
 def _by_status(status: int) -> str | None:

@@ -106,13 +106,14 @@ def fingerprint_output(
         _describe_error(fingerprint, masked, asked, f"{error_type} {status_code} ".encode("utf-8", "replace"))
         return fingerprint
 
-    outline = masked if fingerprint.says == "pending" else frame.without_counters(masked, said)
+    parts = frame.split_frame(masked)
+    outline = masked if fingerprint.says == "pending" else frame.without_counters(masked, parts, said)
     if outline != masked:
         fingerprint.outline = _hash(outline)
     if len(text) <= _SHORT and asked:
         _describe_form(fingerprint, text)
     # Ids stay in: between different calls, they are what tells one answer from another.
-    _describe_lines(fingerprint, with_ids, asked, said)
+    _describe_lines(fingerprint, with_ids, parts if with_ids is masked else frame.split_frame(with_ids), asked, said)
     return fingerprint
 
 
@@ -126,12 +127,12 @@ def _describe_error(fingerprint: Fingerprint, masked: bytes, asked: Any, kind: b
     fingerprint.gist = _hash(kind + cause) if cause else fingerprint.outline
 
 
-def _describe_lines(fingerprint: Fingerprint, text: bytes, asked: Any, said: set[bytes]) -> None:
+def _describe_lines(fingerprint: Fingerprint, text: bytes, parts: frame.Parts, asked: Any, said: set[bytes]) -> None:
     breaks = text.count(b"\n")
     if breaks >= _LONG_LISTING:
-        text = frame.split_frame(text)[1]  # the frame may say which part of the whole this is
+        text = parts[1]  # the frame may say which part of the whole this is
     else:
-        text = sketch.without_echoes(frame.without_counters(text, said) if breaks > 1 else text, asked)
+        text = sketch.without_echoes(frame.without_counters(text, parts, said) if breaks > 1 else text, asked)
     lines = sketch.line_hashes(text, said)
     fingerprint.gist = sum(lines) + 1
     if len(lines) > 1:

@@ -4,6 +4,8 @@ import re
 
 from halfhalt_protocol.text import MARK, without_numbers, words
 
+Parts = tuple[bytes, bytes, bytes]
+
 _MAX_FRAME = 240
 _MIN_LETTERS = 4
 _MIN_RECORD_WORDS = 8
@@ -16,7 +18,7 @@ METER_WORDS = _BUDGETS | _SPENDING
 _ADVANCING = frozenset(b"remaining remain left processed completed done percent passed failed".split())
 
 
-def split_frame(text: bytes) -> tuple[bytes, bytes, bytes]:
+def split_frame(text: bytes) -> Parts:
     """A header, the body and a trailer. Either end is a short paragraph, a line, or an aside in brackets."""
     if b"\n" in text:
         start = _frame_end(text[:_MAX_FRAME])
@@ -35,9 +37,9 @@ def mask_meters(text: bytes) -> bytes:
     return b"".join((_mask_meter(head), body, _mask_meter(tail)))
 
 
-def without_counters(text: bytes, said: set[bytes]) -> bytes:
+def without_counters(text: bytes, parts: Parts, said: set[bytes]) -> bytes:
     """Leave out the numbers that may be counters in any language, though they may also be progress."""
-    head, body, tail = split_frame(text)
+    head, body, tail = parts
     if not (head or tail):
         record = text.startswith(b"{") and len(said) >= _MIN_RECORD_WORDS and len(text) <= 4 * _MAX_FRAME
         return without_numbers(text) if record and not _advances(text, said) else text

@@ -39,7 +39,8 @@ def intent_of_name(name: str) -> str | None:
     """The first verb decides, as in `get_post`. Keeping a plan is a note whatever the verb, and replacing a write."""
     said = name_words(name)
     intents = [_INTENTS[word] for word in said if word in _INTENTS]
-    if not _ASKING.isdisjoint(said) and not _PEOPLE.isdisjoint(said):
+    asks = not _ASKING.isdisjoint(said) and not _PEOPLE.isdisjoint(said)
+    if asks and (set(intents) <= {"wait"} or said[-1] in ("input", "confirmation")):
         return "ask"
     if "replace" in said:
         return "write"

@@ -2,26 +2,27 @@
 
 import re
 from itertools import islice
-from string import ascii_letters, digits
+from string import ascii_letters, ascii_lowercase, ascii_uppercase, digits
 
 from halfhalt_protocol.frame import METER_WORDS, mask_meters
-from halfhalt_protocol.text import EDGE, MARK
+from halfhalt_protocol.text import MARK
 
 _MAX_IDS = 4
+_MAX_LABELLED = 2
 _MAX_ID_CHARS = 64
 _MIN_BESIDE_IDS = 12
 
-_ZEROS = bytes.maketrans(digits.encode(), b"0" * 10)
+_ZEROS = bytes.maketrans((digits + ascii_uppercase).encode(), b"0" * 10 + ascii_lowercase.encode())
 _UNITS = (
     "s|ms|µs|μs|us|ns|m?secs?|(?:milli)?se[ck][ou]nd[a-z]{0,2}|(?:mili)?segundos?|mins?|minut[a-z]{1,2}"
     "|мс|сек|毫秒|ミリ秒|秒|초"
 )
-# Matched against text whose digits are all 0.
+# Matched against text in lower case whose digits are all 0.
 _TIME = re.compile(
-    rb"0(?<![0A-Za-z_]0)(?:"
-    rb"000-00-00[T ]00:00(?::00(?:[.,]0+)?)?"
+    rb"0(?<![0a-z_]0)(?:"
+    rb"000-00-00[t ]00:00(?::00(?:[.,]0+)?)?"
     rb"|0?:00:00(?:[.,]0+)?"
-    rb"|0*+(?:[.,]0++|m ?00?(?:\.0++)?)? ?(?=[smunl\x80-\xff])(?:" + _UNITS.encode() + rb")(?![A-Za-z0]))"
+    rb"|0*+(?:[.,]0++|m ?00?(?:\.0++)?)? ?(?=[smun\x80-\xff])(?:" + _UNITS.encode() + rb")(?![a-z0]))"
 )
 
 _CLASSES = bytes(48 if chr(b) in digits else 97 if chr(b) in ascii_letters else 32 for b in range(256))
@@ -34,28 +35,36 @@ _ID = re.compile(
 )
 _UUID = re.compile(rb"-(?<=[0-9a-fA-F]{8}-)(?:[0-9a-fA-F]{4}-){3}[0-9a-fA-F]{12}")
 
-_NAMED_IDS = "request|req|trace|span|correlation|chunk|call|invocation"
-_MEASURES = "pid|elapsed|duration|latency|took|uptime|timestamp|ts|attempt|nonce"
-_LABEL_WORDS = frozenset(f"id|{_MEASURES}|requestid|traceid|durationms|elapsedms".encode().split(b"|"))
-_LABELLED = re.compile(
-    rf"""(?<![a-z])(?:(?:{_NAMED_IDS})[ _-]?id["']?[:=]|(?:{_MEASURES})(?:_?(?:ms|s|seconds|time))?"""
-    rf"""(?=[ "':=#]{{1,5}}\d))[ "':=#]{{0,5}}([\w.-]+)""".encode()
-)
-_NAMED_ID_WORDS = frozenset(_NAMED_IDS.encode().split(b"|"))
+# A pattern for each label, since one that begins with a literal is many times quicker than a choice.
+_ID_VALUE = rb"""[ _-]?id["']?[:=][ "']{0,3}([\w.-]+)"""
+_MEASURE_VALUE = rb"""(?:_?(?:ms|s|seconds|time))?[ "':=#]{1,5}([0-9][\w.-]*)"""
+_LABELS = {
+    word + suffix: re.compile(word + rb"(?<![a-z]" + word + rb")" + value)
+    for words, suffixes, value in (
+        (b"request req trace span correlation chunk call invocation", (b"", b"id"), _ID_VALUE),
+        (b"pid elapsed duration latency took uptime timestamp ts attempt nonce", (b"", b"ms"), _MEASURE_VALUE),
+    )
+    for word in words.split()
+    for suffix in suffixes
+}
+_LABEL_WORDS = frozenset(_LABELS)
 
 
 def mask_noise(text: bytes, said: set[bytes]) -> bytes:
     """All but the ids that have no label. `said` has the words of the text's edges."""
     masked = _cut(text, [match.span() for match in _TIME.finditer(text.translate(_ZEROS))])
-    labels = _LABEL_WORDS & said
-    if labels and (labels != {b"id"} or not _NAMED_ID_WORDS.isdisjoint(said)):
-        masked = _mask_labelled(masked)
-    return masked if MARK not in masked and METER_WORDS.isdisjoint(said) else mask_meters(masked)
+    for label in sorted(_LABEL_WORDS & said):
+        spans = [match.span(1) for match in _LABELS[label].finditer(masked.lower())]
+        masked = _cut(masked, spans) if len(spans) <= _MAX_LABELLED else masked  # many make a column of data
+    aside = masked.startswith((b"[", b"(", b"<")) or masked.endswith((b"]", b")", b">"))
+    return mask_meters(masked) if (aside and MARK in masked) or not METER_WORDS.isdisjoint(said) else masked
 
 
 def mask_ids(text: bytes) -> bytes:
     """Gives back `text` itself if it has no ids, or they are its content: there are many, or little else."""
-    uuids = [(match.start() - 8, match.end()) for match in islice(_UUID.finditer(text), _MAX_IDS + 1)]
+    uuids = [(match.start() - 8, match.end()) for match in _UUID.finditer(text)]
+    if len(uuids) > _MAX_IDS:
+        return text
     spans = list(uuids)
     classes = text.translate(_CLASSES)
     for match in islice(_MAYBE_ID.finditer(classes), 8 * _MAX_IDS):
@@ -63,15 +72,9 @@ def mask_ids(text: bytes) -> bytes:
         whole = end - start <= _MAX_ID_CHARS and text[start - 1 : start] != b"." and _ID.fullmatch(text, start, end)
         if whole and not any(start < last and first < end for first, last in uuids):
             spans.append((start, end))
-    if len(spans) > _MAX_IDS or len(text) - sum(end - start for start, end in spans) < _MIN_BESIDE_IDS:
+    if not spans or len(spans) > _MAX_IDS or len(text) - sum(end - start for start, end in spans) < _MIN_BESIDE_IDS:
         return text
     return _cut(text, sorted(spans))
-
-
-def _mask_labelled(text: bytes) -> bytes:
-    if len(text) > 2 * EDGE:
-        return _mask_labelled(text[:EDGE]) + text[EDGE:-EDGE] + _mask_labelled(text[-EDGE:])
-    return _cut(text, [match.span(1) for match in _LABELLED.finditer(text.lower())])
 
 
 def _cut(text: bytes, spans: list[tuple[int, int]]) -> bytes:

@@ -8,11 +8,10 @@ from zlib import crc32
 from halfhalt_protocol.text import tokens
 
 SKETCH_LINES = 48
-SKETCH_RANGE = 1 << 15
 _MAX_ECHOES = 8
 _MAX_ECHO_CHARS = 300
 _ITEM_ENDS = re.compile(rb"""[\[,] ?\{|\}\]?|\["|", ?"(?=[^"]{0,200}"[,\]])|"\]""")
-_FIRST_RANK = re.compile(rb"(?:\A|\n)[ \[]{0,4}1[.)\]] ")
+_FIRST_RANK = re.compile(rb"1(?<![^\n \[]1)[.)\]] ")
 _RANK = re.compile(rb"\n[ \[]{0,4}[0-9]{1,2}[.)\]] ")
 _SCORE_WORDS = frozenset(b"score relevance similarity distance".split())
 _SCORE = re.compile(rb"0\.[0-9]+")
@@ -35,7 +34,7 @@ def line_hashes(text: bytes, said: set[bytes]) -> list[int]:
 def pack_sketch(hashes: list[int]) -> bytes:
     """Keeps the lowest hashes, so that texts which share lines tend to keep the same ones."""
     kept = hashes[:SKETCH_LINES]
-    return struct.pack(f"<{len(kept)}H", *[line % SKETCH_RANGE for line in kept])
+    return memoryview(struct.pack(f"<{len(kept)}I", *kept)).cast("H")[::2].tobytes()  # the low half of each
 
 
 def unpack_sketch(sketch: bytes) -> tuple[int, ...]:

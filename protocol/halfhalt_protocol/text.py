@@ -12,7 +12,7 @@ import msgspec
 
 MARK = b"\x00"
 """Stands where something was masked."""
-EDGE = 200
+_EDGE = 200
 
 _TOKENS = bytes(ord(chr(b).lower()) if chr(b) in ascii_letters + digits else b if b > 127 else 32 for b in range(256))
 _WORDS = bytes(b if chr(b) in ascii_lowercase or b > 127 else 32 for b in _TOKENS)
@@ -46,7 +46,7 @@ def tidy(text: bytes) -> bytes:
 
 def edges(text: bytes) -> bytes:
     """The start and the end, where tools and harnesses say how a call went."""
-    return text if len(text) <= 2 * EDGE else text[:EDGE] + b"\n" + text[-EDGE:]
+    return text if len(text) <= 2 * _EDGE else text[:_EDGE] + b"\n" + text[-_EDGE:]
 
 
 def words(text: bytes) -> list[bytes]:

@@ -1,11 +1,26 @@
 """Invented runs, looping and healthy. A story gives the call, or the calls, that an agent makes in round `n`."""
 
+# ruff: noqa: RUF001
+
 import hashlib
 import json
 import uuid
 from dataclasses import dataclass, field
 
+from tests.support.script import World
+
 _SYLLABLES = ["ba", "do", "fi", "gu", "ka", "lo", "mi", "nu", "pe", "ro", "sa", "ti", "vu", "wo", "ze", "ja"]
+
+
+class Untimed(World):
+    """Like a recording without times."""
+
+    def apply(self, entry):
+        for event in getattr(entry, "events", ()):
+            event.mono = None
+            if hasattr(event, "duration"):
+                event.duration = None
+        super().apply(entry)
 
 
 @dataclass
@@ -105,6 +120,7 @@ LOOPS = {
     "counter before one line": lambda n: Call("version", {}, f"[call {n + 1}] release 7.2 is installed"),
     "header over a cycle": lambda n: Call("view", {"file": word(n % 3)}, f"Tour {n} sur 99\n\n{source(n % 3)}"),
     "request id in arguments": lambda n: Call("fetch_booking", {"ref": "KX-204", "requestId": guid(n)}, BOOKING),
+    "request id beside a number": lambda n: Call("get_room", {"room": 12, "request_id": guid(n), "timeout": n}, "free"),
     "nested request id": lambda n: Call(
         "http", {"url": "https://inn.example/b/204", "headers": {"X-Request-Id": guid(n)}}, BOOKING
     ),
@@ -227,6 +243,7 @@ WORK = {
         "make_folder", {"parent": guid(n), "name": "Old stuff to keep"}, f"made {guid(-n)}"
     ),
     "batch by description": lambda n: Call("create_ticket", {"project": "inn", "description": phrasing(n)}, "created"),
+    "batch by explanation": lambda n: Call("grade", {"score": 5, "explanation": phrasing(n)}, "noted"),
     "batch by timestamp": lambda n: Call("get_frame", {"video": "a.mp4", "timestamp": n}, "No person is in view"),
     "batch with a long receipt": lambda n: Call(
         "enviar",

@@ -2,15 +2,18 @@
 
 from bisect import bisect_right
 
+from msgspec.structs import replace
+
 from halfhalt_detectors.detector import Context, Detector, Recovered, Unheeded, Verdicts
 from halfhalt_detectors.loop import score, wording
-from halfhalt_detectors.loop.delegation import judge_line
-from halfhalt_detectors.loop.judge import NEWS, NOTHING, Judge, Judgement, intent_of, mix
+from halfhalt_detectors.loop.delegation import judge_line, judge_relay
+from halfhalt_detectors.loop.judge import NEWS, NOTHING, TRIED, Judge, Judgement, intent_of, mix, name_key
 from halfhalt_detectors.loop.settings import LoopSettings
 from halfhalt_detectors.loop.window import LoopWindow, Suspect
 from halfhalt_detectors.state import OpenCall
 from halfhalt_protocol.events import (
     Event,
+    ExecutionEnded,
     ExecutionStarted,
     Progress,
     StepCompleted,
@@ -22,7 +25,7 @@ from halfhalt_protocol.events import (
     Waiting,
 )
 from halfhalt_protocol.faults import HOPELESS
-from halfhalt_protocol.findings import Evidence, Finding, LoopDetected
+from halfhalt_protocol.findings import Evidence, LoopDetected
 from halfhalt_protocol.fingerprint import Fingerprint
 
 _MAX_SUSPECTS = 6
@@ -42,6 +45,7 @@ class LoopDetector(Detector[LoopSettings, LoopWindow]):
         StepCompleted,
         StepFailed,
         ExecutionStarted,
+        ExecutionEnded,
         UserMessage,
         Progress,
         Waiting,
@@ -61,42 +65,63 @@ class LoopDetector(Detector[LoopSettings, LoopWindow]):
         if isinstance(event, StepFailed):
             return _fail_step(event, window, settings, context)
         if isinstance(event, ExecutionStarted):
-            window.pace.busy_until = event.mono
-            return self._delegation(settings, context) if context.execution.parent_id else None
+            window.began = window.pace.busy_until = event.mono
+            return _begin_child(settings, context) if context.execution.parent_id else None
+        if isinstance(event, ExecutionEnded):
+            return _end_child(event, window, settings, context)
         if isinstance(event, Waiting) and event.on != "person":
             return None
         return _start_afresh(event, window, context)
 
-    def _delegation(self, settings: LoopSettings, context: Context) -> Verdicts:
-        """Only the newest of the line can act on a nudge, and only a cancel of the oldest ends them all."""
-        points, line = judge_line(context.tree, context.execution, self.name)
-        severity = _severity(points, settings)
-        if not severity:
-            return None
 
-        def finding(severity: int, execution_id: str) -> Finding:
-            return LoopDetected(
-                kind=_DELEGATION,
-                key=_DELEGATION,
-                message=wording.describe_line([member.agent for member in line]),
-                advice=wording.ADVICE[_DELEGATION],
-                severity=severity,
-                score=round(points, 2),
-                threshold=settings.thresholds[severity - 1],
-                execution_id=execution_id,
-            )
+def _begin_child(settings: LoopSettings, context: Context) -> Verdicts:
+    """Only the newest of a line can act on a nudge, and only a cancel of the oldest ends them all."""
+    points, line = judge_line(context.tree, context.execution, LoopDetector.name)
+    if not _severity(points, settings):
+        return None
+    message = wording.describe_hand_offs(len(line) - 1, [member.agent for member in line])
+    oldest = next((member for member in line if member.status == "running"), context.execution)
+    finding = _delegation(message, points, oldest.id, settings)
+    if oldest is context.execution:
+        return [finding]
+    nudge = replace(finding, execution_id="", severity=1, threshold=settings.thresholds[0])
+    return [nudge, Unheeded(oldest.id, _DELEGATION), finding]
 
-        oldest = next(member for member in line if member.status == "running")
-        if oldest is context.execution:
-            return [finding(severity, "")]
-        return [finding(1, ""), Unheeded(oldest.id, _DELEGATION), finding(severity, oldest.id)]
+
+def _end_child(event: ExecutionEnded, window: LoopWindow, settings: LoopSettings, context: Context) -> Verdicts:
+    tree, child = context.tree, context.execution
+    parent = tree.executions.get(child.parent_id or "")
+    parent_window = parent.windows.get(LoopDetector.name) if parent else None
+    # A child inside a call is judged as that call, and children that run side by side take over from no one.
+    if parent is None or parent_window is None or parent.calls or tree.running_children.get(parent.id):
+        return None
+    before = parent_window.relay.hand_offs if parent_window.relay else 0
+    relay = judge_relay(event, child, window, parent_window)
+    if relay.hand_offs <= before or not _severity(relay.hand_offs, settings):
+        return None
+    message = wording.describe_hand_offs(relay.hand_offs, relay.agents)
+    return [Unheeded(parent.id, _DELEGATION), _delegation(message, relay.hand_offs, parent.id, settings)]
+
+
+def _delegation(message: str, points: float, execution_id: str, settings: LoopSettings) -> LoopDetected:
+    severity = _severity(points, settings)
+    return LoopDetected(
+        kind=_DELEGATION,
+        key=_DELEGATION,
+        message=message,
+        advice=wording.ADVICE[_DELEGATION],
+        severity=severity,
+        score=round(float(points), 2),
+        threshold=settings.thresholds[severity - 1],
+        execution_id=execution_id,
+    )
 
 
 def _start_afresh(event: Event, window: LoopWindow, context: Context) -> Verdicts:
-    reported, usual = window.reported, window.pace.usual
+    reported, usual, work = window.reported, window.pace.usual, window.work
     window.clear()
     window.pace.usual, window.pace.busy_until = usual, event.mono
-    window.work = mix(context.execution.depth + 1, context.execution.turns)
+    window.work = mix(work, name_key(context.execution.id))  # unlike any other
     return [Recovered()] if reported else None
 
 
@@ -144,7 +169,11 @@ def _begin_step(event: StepStarted, window: LoopWindow, settings: LoopSettings, 
     thinking = window.pace.call(event.mono, event.mono, reply)
     judgement = Judge(window, _MODEL, reply, None).reply()
     window.pace.learn(thinking, judgement is NEWS)
-    if judgement.strike:
+    if judgement is NEWS:
+        window.work = mix(window.work, reply.masked)
+        if window.suspects and not window.suspects[-1].call.tool_name:
+            window.score_before = 0.0  # the trouble was the model's, and it has answered
+    elif judgement.strike:
         _suspect(window, _MODEL, judgement, "")
     return _conclude(window, judgement, settings, context)
 
@@ -184,7 +213,11 @@ def _conclude(window: LoopWindow, judgement: Judgement, settings: LoopSettings, 
     if score.add(window, judgement):
         severity = _severity(window.score, settings)
         # The rest of the batch may yet bring news.
-        if not severity or any(call.turn == window.turn for call in context.execution.calls.values()):
+        if (
+            not severity
+            or judgement is TRIED
+            or any(call.turn == window.turn for call in context.execution.calls.values())
+        ):
             return None
         window.reported = True
         rising = window.score > window.score_before or window.floor > 0

@@ -40,7 +40,7 @@ _MIX, _PRIME = 0x9E3779B97F4A7C15, (1 << 61) - 1
 
 class Judgement(Struct, frozen=True, gc=False):
     kind: str
-    """A kind of loop, or one of the four below."""
+    """A kind of loop, or one of those below."""
     strike: float = 0.0
     times: int = 1
     """How often it has been seen."""
@@ -59,6 +59,8 @@ CHANGE = Judgement("change")
 """News from a call that may have altered something, so that it is worth running a check again."""
 WRITE = Judgement("write")
 """News from a call that surely has."""
+TRIED = Judgement("errors", SLIGHT)
+"""An old error after a change. It counts a little, but an agent that tries something is not to be told off."""
 
 
 def mix(key: int, part: int) -> int:
@@ -66,7 +68,7 @@ def mix(key: int, part: int) -> int:
 
 
 @lru_cache(maxsize=1024)
-def _name_key(name: str) -> int:
+def name_key(name: str) -> int:
     return xxh3_64_intdigest(name.encode("utf-8", "replace"))
 
 
@@ -89,7 +91,7 @@ class Judge:
 
     def __init__(self, window: LoopWindow, call: OpenCall, output: Fingerprint, intent: str | None) -> None:
         self.window, self.args, self.output, self.intent = window, call.args, output, intent
-        self.name, self.tool = call.tool_name, _name_key(call.tool_name)
+        self.name, self.tool = call.tool_name, name_key(call.tool_name)
 
     def refusal(self) -> Judgement:
         """The call was blocked. Insisting is a strike; trying again after a pause is not, unless it had failed."""
@@ -98,7 +100,7 @@ class Judge:
         times = known.call.count + 1 if known else 1
         if known and known.kind == "failing_call":
             return self._failure(known.kind, CERTAIN, times, LIKELY * (times - 1))
-        if self.intent != "write" and last and self._paused(last):
+        if last and self._paused(last):
             return _poll(times)
         return Judgement("repeat", CERTAIN, times, blockable=True)
 
@@ -118,7 +120,7 @@ class Judge:
         if sweeping or last.turn >= window.turn:
             return NOTHING
         if last.turn < (since if same_call else window.wrote_in):
-            return Judgement("errors", SLIGHT) if flagged else NOTHING  # something was tried, and did not help
+            return TRIED if flagged else NOTHING
 
         kind, times = "failing_call" if same_call else "same_error", last.times + 1
         if output.fault in PASSING or (output.says == "pending" and output.fault not in HOPELESS):
@@ -157,7 +159,7 @@ class Judge:
         if output.size and (output.size < _CONTENT or output.partial):
             return NEWS
         last = self._see(_OUTCOME, output.masked, since=self.window.news_in)
-        if last is None:
+        if last is None or last.turn < self.window.news_in:
             return NEWS if output.size else NOTHING
         if output.size or self._paused(last):
             kind = "same_reply" if output.size else "empty_reply"
@@ -166,7 +168,9 @@ class Judge:
 
     def failed_step(self) -> Judgement:
         last = self._see(_FAILURE, self.output.gist or self.output.masked, since=self.window.news_in)
-        return Judgement("failing_step", LIKELY, last.times + 1) if last else NOTHING
+        if last is None or last.turn < self.window.news_in:
+            return NOTHING
+        return Judgement("failing_step", LIKELY, last.times + 1)
 
     def _failure(self, kind: str, strike: float, times: int, floor: float = 0.0) -> Judgement:
         """A tool that never works keeps its strikes, whatever other tools find out meanwhile."""
@@ -180,7 +184,7 @@ class Judge:
         if self._excused(last, self.window.changed_in):
             return NOTHING
         times = last.times + 1
-        if self.intent != "write" and self._paused(last):
+        if self._paused(last):
             return _poll(times)
         if last.turn < self.window.news_in or (times == 2 and self.window.turn - last.turn > _SHORT_CYCLE):
             return Judgement("repeat", SLIGHT, times, ceiling=BELOW_CANCEL)

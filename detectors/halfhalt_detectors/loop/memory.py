@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 from msgspec import Struct, field
 
-from halfhalt_protocol.sketch import SKETCH_RANGE, unpack_sketch
+from halfhalt_protocol.sketch import unpack_sketch
 
 _CAPACITY = 600
 _KEY_BYTES = 5
 _KEY_RANGE = 1 << 8 * _KEY_BYTES
 _RECORD = struct.Struct("<BIf")
-_LAST_BYTE = SKETCH_RANGE // 8 - 1
+_LINE_BYTES = 4096
+_LAST_BYTE = _LINE_BYTES - 1
 _SURELY_KEPT = 14
 _MAX_LINES = 3000  # beyond this, too many new lines would pass for known ones
 
@@ -54,7 +55,7 @@ class Memory(Struct, omit_defaults=True, gc=False):
     def knows_lines(self, sketch: bytes) -> bool:
         """Note a result's lines, and return whether they were all known."""
         if not self.lines or self.line_count > _MAX_LINES:
-            self.lines, self.line_count = bytearray(SKETCH_RANGE // 8), 0
+            self.lines, self.line_count = bytearray(_LINE_BYTES), 0
         bits, lines = self.lines, unpack_sketch(sketch)
         new = [line for line in lines if not bits[line >> 3 & _LAST_BYTE] >> (line & 7) & 1]
         for line in new:

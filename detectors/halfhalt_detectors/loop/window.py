@@ -17,6 +17,19 @@ class Suspect(Struct, array_like=True, gc=False):
     """A preview."""
 
 
+class Relay(Struct, gc=False):
+    """The children that an execution has run one after another, outside any call."""
+
+    outcomes: list[int] = []
+    agents: list[str] = []
+    """Since the last news, the latest last."""
+    hand_offs: int = 0
+    """Since the last news. Each scores 1."""
+    work: int = 0
+    """The parent's own, when the last child ended."""
+    ended: float | None = None
+
+
 class LoopWindow(Struct, omit_defaults=True):
     memory: Memory = field(default_factory=Memory)
     pace: Pace = field(default_factory=Pace)
@@ -47,6 +60,8 @@ class LoopWindow(Struct, omit_defaults=True):
     """The ids that came back when a task was last handed on."""
     work: int = 0
     """A digest of the news so far, which is the same for two executions that did the same."""
+    began: float | None = None
+    relay: Relay | None = None
 
     calls_before_step: int = 0
     reply: Fingerprint | None = None

@@ -49,10 +49,10 @@ def describe(suspects: list[Suspect]) -> tuple[str, str]:
     )
 
 
-def describe_line(agents: list[str]) -> str:
+def describe_hand_offs(count: int, agents: list[str]) -> str:
     shown = " → ".join(f"`{agent}`" for agent in agents[-_MAX_NAMED - 1 :])
-    earlier = "… → " if len(agents) > _MAX_NAMED + 1 else ""
-    return f"The task has been passed on {len(agents) - 1} times with no new work done: {earlier}{shown}."
+    earlier = "… → " if count > _MAX_NAMED else ""
+    return f"The task has been passed on {count} times with no new work done: {earlier}{shown}."
 
 
 def _call(suspect: Suspect) -> str:

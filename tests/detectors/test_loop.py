@@ -1,0 +1,413 @@
+"""The loop detector's ladder, its words, and what only a live agent can tell it."""
+
+import gc
+import sys
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from halfhalt_detectors.loop import LoopSettings
+from halfhalt_detectors.policy import Policy, PolicyError
+from halfhalt_protocol import events as e
+from tests.support.script import World
+from tests.support.stories import Untimed, source, word
+
+LADDER = ["nudge", "block", "cancel"]
+
+
+@pytest.fixture
+def world():
+    return World()
+
+
+def repeat(run, times, **options):
+    for _ in range(times):
+        run.turn("list", {"dir": "src"}, "main.rs", **options)
+
+
+def batch(run, *calls):
+    run.step()
+    started = [(run.begin_call(tool, args), outcome) for tool, args, outcome in calls]
+    for id, outcome in started:
+        run.end_call(id, **outcome)
+
+
+@pytest.mark.parametrize("world", [World, Untimed])
+@pytest.mark.parametrize("steps", [True, False])
+@pytest.mark.parametrize("obeys", [True, False])
+@pytest.mark.parametrize("outcome", [{"result": "main.rs"}, {"error": "No such folder"}])
+def test_an_exact_repeat_is_nudged_at_its_4th_call_and_cancelled_at_its_10th(world, steps, obeys, outcome):
+    world = world()
+    run, at = world.start(), {}
+    for number in range(1, 11):
+        blocked = obeys and "block" in world.actions()
+        (run.turn if steps else run.call)("list", {"dir": "src"}, **({"refused": "blocked"} if blocked else outcome))
+        at = dict.fromkeys(world.actions(), number) | at
+    assert at == {"nudge": 4, "block": 7, "cancel": 10}
+
+
+def test_a_nudge_says_what_repeated_and_what_to_do(world):
+    repeat(world.start(), 4)
+    [finding], [nudge] = world.findings, world.commands()
+    assert (finding.kind, finding.score, finding.threshold, finding.tool_name) == ("repeat", 3, 2.5, "list")
+    assert finding.message == '`list` with {"dir":"src"} was called 4 times with the same result: main.rs.'
+    assert "take a different step" in nudge.text
+
+
+def test_a_nudge_names_the_tool_where_no_text_is_captured():
+    world = World(capture="none")
+    repeat(world.start(), 4)
+    assert world.findings[0].message == "`list` was called 4 times with the same result."
+
+
+def test_a_cycle_is_named_and_blocked_as_a_whole(world):
+    run = world.start()
+    for tool in ["open", "shut"] * 5:
+        run.turn(tool, result="The door is as it was before you touched it.")
+    block = world.commands()[1]
+    assert world.findings[0].kind == "cycle"
+    assert "`open` (3 times), `shut` (3 times)" in world.findings[0].message
+    assert {call.tool_name for call in block.calls} == {"open", "shut"}
+
+
+def test_progress_lifts_a_block(world):
+    run = world.start()
+    repeat(run, 7)
+    run.turn("read", {"file": "main.rs"}, source("main"))
+    assert world.actions() == ["nudge", "block", "release"]
+
+
+def test_a_blocked_failure_is_freed_by_a_change_and_not_by_a_look(world):
+    run = world.start()
+    for _ in range(7):
+        run.turn("build", error="Syntax error")
+    run.turn("read", {"file": "main.rs"}, source("main"))
+    assert world.actions() == ["nudge", "block"]
+    run.turn("edit", {"file": "main.rs"})
+    run.turn("build", error="Syntax error")
+    assert world.actions() == ["nudge", "block", "release"]
+
+
+def test_a_blocked_call_is_freed_once_the_agent_waits_between_tries(world):
+    run = world.start()
+    repeat(run, 7)
+    repeat(run, 1, refused="blocked")
+    world.wait(30)
+    repeat(run, 1, refused="blocked")
+    for _ in range(30):
+        world.wait(30)
+        repeat(run, 1)
+    assert world.actions()[:3] == ["nudge", "block", "release"]
+    assert set(world.actions()[3:]) <= {"nudge"}
+
+
+@pytest.mark.parametrize("pause", [2.5, 10, 600])
+def test_a_paced_poll_gets_one_late_nudge(world, pause):
+    run = world.start()
+    for number in range(120):
+        assert number > 50 or not world.findings
+        world.now += pause
+        repeat(run, 1)
+    [finding] = world.findings
+    assert (finding.kind, world.actions()) == ("poll", ["nudge"])
+    assert not any(call.blockable for call in finding.evidence)
+
+
+def test_without_times_a_result_that_says_not_yet_is_taken_to_be_paced():
+    world = Untimed()
+    run = world.start()
+    for _ in range(40):
+        run.turn("job", result="still running")
+    assert world.findings == []
+
+
+@pytest.mark.parametrize(
+    ("event", "fields"), [(e.UserMessage, {"text": "again"}), (e.Progress, {}), (e.Waiting, {"on": "person"})]
+)
+def test_a_person_or_reported_progress_starts_afresh(world, event, fields):
+    run = world.start()
+    repeat(run, 7)
+    for _ in range(10):
+        run.emit(event, **fields)
+        repeat(run, 3)
+    assert world.actions() == ["nudge", "block", "release"]
+
+
+def test_waiting_at_our_own_gate_does_not(world):
+    run = world.start()
+    for _ in range(10):
+        run.emit(e.Waiting, on="throttle")
+        run.emit(e.Waiting)
+        repeat(run, 1)
+    assert world.actions() == LADDER
+
+
+@pytest.mark.parametrize("refused", ["throttled", "interrupted", "cancelled", "deferred"])
+def test_our_other_refusals_are_no_strikes(world, refused):
+    repeat(world.start(), 20, refused=refused)
+    assert world.findings == []
+
+
+@pytest.mark.parametrize(("kind", "actions"), [("read", LADDER), ("write", LADDER), ("poll", []), ("human", [])])
+def test_repeats_of_each_kind_of_tool(world, kind, actions):
+    repeat(world.start(), 20, kind=kind)
+    assert world.actions() == actions
+
+
+@pytest.mark.parametrize(("kind", "cancelled"), [("read", True), ("write", False)])
+def test_a_tools_kind_says_whether_a_check_is_worth_running_again(world, kind, cancelled):
+    run = world.start()
+    for n in range(20):
+        run.turn("frob", {"n": n}, source(n), kind=kind)
+        run.turn("build", error="Syntax error")
+    assert ("cancel" in world.actions()) == cancelled
+
+
+def test_a_paced_write_is_waiting_too(world):
+    run = world.start()
+    for _ in range(30):
+        world.now += 30
+        run.turn("renew_lease", kind="write")
+    assert world.findings == []
+
+
+def test_a_parallel_batch_is_one_strike(world):
+    run = world.start()
+    for _ in range(3):
+        batch(run, *[("count", {"table": word(n)}, {"error": "A period is required"}) for n in range(25)])
+    assert world.findings == []
+    for _ in range(8):
+        batch(run, *[("count", {"table": word(n)}, {"error": "A period is required"}) for n in range(25)])
+    assert world.actions() == LADDER
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_batch_with_any_news_is_no_strike(world, order):
+    run = world.start()
+    repeat(run, 3)
+    for n in range(20):
+        calls = [("list", {"dir": "src"}, {"result": "main.rs"}), ("read", {"n": n}, {"result": source(n)})]
+        batch(run, *calls[::order])
+    assert world.findings == []
+
+
+@pytest.mark.parametrize(("args", "result"), [({"table": object()}, "done"), ({}, object())])
+def test_what_could_not_be_looked_at_is_not_known_to_repeat(world, args, result):
+    run = world.start()
+    for _ in range(20):
+        run.turn("transform", args, result)
+    assert world.findings == []
+
+
+@pytest.mark.parametrize("reply", ["", " \n"])
+def test_empty_replies_are_cancelled(world, reply):
+    run = world.start()
+    for _ in range(12):
+        run.step(reply)
+    assert world.actions() == ["nudge", "nudge", "cancel"]
+    assert world.findings[0].message == "The model has replied 4 times with no text and no tool call."
+
+
+@pytest.mark.parametrize("reply", [lambda n: None, lambda n: "spam", lambda n: word(n) if n % 3 == 0 else ""])
+def test_steps_that_answer_or_record_nothing_are_not_empty_replies(world, reply):
+    run = world.start()
+    for n in range(60):
+        run.step(reply(n))
+    assert world.findings == []
+
+
+def test_a_reply_with_calls_is_not_empty(world):
+    run = world.start()
+    for n in range(20):
+        run.step("")
+        run.call("read", {"n": n}, source(n))
+    assert world.findings == []
+
+
+def test_one_long_reply_over_and_over_gets_a_nudge_at_most(world):
+    run = world.start()
+    for _ in range(60):
+        run.step("I will now look into the matter, and come back to you when I know more. " * 2)
+    assert [(finding.kind, finding.severity) for finding in world.findings] == [("same_reply", 1)]
+
+
+@pytest.mark.parametrize(
+    ("status", "works_every", "actions"), [(400, 99, ["nudge", "nudge", "cancel"]), (400, 3, []), (503, 99, [])]
+)
+def test_a_model_call_that_cannot_work_is_cancelled_however_politely_retried(world, status, works_every, actions):
+    run = world.start()
+    for n in range(1, 40):
+        world.now += 20
+        if n % works_every == 0:
+            run.step()
+        run.begin_step()
+        run.emit(e.StepFailed, error="Refused", status_code=status)
+    assert world.actions() == actions
+
+
+def delegate(world, depth, agent=lambda n: "helper", prompt=lambda n: "Find the tariff", work=lambda run, n: None):
+    run = None
+    for n in range(depth):
+        run = world.start(f"run-{n}", parent=run, agent=agent(n), prompt=prompt(n))
+        work(run, n)
+        run.step()
+        run.begin_call("delegate")
+
+
+def cancelled(world):
+    return [command.target.execution_id for command in world.commands() if command.action == "cancel"]
+
+
+@pytest.mark.parametrize(
+    ("depth", "options"),
+    [
+        (10, {}),
+        (12, {"agent": lambda n: ["triage", "billing", "support"][n % 3]}),
+        (11, {"work": lambda run, n: run.turn("read", {}, source("same"))}),
+        (25, {"prompt": word}),
+        (25, {"prompt": lambda n: None}),
+    ],
+    ids=["recursion", "ring", "same work", "reworded", "no prompts"],
+)
+@pytest.mark.parametrize("forgetful", [False, True])
+def test_delegation_without_work_is_cancelled_where_it_began(depth, options, forgetful):
+    world = World(forgetful=forgetful)
+    delegate(world, depth, **options)
+    assert cancelled(world)[0] in ("run-0", "run-1")
+    assert {finding.kind for finding in world.findings} == {"delegation"}
+
+
+def test_the_newest_delegate_is_told_to_do_the_task_itself(world):
+    delegate(world, 4)
+    [nudge] = [command for command in world.commands() if command.target.execution_id == "run-3"]
+    assert nudge.text.startswith("The task has been passed on 3 times with no new work done: `helper` → `helper`")
+    assert "Do the task yourself" in nudge.text
+
+
+def test_the_agent_above_the_recursion_is_spared(world):
+    delegate(world, 12, agent=lambda n: "helper" if n else "chief")
+    assert cancelled(world)[0] == "run-1"
+    assert "run-0" not in cancelled(world)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"agent": word},
+        {"work": lambda run, n: run.turn("read", {"n": n}, source(n))},
+        {"work": lambda run, n: run.step(f"Part {n} is written")},
+        {"work": lambda run, n: run.emit(e.UserMessage)},
+    ],
+    ids=["pipeline", "calls", "replies", "user"],
+)
+def test_a_long_line_of_delegates_that_work_is_left_alone(world, options):
+    delegate(world, 30, **options)
+    assert world.findings == []
+
+
+def test_many_children_with_one_prompt_are_left_alone(world):
+    parent = world.start(prompt="Vote")
+    for n in range(30):
+        world.start(f"child-{n}", parent=parent, prompt="Vote").end(response="yes")
+    assert world.findings == []
+
+
+def relay(
+    world, agent=lambda n: ["writer", "critic"][n % 2], prompt=lambda n: "Draft", work=lambda run, n: None, pause=0
+):
+    parent = world.start()
+    for n in range(20):
+        world.now += pause
+        child = world.start(f"child-{n}", parent=parent, agent=agent(n), prompt=prompt(n))
+        work(child, n)
+        child.end(response="Back to you")
+
+
+@pytest.mark.parametrize("forgetful", [False, True])
+def test_children_that_hand_the_same_thing_round_get_their_parent_cancelled(forgetful):
+    world = World(forgetful=forgetful)
+    relay(world)
+    assert world.actions()[:3] == ["nudge", "nudge", "cancel"]
+    assert cancelled(world)[0] == "run"
+    assert world.findings[0].message.endswith(
+        "3 times with no new work done: `critic` → `writer` → `critic` → `writer`."
+    )
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"prompt": word},
+        {"prompt": lambda n: None},
+        {"work": lambda run, n: run.turn("take", {}, word(n))},
+        {"pause": 60},
+    ],
+    ids=["new drafts", "no prompts", "work", "schedule"],
+)
+def test_children_that_take_turns_at_work_are_left_alone(world, options):
+    relay(world, **options)
+    assert world.findings == []
+
+
+def size_of(thing, seen):
+    if id(thing) in seen or isinstance(thing, type):
+        return 0
+    seen.add(id(thing))
+    parts = [getattr(thing, name) for name in getattr(thing, "__struct_fields__", ())] or gc.get_referents(thing)
+    return sys.getsizeof(thing) + sum(size_of(part, seen) for part in parts)
+
+
+def test_a_window_stays_small():
+    world = World('mode = "observe"', capture="full")
+    run = world.start()
+    for n in range(1000):
+        failure = {"error": f"It broke: {source('error')}"} if n % 2 or n > 980 else {}
+        run.call(f"search_{word(n % 31)}", {"query": word(n), "offset": n}, source(n), **failure)
+    _, execution = world.engines.engine.forest.find("default", "run", "run")
+    assert size_of(execution.windows["loop"], set()) < 20 * 1024
+
+
+CALLS = st.tuples(
+    st.sampled_from(["read", "edit", "search", "sleep", "frob"]),
+    st.sampled_from([{}, {"query": "a"}, {"query": "b"}, {"offset": 1}, {"offset": 2}]),
+    st.sampled_from(
+        [{"result": "ok"}, {"result": source(1)}, {"error": "404"}, {"error": "503"}, {"refused": "blocked"}]
+    ),
+    st.sampled_from([0, 0, 30]),
+)
+
+
+@given(st.lists(CALLS, min_size=1, max_size=4))
+def test_any_run_gets_the_same_verdicts_without_text_and_after_takeovers(calls):
+    def verdicts(world):
+        run = world.start()
+        for tool, args, outcome, pause in (calls * 12)[:12]:
+            world.now += pause
+            run.call(tool, args, **outcome)
+        return [(finding.kind, finding.score, finding.step) for finding in world.findings], world.actions()
+
+    assert verdicts(World()) == verdicts(World(capture="none", forgetful=True))
+
+
+@pytest.mark.parametrize(
+    ("ladder", "thresholds"),
+    [(("nudge",), (2.5,)), (("cancel",), (8.3,)), (("nudge", "pause"), (2.5, 8.3)), (("nudge", "nudge"), (2.5, 4.5))],
+)
+def test_each_action_keeps_its_usual_threshold(ladder, thresholds):
+    assert LoopSettings(ladder=ladder).thresholds == thresholds
+
+
+@pytest.mark.parametrize(
+    ("thresholds", "problem"),
+    [("[3, 6]", "give one for each rung"), ("[3, 3, 9]", "rise"), ("[0, 3, 9]", "above zero")],
+)
+def test_bad_thresholds_are_explained(thresholds, problem):
+    with pytest.raises(PolicyError, match=problem):
+        Policy(f"[loop]\nthresholds = {thresholds}")
+
+
+def test_thresholds_are_on_the_scale_of_the_score():
+    world = World('[loop]\nladder = ["cancel"]\nthresholds = [15]')
+    repeat(world.start(), 16)
+    assert [(finding.score, finding.threshold) for finding in world.findings] == [(15, 15)]
