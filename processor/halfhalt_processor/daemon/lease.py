@@ -23,7 +23,7 @@ class LeaseLost(Exception):
     """Another processor may own our partitions by now."""
 
 
-class _Term(Struct):
+class Term(Struct):
     v: int
     seconds: float
     """0 once the lease has been ended."""
@@ -59,7 +59,7 @@ class Lease:
         if self.revision:
             self.check()
         asked_at = _now()
-        term = msgspec.json.encode(_Term(1, self._seconds))
+        term = msgspec.json.encode(Term(1, self._seconds))
         try:
             async with asyncio.timeout(self._until - asked_at if self.revision else None):
                 self.revision = await self._bucket.update(key_of(self.holder), term, last=self.revision)
@@ -93,7 +93,7 @@ class Watch:
         if holder not in self._seen or self._seen[holder][0] != entry.revision:
             self._seen[holder] = entry.revision, _now()
         try:
-            seconds = msgspec.json.decode(entry.value or b"", type=_Term).seconds
+            seconds = msgspec.json.decode(entry.value or b"", type=Term).seconds
         except msgspec.DecodeError:  # not the holder's own writing, so its next renewal fails
             seconds = 0.0
         return _now() - self._seen[holder][1] >= seconds and await self._end(holder, entry.revision)
@@ -101,7 +101,7 @@ class Watch:
     async def _end(self, holder: str, revision: int | None) -> bool:
         """A read may be stale after a change of leader, so only this write counts."""
         try:
-            await self._bucket.update(key_of(holder), msgspec.json.encode(_Term(1, 0)), last=revision)
+            await self._bucket.update(key_of(holder), msgspec.json.encode(Term(1, 0)), last=revision)
         except KeyWrongLastSequenceError:
             return False
         await purge(self._js, LEASES, key_of(holder))

@@ -13,7 +13,7 @@ ALL_PARTITIONS = (subjects.FLEET, *subjects.PARTITIONS)
 CHANGED = "halfhalt.processors.changed"
 """Announces a change, so that the others need not wait for their next look."""
 
-_KEY = "roster"
+ROSTER_KEY = "roster"
 _VERSION = 1
 
 
@@ -44,7 +44,7 @@ class Roster(Struct, frozen=True):
 async def read_roster(bucket: KeyValue) -> tuple[Roster, int]:
     """Returns its revision too."""
     try:
-        entry = await bucket.get(_KEY)
+        entry = await bucket.get(ROSTER_KEY)
     except KeyNotFoundError as error:
         return Roster(_VERSION, {}), error.entry.revision if error.entry else 0
     try:
@@ -60,4 +60,4 @@ async def read_roster(bucket: KeyValue) -> tuple[Roster, int]:
 
 
 async def write_roster(bucket: KeyValue, roster: Roster, revision: int) -> None:
-    await bucket.update(_KEY, msgspec.json.encode(roster), last=revision)
+    await bucket.update(ROSTER_KEY, msgspec.json.encode(roster), last=revision)

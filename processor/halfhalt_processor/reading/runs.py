@@ -1,57 +1,77 @@
-"""Runs, from their summaries."""
+"""Runs, from their summaries. A run whose summary nobody keeps fresh has the status `unknown`."""
 
 import asyncio
 import contextlib
-import time
 from collections.abc import Iterator
 
 import msgspec
 from nats.aio.client import Client
 
 from halfhalt_processor import summaries
-from halfhalt_processor.reading.scan import Message, scan
+from halfhalt_processor.reading.processors import Processors, read_processors
+from halfhalt_processor.reading.scan import Message, read_all
 from halfhalt_processor.summaries import PartitionSummary, RunSummary
+from halfhalt_protocol.subjects import partition_of
 
 LIVE_WITHIN = 2.5 * summaries.REFRESH_EVERY
+OPEN = ("running", "lost", "unknown")
+"""The statuses of a run that is not known to have ended."""
 
 _runs = msgspec.json.Decoder(RunSummary)
 _partitions = msgspec.json.Decoder(PartitionSummary)
 
 
-def decode_runs(messages: list[Message]) -> Iterator[RunSummary]:
+def decode_runs(messages: list[Message], processors: Processors | None = None) -> Iterator[RunSummary]:
+    """With `processors`, a run that they no longer watch becomes `unknown`."""
     for message in messages:
-        with contextlib.suppress(msgspec.DecodeError):  # a key that someone has deleted or overwritten
-            yield _runs.decode(message.data)
+        try:
+            run = _runs.decode(message.data)
+        except msgspec.DecodeError:  # a key that someone has deleted or overwritten
+            continue
+        if processors and run.status == "running":
+            old = processors.now - message.time > LIVE_WITHIN
+            if old or (processors.unowned and partition_of(run.root_execution_id) in processors.unowned):
+                run.status = "unknown"
+        yield run
 
 
-async def recent_runs(client: Client, since: float | None = None, namespace: str | None = None) -> list[RunSummary]:
-    """Every live run, and those that have ended since the time `since`, or just now."""
-    start = min(since or time.time(), time.time() - LIVE_WITHIN)
-    runs = await _read(client, summaries.runs_filter(namespace), start)
-    return [run for run in runs if run.status in ("running", "lost") or run.seen_at >= (since or start)]
+async def recent_runs(
+    client: Client, since: float | None = None, namespace: str | None = None, processors: Processors | None = None
+) -> list[RunSummary]:
+    """Every open run, and those that have ended since the time `since`, or just now."""
+    processors = processors or await read_processors(client)
+    start = processors.now - LIVE_WITHIN
+    since = start if since is None else since
+    if processors.unowned:  # what was live when the writing stopped
+        start = min(start, max((one.time for one in await partition_summaries(client)), default=start) - LIVE_WITHIN)
+    messages = await read_all(client, summaries.STREAM, summaries.runs_filter(namespace), min(since, start))
+    return [run for run in _latest(messages, processors) if run.status in OPEN or run.seen_at >= since]
 
 
-async def find_runs(client: Client, id: str, namespace: str | None = None) -> list[RunSummary]:
+async def find_runs(
+    client: Client,
+    id: str,
+    namespace: str | None = None,
+    processors: Processors | None = None,
+    indexes: tuple[str, ...] = summaries.INDEXES,
+) -> list[RunSummary]:
     """The runs that have `id` as their execution, root, correlation, session or trace id, oldest first."""
-    filters = [summaries.runs_filter(namespace, index, id) for index in summaries.INDEXES]
-    found = await asyncio.gather(*(_read(client, subject) for subject in filters))
-    return sorted(_latest([run for runs in found for run in runs]), key=lambda run: (run.started_at, run.depth))
+    processors = processors or await read_processors(client)
+    filters = [summaries.runs_filter(namespace, index, id) for index in indexes]
+    found = await asyncio.gather(*(read_all(client, summaries.STREAM, subject) for subject in filters))
+    runs = _latest([message for messages in found for message in messages], processors)
+    return sorted(runs, key=lambda run: (run.started_at, run.depth))
 
 
 async def partition_summaries(client: Client) -> list[PartitionSummary]:
     found = {}
-    async for messages in scan(client, summaries.STREAM, summaries.partition_subject()):
-        for message in messages:
-            with contextlib.suppress(msgspec.DecodeError):
-                found[message.subject] = _partitions.decode(message.data)
+    for message in await read_all(client, summaries.STREAM, summaries.partition_subject()):
+        with contextlib.suppress(msgspec.DecodeError):
+            found[message.subject] = _partitions.decode(message.data)
     return [found[subject] for subject in sorted(found)]
 
 
-async def _read(client: Client, subject: str, since: float | None = None) -> list[RunSummary]:
-    reading = scan(client, summaries.STREAM, subject, since=since)
-    return _latest([run async for messages in reading for run in decode_runs(messages)])
-
-
-def _latest(runs: list[RunSummary]) -> list[RunSummary]:
-    """An id that was run again under another correlation id has two keys."""
-    return list({(run.namespace, run.execution_id): run for run in sorted(runs, key=lambda run: run.seen_at)}.values())
+def _latest(messages: list[Message], processors: Processors) -> list[RunSummary]:
+    """A key may be written again during a reading, and an id that ran again under another correlation id has two."""
+    runs = decode_runs(sorted(messages, key=lambda message: message.sequence), processors)
+    return list({(run.namespace, run.execution_id): run for run in runs}.values())

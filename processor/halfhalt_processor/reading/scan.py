@@ -3,14 +3,14 @@
 import contextlib
 import datetime
 import secrets
-from collections.abc import AsyncGenerator
-from typing import NamedTuple
+from collections.abc import AsyncGenerator, Iterator
+from typing import Any, NamedTuple
 
 import nats.errors
 from nats.aio.client import Client
 from nats.aio.subscription import Subscription
-from nats.js.api import AckPolicy, ConsumerConfig, DeliverPolicy
-from nats.js.errors import NotFoundError
+from nats.js.api import AckPolicy, ConsumerConfig, ConsumerInfo, DeliverPolicy
+from nats.js.errors import NotFoundError, ServiceUnavailableError
 
 from halfhalt_processor.connection import SetupError, Unreachable
 
@@ -43,27 +43,13 @@ async def scan(
 
     With `follow` it never ends, and gives an empty run when it has caught up and now and then while nothing comes.
     """
-    name = f"halfhalt-reader-{secrets.token_hex(6)}"
-    config = ConsumerConfig(
-        name=name,
-        filter_subject=subject,
-        ack_policy=AckPolicy.NONE,
-        inactive_threshold=_ABANDONED_AFTER,
-        num_replicas=1,
-        mem_storage=True,
-    )
+    start: dict[str, Any] = {}
     if after is not None:
-        config.deliver_policy, config.opt_start_seq = DeliverPolicy.BY_START_SEQUENCE, after + 1
+        start = {"deliver_policy": DeliverPolicy.BY_START_SEQUENCE, "opt_start_seq": after + 1}
     elif since is not None:
-        config.deliver_policy = DeliverPolicy.BY_START_TIME
-        config.opt_start_time = datetime.datetime.fromtimestamp(max(since, 0), datetime.UTC)
-    try:
-        await client.jetstream(timeout=timeout).add_consumer(stream, config)
-    except NotFoundError:
-        raise SetupError("halfhalt has not run on this NATS; start `halfhalt serve`, or check --server") from None
-    except nats.errors.Error as error:
-        raise Unreachable(f"JetStream did not answer ({error}); check this user's permissions") from None
-
+        at = datetime.datetime.fromtimestamp(max(since, 0), datetime.UTC)
+        start = {"deliver_policy": DeliverPolicy.BY_START_TIME, "opt_start_time": at}
+    name = (await _add_consumer(client, stream, timeout, filter_subject=subject, **start)).name
     subscription = await client.subscribe(client.new_inbox())
     request = f"$JS.API.CONSUMER.MSG.NEXT.{stream}.{name}"
     caught_up = False
@@ -79,7 +65,48 @@ async def scan(
     finally:
         with contextlib.suppress(nats.errors.Error):  # the server removes an abandoned consumer by itself
             await subscription.unsubscribe()
-            await client.publish(f"$JS.API.CONSUMER.DELETE.{stream}.{name}", reply=client.new_inbox())
+            await _delete_consumer(client, stream, name)
+
+
+async def read_all(client: Client, stream: str, subject: str, since: float | None = None) -> list[Message]:
+    return [message async for messages in scan(client, stream, subject, since=since) for message in messages]
+
+
+async def broker_time(client: Client, stream: str) -> float:
+    """Now, on the clock that stamps `stream`. A new consumer's birth is the one reading that every server gives."""
+    info = await _add_consumer(client, stream, 5.0, deliver_policy=DeliverPolicy.NEW)
+    await _delete_consumer(client, stream, info.name)
+    return info.created.timestamp()
+
+
+@contextlib.contextmanager
+def explained() -> Iterator[None]:
+    """Turns the errors of a JetStream request into ours, which name the fix."""
+    try:
+        yield
+    except NotFoundError:
+        raise SetupError("halfhalt has not run on this NATS; start `halfhalt serve`, or check --server") from None
+    except (ServiceUnavailableError, nats.errors.NoRespondersError):
+        raise Unreachable("JetStream is not available; start nats-server with -js, or wait for a quorum") from None
+    except (nats.errors.Error, TimeoutError) as error:
+        raise Unreachable(f"JetStream did not answer ({error}); check this user's permissions") from None
+
+
+async def _add_consumer(client: Client, stream: str, timeout: float, **settings: Any) -> ConsumerInfo:
+    config = ConsumerConfig(
+        name=f"halfhalt-reader-{secrets.token_hex(6)}",
+        ack_policy=AckPolicy.NONE,
+        inactive_threshold=_ABANDONED_AFTER,
+        num_replicas=1,
+        mem_storage=True,
+        **settings,
+    )
+    with explained():
+        return await client.jetstream(timeout=timeout).add_consumer(stream, config)
+
+
+async def _delete_consumer(client: Client, stream: str, name: str) -> None:
+    await client.publish(f"$JS.API.CONSUMER.DELETE.{stream}.{name}", reply=client.new_inbox())
 
 
 async def _pull(client: Client, request: str, inbox: Subscription, wait: bool, timeout: float) -> list[Message]:

@@ -1,0 +1,51 @@
+"""Which processors are alive. Ages come from the broker's clock, since the reader's may differ."""
+
+import asyncio
+import contextlib
+
+import msgspec
+from msgspec import Struct
+from nats.aio.client import Client
+
+from halfhalt_processor.daemon.lease import Term, key_of
+from halfhalt_processor.daemon.roster import ALL_PARTITIONS, ROSTER_KEY, Roster
+from halfhalt_processor.daemon.streams import LEASES
+from halfhalt_processor.reading.scan import broker_time, read_all
+
+
+class Processor(Struct, kw_only=True):
+    name: str
+    alive: bool
+    renewed_at: float | None
+    partitions: list[str]
+
+
+class Processors(Struct, kw_only=True):
+    now: float
+    """By the broker's clock, which all stored times follow."""
+    all: list[Processor]
+    unowned: list[str]
+    """Partitions that no live processor reads."""
+
+    @property
+    def running(self) -> bool:
+        return any(processor.alive for processor in self.all)
+
+
+async def read_processors(client: Client) -> Processors:
+    stream, prefix = f"KV_{LEASES}", f"$KV.{LEASES}."
+    now, messages = await asyncio.gather(broker_time(client, stream), read_all(client, stream, f"{prefix}>"))
+    keys = {message.subject.removeprefix(prefix): message for message in messages}
+    owned: dict[str, list[str]] = {}
+    with contextlib.suppress(KeyError, msgspec.DecodeError):
+        owned = msgspec.json.decode(keys[ROSTER_KEY].data, type=Roster).owned
+    processors = []
+    for holder, partitions in owned.items():
+        processor = Processor(name=holder, alive=False, renewed_at=None, partitions=sorted(partitions))
+        with contextlib.suppress(KeyError, msgspec.DecodeError):
+            lease = keys[key_of(holder)]
+            seconds = msgspec.json.decode(lease.data, type=Term).seconds
+            processor.renewed_at, processor.alive = lease.time, seconds > max(0.0, now - lease.time)
+        processors.append(processor)
+    read = {partition for one in processors if one.alive for partition in one.partitions}
+    return Processors(now=now, all=processors, unowned=[one for one in ALL_PARTITIONS if one not in read])

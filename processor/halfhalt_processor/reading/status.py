@@ -1,0 +1,60 @@
+"""The fleet's health, and what is in force."""
+
+import asyncio
+
+from msgspec import Struct
+from nats.aio.client import Client
+
+from halfhalt_processor.daemon.roster import ALL_PARTITIONS
+from halfhalt_processor.reading.processors import Processor, read_processors
+from halfhalt_processor.reading.runs import partition_summaries
+from halfhalt_processor.summaries import BreakerSummary, CommandInForce, EmitterSummary, SilenceInForce
+
+_EMITTER_KEPT = 60.0
+
+
+class Partition(Struct, kw_only=True):
+    name: str
+    owner: str | None
+    """None if no live processor reads it."""
+    lag: float
+    """Seconds by which its reading was behind the log when it last reported."""
+
+
+class Status(Struct, kw_only=True):
+    now: float
+    running: bool
+    """Whether any processor is alive. If none is, the rest is what was last known."""
+    processors: list[Processor]
+    partitions: list[Partition]
+    emitters: list[EmitterSummary]
+    """Processes with a heartbeat in the last minute; those that have dropped most come first."""
+    commands: list[CommandInForce]
+    silences: list[SilenceInForce]
+    breakers: list[BreakerSummary]
+    left_out: int
+    """Emitters, commands and silences that did not fit into the partitions' summaries."""
+
+
+async def read_status(client: Client) -> Status:
+    processors, summaries = await asyncio.gather(read_processors(client), partition_summaries(client))
+    now = processors.now
+    owners = {partition: one.name for one in processors.all if one.alive for partition in one.partitions}
+    lags = {summary.partition: summary.lag for summary in summaries}
+
+    # Each partition has its own copy of an operator's order, and its own part of a heartbeat.
+    beats = sorted((emitter for one in summaries for emitter in one.emitters), key=lambda emitter: emitter.seen_at)
+    emitters = {(one.namespace, one.emitter): one for one in beats if now - one.seen_at < _EMITTER_KEPT}
+    commands = {held.command.id: held for one in summaries for held in one.commands if held.expires_at > now}
+    silences = {held.id: held for one in summaries for held in one.silences if held.expires_at > now}
+    return Status(
+        now=now,
+        running=processors.running,
+        processors=processors.all,
+        partitions=[Partition(name=name, owner=owners.get(name), lag=lags.get(name, 0.0)) for name in ALL_PARTITIONS],
+        emitters=sorted(emitters.values(), key=lambda one: (-one.dropped, one.namespace, one.host, one.pid)),
+        commands=sorted(commands.values(), key=lambda one: (one.command.action == "cancel", one.expires_at)),
+        silences=sorted(silences.values(), key=lambda one: one.expires_at),
+        breakers=[breaker for one in summaries for breaker in one.breakers],
+        left_out=sum(one.left_out for one in summaries),
+    )
