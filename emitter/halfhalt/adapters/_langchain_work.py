@@ -14,6 +14,7 @@ from langgraph.errors import GraphBubbleUp, GraphInterrupt
 from langgraph.types import Command
 
 from halfhalt._block import innermost
+from halfhalt._process import process
 from halfhalt._work import ToolCall
 from halfhalt.adapters._core import Attachment, guard, nudge_text, refusal_text
 from halfhalt.adapters._watch import TOLD_TO_THE_MODEL, Watch, Watches, astream_in, stream_in
@@ -23,11 +24,16 @@ class GraphRun(Watch):
     def __init__(self, attachment: Attachment, **options: Any) -> None:
         super().__init__(attachment, **options)
         self.uses_tools = False
+        self.garbled: dict[str, object] = {}
+        """Calls whose arguments are not JSON, and so reach no tool, each with the parser's complaint."""
         self.tried: dict[ToolCall, Exception | None] = {}
         """The open calls whose tool has run, each with what it raised last."""
 
     def settle(self, messages: Sequence[Any]) -> None:
         """Report the calls that a node or middleware has answered by itself since the model's last reply."""
+        garbled, self.garbled = self.garbled, {}
+        for id, complaint in garbled.items():
+            self.answered(id, complaint, error=True)
         answers = []
         for message in reversed(messages if self.asked else ()):
             if isinstance(message, AIMessage):
@@ -59,7 +65,8 @@ class _ModelCall:
         """Call once the gate is passed."""
         step = self.step
         if not self._takes_nudges:
-            step._run._nudges[:0], step.nudges = step.nudges, []
+            with process.lock:
+                step._run._nudges[:0], step.nudges = step.nudges, []
         return [*self._messages, HumanMessage(nudge_text(step))] if step.nudges else self._messages
 
     def read(self, reply: Any) -> None:
@@ -69,6 +76,7 @@ class _ModelCall:
             watch.uses_tools = True
         for call in reply.invalid_tool_calls:
             watch.ask(call["id"], call["name"], call["args"])
+            watch.garbled[call["id"]] = call.get("error") or "The arguments are not valid JSON."
         usage = reply.usage_metadata or {}
         tokens = {key: usage.get(key) for key in ("input_tokens", "output_tokens")}
         self.step.record(str(reply.text), **tokens)
@@ -108,7 +116,8 @@ def _agenerate(original: Any) -> Any:
 def _stream(original: Any) -> Any:
     def stream(self: Any, input: Any, *args: Any, **options: Any) -> Iterator[Any]:
         if (watch := runs.here()) is None:
-            return (yield from original(self, input, *args, **options))
+            yield from original(self, input, *args, **options)
+            return
         call, chunks = _ModelCall(watch, self, self._convert_input(input).to_messages(), options), list[Any]()
 
         def reply() -> Generator[Any, None, None]:
@@ -211,8 +220,14 @@ def _in_tool_node(through: Callable[..., Any]) -> Callable[[Any], Any]:
 
 def _asked_call(watch: GraphRun, tool: Any, args: object, id: str | None) -> ToolCall | None:
     """For a node that runs tools itself, maybe without their ids. What no model asked for is the node's own work."""
-    id = id or next((id for id, asked in list(watch.asked.items()) if asked == (tool.name, args)), None)
-    return _call_of(watch, tool, id, tool.name, watch.asked.get(id, (None, args))[1]) if id else None
+    if id:
+        return _call_of(watch, tool, id, tool.name, watch.asked.get(id, (None, args))[1])
+    with guard("finding a call's id"):
+        for id, asked in watch.asked.copy().items():
+            # Of threads that make the same call at once, only one can take each id.
+            if asked == (tool.name, args) and watch.asked.pop(id, None) is not None:
+                return _call_of(watch, tool, id, tool.name, args)
+    return None
 
 
 def _open_call(id: str | None) -> tuple[GraphRun, ToolCall] | None:

@@ -30,11 +30,11 @@ def attach(agent: Pregel[Any, Any, Any, Any], **options: Unpack[Options]) -> Att
     with guard("attaching to this version of LangChain"):
         wrap_all(SEAMS)
     # Every way to run a graph goes through these two. Middleware would miss errors, and resumed runs.
-    return attach_to(agent, agent.name, options, stream=_stream, astream=_astream)
+    return attach_to(agent, agent.get_name(), options, stream=_stream, astream=_astream)
 
 
 def _stream(original: Any) -> Any:
-    def stream(self, input: Any, config: Any = None, **options: Any) -> Iterator[Any]:
+    def stream(self: Any, input: Any, config: Any = None, **options: Any) -> Iterator[Any]:
         watch, config = _begin(self, input, config)
 
         def chunks() -> Generator[Any, None, None]:
@@ -47,7 +47,7 @@ def _stream(original: Any) -> Any:
 
 
 def _astream(original: Any) -> Any:
-    async def astream(self, input: Any, config: Any = None, **options: Any) -> AsyncGenerator[Any, None]:
+    async def astream(self: Any, input: Any, config: Any = None, **options: Any) -> AsyncGenerator[Any, None]:
         watch, config = _begin(self, input, config)
 
         async def chunks() -> AsyncGenerator[Any, None]:
@@ -124,8 +124,8 @@ class _Callbacks(GraphCallbackHandler):  # type: ignore[misc, unused-ignore]
     def on_chain_end(self, outputs: Any, *, run_id: UUID, **more: Any) -> None:
         if run_id == self._graph_run_id:
             with guard("reading a run's result"):
-                if isinstance(messages := _messages_of(outputs), list):
-                    self._watch.settle(messages)
+                messages = _messages_of(outputs)
+                self._watch.settle(messages if isinstance(messages, list) else [])
                 structured = outputs.get("structured_response") if isinstance(outputs, dict) else None
                 self._watch.run.record(_text_of(outputs) if structured is None else structured)
 

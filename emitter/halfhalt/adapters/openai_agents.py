@@ -1,7 +1,7 @@
 """Attaches halfhalt to the OpenAI Agents SDK.
 
 The SDK's hooks cannot break into a call, and see no failure, refusal or streamed chunk. So the first `attach` wraps
-the functions in `_SEAMS`. Outside an attached agent's run they only call through.
+the functions in `SEAMS`. Outside an attached agent's run they only call through.
 """
 
 import contextlib
@@ -11,7 +11,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any, Unpack
 
-from agents import Agent, HandoffOutputItem, ItemHelpers, ModelBehaviorError, ToolApprovalItem, ToolCallOutputItem
+from agents import Agent, ItemHelpers, MaxTurnsExceeded, ModelBehaviorError, ToolApprovalItem, ToolCallOutputItem
 
 from halfhalt._block import innermost
 from halfhalt._context import current
@@ -41,7 +41,7 @@ def attach(agent: Agent[Any], **options: Unpack[Options]) -> Attachment:
         return attachment
     attachment = Attachment(agent.name, **options)
     with guard("attaching to this version of openai-agents"):
-        wrap_all(_SEAMS)
+        wrap_all(SEAMS)
         _keep(agent, attachment)
     return attachment
 
@@ -67,7 +67,7 @@ def _begin(agent: Any, input: object, options: dict[str, Any]) -> _Run | None:
     """An agent that runs inside an attached one, as a tool or a guardrail, is a child without being attached."""
     with guard("beginning a run"):
         attachment, parent = _attachments.get(id(agent)), current()
-        if attachment is None and parent in _runs:
+        if attachment is None and parent and parent in _runs:
             attachment = _runs[parent].attachment.clone()
             attachment.agent = agent.name
         if attachment:
@@ -103,12 +103,17 @@ def _run_streamed(original: Any) -> Any:
         watch = _begin(options.get("starting_agent"), options.get("starting_input"), options)
         if watch is None:
             return await original(*args, **options)
-        result = options.get("streamed_result")
+        result: Any = options.get("streamed_result")
         try:
             with _runs.holding(watch.run, watch):
                 async with watch.run:
                     await original(*args, **options)
-                    return _finish(watch, result)
+                    _finish(watch, result)
+                    with guard("reading a stream's end"):
+                        # The SDK raises this one only in `stream_events`.
+                        if result.max_turns is not None and result.current_turn > result.max_turns:
+                            await watch.run._aend(MaxTurnsExceeded(f"Max turns ({result.max_turns}) exceeded"))
+                    return None
         finally:
             with guard("ending a stream"):
                 _wake_the_reader(result)
@@ -218,6 +223,10 @@ def _act_on_reply(original: Any) -> Any:
             raise
         with guard("reading what the SDK answered"):
             _settle(watch, result.session_step_items or result.new_step_items)
+            if target := getattr(result.next_step, "new_agent", None):  # a filter may have removed its items
+                names = {handoff.tool_name for handoff in options["handoffs"]}
+                for id in [id for id, (name, _) in watch.asked.items() if name in names]:
+                    watch.answered(id, target.name)
         return result
 
     return get_single_step_result_from_response
@@ -228,8 +237,6 @@ def _settle(watch: _Run, items: list[Any]) -> None:
         id = _field(item.raw_item, "call_id")
         if isinstance(item, ToolApprovalItem):
             watch.wait_for_person(id)
-        elif isinstance(item, HandoffOutputItem):
-            watch.answered(id, _field(item.raw_item, "output"))
         elif isinstance(item, ToolCallOutputItem):
             # A function that has an answer and never ran is unknown, or was turned down by a guardrail.
             failed = _field(item.raw_item, "type") == "function_call_output"
@@ -283,7 +290,7 @@ def _handle_tool_error(original: Any) -> Any:
     return maybe_invoke_failure_error_function
 
 
-_SEAMS: dict[str, Callable[[Any], Any]] = {
+SEAMS: dict[str, Callable[[Any], Any]] = {
     "agents.agent.Agent.clone": _clone,
     "agents.run.AgentRunner.run": _run,
     "agents.run.start_streaming": _run_streamed,

@@ -8,7 +8,14 @@ from typing import Any, Unpack
 from pydantic import ValidationError
 from pydantic_ai import Agent, DeferredToolRequests, RunContext
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
-from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, ModelRetry, SkipToolExecution, ToolFailed
+from pydantic_ai.exceptions import (
+    ApprovalRequired,
+    CallDeferred,
+    ModelRetry,
+    RunCancelled,
+    SkipToolExecution,
+    ToolFailed,
+)
 from pydantic_ai.messages import ModelMessage, ModelRequest, ToolCallPart, ToolReturnPart, UserPromptPart
 
 from halfhalt._work import Step
@@ -58,7 +65,7 @@ class _Capability(AbstractCapability[Any]):  # type: ignore[misc, unused-ignore]
     def __init__(self, watch: Watch) -> None:
         self._watch = watch
         self._step: Step | None = None
-        self._offered: set[str] = set()
+        self._offered: dict[str, Any] = {}
 
     @classmethod
     def get_serialization_name(cls) -> None:
@@ -82,7 +89,7 @@ class _Capability(AbstractCapability[Any]):  # type: ignore[misc, unused-ignore]
         async with self._step as step:
             response = await handler(request_context)
             with guard("reading a reply"):
-                self._offered = set(request_context.model_request_parameters.tool_defs)
+                self._offered = request_context.model_request_parameters.tool_defs
                 for call in response.tool_calls:
                     watch.ask(call.tool_call_id, call.tool_name, call.args or {})
                 usage = response.usage
@@ -162,13 +169,18 @@ class _Capability(AbstractCapability[Any]):  # type: ignore[misc, unused-ignore]
             return
         if isinstance(output := agent_run.result.output, DeferredToolRequests):
             self._defer(output)
-        else:
-            self._watch.run.record(output)
+            return
+        for id, (name, _) in list(self._watch.asked.items()):  # `run_stream` keeps their answers out of the history
+            if name in self._offered and self._offered[name].kind == "output":
+                self._watch.answered(id, output)
+        self._watch.run.record(output)
 
     def fail(self, error: Exception) -> None:
         for id, (name, _) in list(self._watch.asked.items()):
             if name not in self._offered:
                 self._watch.answered(id, error, error=True)
+        if isinstance(error, RunCancelled) and not isinstance(error, TimeoutError):
+            self._watch.run._end(refused="cancelled")
 
     def _open_step(self) -> Step | None:
         return self._step if self._step in self._watch.run._open_work else None
