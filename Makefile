@@ -60,3 +60,8 @@ test-adapters: .venv-adapters/.frameworks .venv-camel/.frameworks nats-server te
 	$(@D)/bin/pip install -q --disable-pip-version-check -c constraints.txt -c tests/adapters/constraints-$*.txt \
 		$(NEEDS_$*) hypothesis mypy pytest pytest-asyncio pytest-timeout
 	@touch $@
+
+.PHONY: bench-breaker
+bench-breaker: $(VENV)/.installed nats-server
+	$(BIN)/pip install -q --disable-pip-version-check -c constraints.txt -e '.[bench]'
+	$(BIN)/python bench/breaker.py --repeat 3 --plot docs/breaker.png
