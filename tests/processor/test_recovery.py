@@ -178,16 +178,16 @@ async def test_state_from_a_deleted_stream_is_not_used(settings, wire, running):
     assert count(daemon, "problems_total", problem="snapshot_ignored")
 
 
-async def test_a_large_snapshot_goes_in_chunks_and_old_ones_are_removed(settings, wire):
-    runs = [run for n in range(48_000) if subjects.partition_of(run := f"{n:0200}") == "3"]
+async def test_a_large_snapshot_goes_in_chunks_and_old_ones_are_removed(settings, wire, monkeypatch):
+    monkeypatch.setattr("halfhalt_processor.daemon.snapshots._CHUNK_BYTES", 1024)
+    runs = [run for n in range(600) if subjects.partition_of(run := f"{n:0200}") == "3"]
     async with Daemon(settings(snapshot_every=0.2)):
         await put(wire, "chunk.3.1.0", b"left by an owner that was killed")
-        for start in range(0, len(runs), 500):
-            ack = await wire.publish(RUN, *(wire.started(run) for run in runs[start : start + 500]))
+        ack = await wire.publish(RUN, *(wire.started(run) for run in runs))
         await wire.saved("3", ack.seq)
     head = await wire.head("3")
-    assert head["chunks"] > 2
-    assert await chunks(wire) == [f"chunk.3.{head['epoch']}.{n}" for n in range(head["chunks"])]
+    assert head["chunks"] > 10
+    assert set(await chunks(wire)) == {f"chunk.3.{head['epoch']}.{n}" for n in range(head["chunks"])}
     await wire.js.purge_stream("HALFHALT_EVENTS")
     async with Daemon(settings()):
         await wire.settle(runs[-1])
