@@ -28,11 +28,17 @@ def decode_runs(messages: list[Message], processors: Processors | None = None) -
             run = _runs.decode(message.data)
         except msgspec.DecodeError:  # a key that someone has deleted or overwritten
             continue
-        if processors and run.status == "running":
-            old = processors.now - message.time > LIVE_WITHIN
-            if old or (processors.unowned and partition_of(run.root_execution_id) in processors.unowned):
-                run.status = "unknown"
+        if processors and is_unwatched(run, message.time, processors):
+            run.status = "unknown"
         yield run
+
+
+def is_unwatched(run: RunSummary, stored_at: float, processors: Processors) -> bool:
+    """Whether a summary says `running`, and no processor would correct it."""
+    if run.status != "running":
+        return False
+    unowned = processors.unowned and partition_of(run.root_execution_id) in processors.unowned
+    return bool(unowned) or processors.now - stored_at > LIVE_WITHIN
 
 
 async def recent_runs(
