@@ -1,38 +1,36 @@
 """Bytes to messages and back. Everything is msgpack with named fields; agents may use JSON instead."""
 
-import re
 from collections.abc import Iterable
-from typing import Any, Generic, TypeVar
+from typing import Annotated, Any, Generic, TypeVar
 
 import msgspec
-from msgspec import Raw, Struct
+from msgspec import Meta, Raw, Struct
 
 from halfhalt_protocol import subjects
 from halfhalt_protocol.audit import AnyRecord, Record
 from halfhalt_protocol.commands import Delivery
-from halfhalt_protocol.content import CONTENT_FIELDS, seal
+from halfhalt_protocol.content import seal
 from halfhalt_protocol.control import decode_control
 from halfhalt_protocol.errors import ProtocolError
-from halfhalt_protocol.events import AnyEvent, Event, ExecutionEvent
+from halfhalt_protocol.events import AnyEvent, Event
 from halfhalt_protocol.findings import AnyFinding
-from halfhalt_protocol.limits import MAX_LABELS, MAX_MESSAGE_BYTES, MAX_NAME_CHARS
+from halfhalt_protocol.fingerprint import Fingerprint
+from halfhalt_protocol.limits import MAX_BATCH_EVENTS, MAX_CAPTURE_CHARS, MAX_FINGERPRINT_BYTES, MAX_MESSAGE_BYTES
 from halfhalt_protocol.log import Batch, Entry, InternalEntry, Order
+from halfhalt_protocol.mending import mend_json, mend_numbers
 
 WIRE_VERSION = 1
 
 T = TypeVar("T")
 
 _BOM = b"\xef\xbb\xbf"
-_MAX_INTEGER = 2**53
 _FINDING_TYPES = [kind.__struct_config__.tag for kind in AnyFinding.__args__]
-# An escaped backslash, a surrogate pair, or half a pair, which JavaScript writes when it cuts a string.
-_ESCAPES = re.compile(rb"(?i)\\(?:\\|ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(ud[89a-f][0-9a-f]{2}))")
 
 
-class _WireBatch(Struct):
+class _WireBatch(Struct, Generic[T]):
     v: int
     emitter: str
-    events: list[Raw]  # decoded one by one, so that one bad or unknown event does not lose the rest
+    events: Annotated[list[T], Meta(max_length=MAX_BATCH_EVENTS)]
 
 
 class _Stored(Struct, Generic[T]):
@@ -43,7 +41,7 @@ class _Stored(Struct, Generic[T]):
 class _Reader(Generic[T]):
     def __init__(self, type: Any) -> None:
         self._type = type
-        self._json = msgspec.json.Decoder(type)
+        self._json = msgspec.json.Decoder(type, float_hook=float)  # which reads 1e999 too
         self._msgpack = msgspec.msgpack.Decoder(type)
 
     def read(self, data: bytes | Raw, json: bool = False) -> T:
@@ -56,13 +54,14 @@ class _Reader(Generic[T]):
     def convert(self, value: Any) -> T:
         try:
             message: T = msgspec.convert(value, self._type)
-        except msgspec.ValidationError as error:
+        except (msgspec.ValidationError, OverflowError) as error:
             raise ProtocolError(f"unreadable message: {str(error)[:200]}") from None
         return message
 
 
 _values: _Reader[Any] = _Reader(Any)
-_batches: _Reader[_WireBatch] = _Reader(_WireBatch)
+_sound_batches: _Reader[_WireBatch[Event]] = _Reader(_WireBatch[AnyEvent])
+_batches: _Reader[_WireBatch[Raw]] = _Reader(_WireBatch[Raw])
 _events: _Reader[Event] = _Reader(AnyEvent)
 _deliveries: _Reader[Delivery] = _Reader(Delivery)
 _entries: _Reader[_Stored[Entry]] = _Reader(_Stored[InternalEntry])
@@ -79,34 +78,34 @@ def _check_version(version: int) -> None:
         raise ProtocolError(f"wire version {version} is unknown; this release reads version {WIRE_VERSION}")
 
 
-def _read_json_batch(data: bytes) -> _WireBatch:
-    data = data.removeprefix(_BOM)
-    try:
-        return _batches.read(data, json=True)
-    except ProtocolError:
-        return _batches.read(_ESCAPES.sub(lambda escape: rb"\ufffd" if escape[1] else escape[0], data), json=True)
-
-
-def _check_limits(event: Event) -> None:
-    """JSON comes from anyone's client, and has integers that the engine could not save."""
-    content = CONTENT_FIELDS[type(event)]
-    values = [getattr(event, name) for name in event.__struct_fields__ if name not in content]
-    if isinstance(event, ExecutionEvent):
-        if len(labels := event.labels or {}) > MAX_LABELS:
-            raise ProtocolError(f"an event may have {MAX_LABELS} labels")
-        values += [*labels, *labels.values()]
+def _read_one_by_one(data: bytes, json: bool) -> tuple[_WireBatch[Event], int]:
+    """One bad or unknown event must not lose the rest. Also returns how many were skipped."""
+    wire = _batches.read(mend_json(data.removeprefix(_BOM)) if json else data, json)
+    events = []
+    for raw in wire.events:
         try:
-            msgspec.msgpack.encode((event.input, event.output))
-        except OverflowError:
-            raise ProtocolError("a fingerprint holds too large an integer") from None
-    for value in values:
-        if (type(value) is str and len(value) > MAX_NAME_CHARS) or (type(value) is int and abs(value) > _MAX_INTEGER):
-            raise ProtocolError(f"a name may have {MAX_NAME_CHARS} characters, and an integer 53 bits")
+            try:
+                events.append(_events.read(raw, json))
+            except ProtocolError:
+                events.append(_events.convert(mend_numbers(_values.read(raw, json))))
+        except ProtocolError:
+            continue
+    return _WireBatch(wire.v, wire.emitter, events), len(wire.events) - len(events)
+
+
+def _fits(fingerprint: Fingerprint | None) -> bool:
+    """Engines keep fingerprints, so they must be small, and their integers must fit a snapshot."""
+    if fingerprint is None:
+        return True
+    try:
+        size = len(msgspec.msgpack.encode(fingerprint)) - len(fingerprint.preview.encode())
+    except OverflowError:
+        return False
+    return size <= MAX_FINGERPRINT_BYTES and len(fingerprint.preview) <= MAX_CAPTURE_CHARS
 
 
 def _seal_raw(event: Event) -> Event:
     """A client that left out some content says so with a fingerprint that holds `partial` and no hash."""
-    _check_limits(event)
     cut = [name for name in ("input", "output") if (f := getattr(event, name, None)) and f.partial and not f.exact]
     for name in cut:
         setattr(event, name, None)
@@ -144,18 +143,20 @@ def decode_batch(namespace: str, data: bytes) -> Batch:
     if len(data) > MAX_MESSAGE_BYTES:
         raise ProtocolError(f"a message may have {MAX_MESSAGE_BYTES} bytes, and this one has {len(data)}")
     json = _is_json(data)
-    wire = _read_json_batch(data) if json else _batches.read(data)
+    try:
+        wire, skipped = _sound_batches.read(data, json), 0
+    except ProtocolError:
+        wire, skipped = _read_one_by_one(data, json)
     _check_version(wire.v)
     if not subjects.is_token(wire.emitter):
         raise ProtocolError(f"bad emitter id {wire.emitter[:80]!r}: use 1 to 64 letters, digits, '-' or '_'")
-    batch = Batch(namespace=namespace, emitter=wire.emitter, events=[], json=json)
-    for raw in wire.events:
-        try:
-            event = _events.read(raw, json)
-            batch.events.append(_seal_raw(event) if json else event)
-        except ProtocolError:
-            batch.skipped += 1
-    return batch
+    events = wire.events
+    if json or len(data) > MAX_FINGERPRINT_BYTES:
+        events = [one for one in events if _fits(getattr(one, "input", None)) and _fits(getattr(one, "output", None))]
+        skipped += len(wire.events) - len(events)
+    if json:
+        events = [_seal_raw(event) for event in events]
+    return Batch(namespace=namespace, emitter=wire.emitter, events=events, skipped=skipped, json=json)
 
 
 def encode_entry(entry: InternalEntry) -> bytes:

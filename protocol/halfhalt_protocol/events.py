@@ -11,6 +11,7 @@ from typing import Any
 from msgspec import Struct
 
 from halfhalt_protocol.fingerprint import Fingerprint
+from halfhalt_protocol.limits import Amount, Count, Instant, Labels, Name
 
 TOOL_KINDS = ("read", "write", "poll", "human")
 
@@ -18,25 +19,25 @@ TOOL_KINDS = ("read", "write", "poll", "human")
 class Event(Struct, tag_field="type", kw_only=True, omit_defaults=True):
     """Something that happened in an agent's process."""
 
-    time: float = 0.0
+    time: Instant = 0.0
     """Seconds since the epoch by the agent's clock. For people only: clocks differ."""
-    mono: float | None = None
+    mono: Instant | None = None
     """Seconds on the process's monotonic clock. Every interval comes from this; None in a recording without times."""
 
 
 class ExecutionEvent(Event, kw_only=True):
     """Something that happened in one execution."""
 
-    execution_id: str
-    root_execution_id: str
-    parent_execution_id: str | None = None
-    correlation_id: str | None = None
-    session_id: str | None = None
-    agent: str = ""
-    labels: dict[str, str] | None = None
-    seq: int = 0
+    execution_id: Name
+    root_execution_id: Name
+    parent_execution_id: Name | None = None
+    correlation_id: Name | None = None
+    session_id: Name | None = None
+    agent: Name = ""
+    labels: Labels | None = None
+    seq: Count = 0
     """Counts from 1 for each emitter and root, so that a gap shows a loss. 0 means not counted."""
-    step: int = 0
+    step: Count = 0
     """The latest step, counted from 1. It stays 0 where no steps are reported."""
     input: Fingerprint | None = None
     output: Fingerprint | None = None
@@ -46,33 +47,33 @@ class ExecutionStarted(ExecutionEvent, tag="execution_started", kw_only=True):
     """An execution began."""
 
     prompt: Any = None
-    depth: int = 0
-    trace_id: str | None = None
+    depth: Count = 0
+    trace_id: Name | None = None
 
 
 class ExecutionEnded(ExecutionEvent, tag="execution_ended", kw_only=True):
     """An execution ended. Sent exactly once, on every exit path."""
 
-    status: str
+    status: Name
     """completed, cancelled or error."""
     response: Any = None
     error: Any = None
-    error_type: str | None = None
-    cancelled_by: str | None = None
+    error_type: Name | None = None
+    cancelled_by: Name | None = None
     """The id of the cancel command, or "agent" for its own `cancel()`. Either ends the descendants too.
 
     None when the host cancelled its task, which says nothing about work that the execution started elsewhere.
     """
-    duration: float | None = None
+    duration: Amount | None = None
 
 
 class StepEvent(ExecutionEvent, kw_only=True):
     """Part of a model call."""
 
-    model: str | None = None
-    dependency: str | None = None
+    model: Name | None = None
+    dependency: Name | None = None
     """By default the model."""
-    attempt: int = 1
+    attempt: Count = 1
 
 
 class StepStarted(StepEvent, tag="step_started", kw_only=True):
@@ -83,41 +84,41 @@ class StepCompleted(StepEvent, tag="step_completed", kw_only=True):
     """The model replied. The calls that it asked for follow, under the same `step`."""
 
     response: Any = None
-    duration: float | None = None
-    input_tokens: int = 0
-    output_tokens: int = 0
-    cost: float = 0.0
+    duration: Amount | None = None
+    input_tokens: Count = 0
+    output_tokens: Count = 0
+    cost: Amount = 0.0
 
 
 class StepFailed(StepEvent, tag="step_failed", kw_only=True):
     """A model call raised, or was stopped."""
 
     error: Any = None
-    error_type: str | None = None
-    status_code: int | None = None
-    retry_after: float | None = None
-    refused: str | None = None
+    error_type: Name | None = None
+    status_code: Count | None = None
+    retry_after: Amount | None = None
+    refused: Name | None = None
     """As on `ToolFailed`."""
-    duration: float | None = None
+    duration: Amount | None = None
 
 
 class ToolEvent(ExecutionEvent, kw_only=True):
     """Part of a tool call."""
 
-    tool_name: str
-    tool_call_id: str
+    tool_name: Name
+    tool_call_id: Name
     args: Any = None
     """Also on the call's end, where it lets an error that echoes the arguments be recognised."""
-    kind: str | None = None
-    dependency: str | None = None
+    kind: Name | None = None
+    dependency: Name | None = None
     """By default the tool."""
-    attempt: int = 1
+    attempt: Count = 1
 
 
 class ToolStarted(ToolEvent, tag="tool_started", kw_only=True):
     """A call began. It gets its end also when it is refused."""
 
-    deadline: float | None = None
+    deadline: Amount | None = None
     """Seconds after which the call counts as hung."""
 
 
@@ -125,37 +126,37 @@ class ToolCompleted(ToolEvent, tag="tool_completed", kw_only=True):
     """A call returned."""
 
     result: Any = None
-    duration: float | None = None
+    duration: Amount | None = None
 
 
 class ToolFailed(ToolEvent, tag="tool_failed", kw_only=True):
     """A call raised, reported an error, or was stopped."""
 
     error: Any = None
-    error_type: str | None = None
-    status_code: int | None = None
-    retry_after: float | None = None
-    refused: str | None = None
+    error_type: Name | None = None
+    status_code: Count | None = None
+    retry_after: Amount | None = None
+    refused: Name | None = None
     """Set when the tool is not to blame: blocked, throttled, interrupted, cancelled, or deferred (to a person)."""
-    duration: float | None = None
+    duration: Amount | None = None
 
 
 class Retry(ExecutionEvent, tag="retry", kw_only=True):
     """An attempt failed and another is about to be made, inside a call or step or between them."""
 
-    attempt: int = 2
+    attempt: Count = 2
     """The number of the attempt to come."""
-    tool_name: str | None = None
-    tool_call_id: str | None = None
-    dependency: str | None = None
-    layer: str | None = None
+    tool_name: Name | None = None
+    tool_call_id: Name | None = None
+    dependency: Name | None = None
+    layer: Name | None = None
     """Who retries, such as "tenacity". Several layers at once multiply the attempts."""
-    delay: float | None = None
+    delay: Amount | None = None
     """The back-off before the attempt, if known."""
     error: Any = None
-    error_type: str | None = None
-    status_code: int | None = None
-    retry_after: float | None = None
+    error_type: Name | None = None
+    status_code: Count | None = None
+    retry_after: Amount | None = None
 
 
 class Progress(ExecutionEvent, tag="progress", kw_only=True):
@@ -167,7 +168,7 @@ class Progress(ExecutionEvent, tag="progress", kw_only=True):
 class Waiting(ExecutionEvent, tag="waiting", kw_only=True):
     """The execution began or ceased to wait."""
 
-    on: str | None = None
+    on: Name | None = None
     """person, pause or throttle. None when the wait is over."""
     text: Any = None
 
@@ -181,25 +182,25 @@ class UserMessage(ExecutionEvent, tag="user_message", kw_only=True):
 class Receipt(Event, tag="receipt", kw_only=True):
     """The answer to a delivery. A duplicate delivery gets the same answer again."""
 
-    id: str
+    id: Name
     """Of the command or finding."""
-    status: str
+    status: Name
     """applied, stale (the agent has moved on), unknown (no such execution here) or unsupported."""
-    execution_id: str | None = None
+    execution_id: Name | None = None
     """As in the command's target, or the finding."""
 
 
 class OpenExecution(Struct, kw_only=True, omit_defaults=True):
     """What one execution is doing at the moment of a heartbeat."""
 
-    execution_id: str
-    root_execution_id: str
-    calls: dict[str, float] = {}
+    execution_id: Name
+    root_execution_id: Name
+    calls: dict[Name, Amount] = {}
     """For each open call's id, the seconds that it has run since its gate, its last retry, progress or wait."""
-    step_silence: float | None = None
+    step_silence: Amount | None = None
     """The same for the open step, where a streamed chunk counts too. None with no step open."""
     waiting: bool = False
-    loop_lag: float = 0.0
+    loop_lag: Amount = 0.0
     """Seconds for which the execution's event loop has not answered."""
 
 
@@ -210,14 +211,14 @@ class Heartbeat(Event, tag="heartbeat", kw_only=True):
     """
 
     executions: list[OpenExecution] = []
-    interval: float = 5.0
-    host: str = ""
-    pid: int = 0
-    cpu: float = 0.0
+    interval: Amount = 5.0
+    host: Name = ""
+    pid: Count = 0
+    cpu: Amount = 0.0
     """Share of one core since the last heartbeat."""
-    memory: int = 0
+    memory: Count = 0
     """Resident bytes."""
-    dropped: int = 0
+    dropped: Count = 0
     """Events dropped since the process began."""
 
 

@@ -1,6 +1,7 @@
 """Messages from later releases, from other people's clients, and from no sane client at all."""
 
 import json
+import math
 import random
 
 import msgspec
@@ -9,7 +10,7 @@ import pytest
 from halfhalt_protocol import codec, subjects
 from halfhalt_protocol.errors import ProtocolError
 from halfhalt_protocol.findings import Finding
-from halfhalt_protocol.limits import MAX_LABELS, MAX_MESSAGE_BYTES, MAX_NAME_CHARS
+from halfhalt_protocol.limits import MAX_BATCH_EVENTS, MAX_CAPTURE_CHARS, MAX_LABELS, MAX_MESSAGE_BYTES, MAX_NAME_CHARS
 from tests.protocol import golden
 
 PROGRESS = {"type": "progress", "execution_id": "a", "root_execution_id": "a"}
@@ -97,15 +98,47 @@ def test_one_bad_event_does_not_lose_its_batch(encode, bad):
         ({"agent": "x" * MAX_NAME_CHARS}, {"agent": "x" * (MAX_NAME_CHARS + 1)}),
         ({"labels": {"a": "x" * MAX_NAME_CHARS}}, {"labels": {"a": "x" * (MAX_NAME_CHARS + 1)}}),
         tuple({"labels": {str(n): "" for n in range(count)}} for count in (MAX_LABELS, MAX_LABELS + 1)),
-        ({"step": 2**53}, {"step": 10**30}),
-        ({"output": {"exact": 2**53}}, {"output": {"exact": 10**30}}),
-        ({"text": ["x" * 1000, 10**30]}, {"seq": -(10**30)}),
+        tuple({"output": {"preview": "é" * size}} for size in (MAX_CAPTURE_CHARS, MAX_CAPTURE_CHARS + 1)),
+        ({"output": {"ids": [1] * 4000}}, {"output": {"ids": [1] * 4100}}),
     ],
-    ids=["name", "label", "labels", "integer", "hash", "content"],
+    ids=["name", "label", "labels", "preview", "fingerprint"],
 )
-def test_a_json_event_past_a_limit_is_skipped(within, past):
-    batch = batch_of(PROGRESS | within, PROGRESS | past)
+@both_encodings
+def test_an_event_past_a_limit_is_skipped(encode, within, past):
+    batch = batch_of(PROGRESS | within, PROGRESS | past, encode=encode)
     assert (len(batch.events), batch.skipped) == (1, 1)
+
+
+def test_only_content_may_hold_an_integer_that_a_snapshot_cannot():
+    batch = batch_of(PROGRESS | {"text": ["x" * 1000, 10**30]}, PROGRESS | {"output": {"exact": 10**30}})
+    assert (len(batch.events), batch.skipped) == (1, 1)
+
+
+@both_encodings
+@pytest.mark.parametrize("bad", [math.nan, math.inf, -math.inf, -(2**60), 2**60, None], ids=str)
+def test_a_number_that_makes_no_sense_is_left_out_and_its_event_is_kept(encode, bad):
+    step = {**PROGRESS, "type": "step_completed", "output_tokens": 7, "response": "NaN, and -Infinity"}
+    numbers = dict.fromkeys(["time", "mono", "seq", "step", "duration", "input_tokens", "cost"], bad)
+    run = {"execution_id": "a", "root_execution_id": "a"}
+
+    def beat(**fields):
+        return {"type": "heartbeat", "executions": [run | fields]}
+
+    mended = batch_of(step | numbers, CALL | {"deadline": bad}, beat(calls={"c": bad}, loop_lag=bad), encode=encode)
+    assert mended == batch_of(step, CALL, beat(calls={"c": 0}), encode=encode)
+
+
+def test_a_clock_may_be_negative_and_a_cost_may_not():
+    data = b'{"v": 1, "emitter": "e", "events": [{"type": "step_completed", "execution_id": "a", "cost": -1, '
+    data += b'"root_execution_id": "a", "mono": -5, "duration": 1e999, "input_tokens": 12.0}]}'
+    (step,) = codec.decode_batch("default", data).events
+    assert (step.mono, step.cost, step.duration, step.input_tokens) == (-5, 0, None, 12)
+
+
+@both_encodings
+def test_a_message_of_countless_scraps_is_refused_whole(encode):
+    with pytest.raises(ProtocolError, match=str(MAX_BATCH_EVENTS)):
+        batch_of(*[0] * (MAX_BATCH_EVENTS + 1), encode=encode)
 
 
 @pytest.mark.parametrize(
@@ -157,7 +190,23 @@ def test_too_large_or_deep_a_message_is_refused():
                 golden.decode(path, data)
 
 
-ODD = [None, True, -1, 2**63, 1.5, 1e308, "", "\x00", "x" * 300, [], [[]], {}, {"type": []}, {"partial": True}]
+ODD = [
+    None,
+    True,
+    -1,
+    2**63,
+    1.5,
+    1e308,
+    math.nan,
+    "",
+    "\x00",
+    "x" * 300,
+    [],
+    [[]],
+    {},
+    {"type": []},
+    {"partial": True},
+]
 SPLICES = [b"\xff", b"\xc1", b"\xdd\xff\xff\xff\xff", b"\x81\x80\x01", b"\xd7\xff", b"\\ud800", b"1e999", b"9" * 30]
 
 
