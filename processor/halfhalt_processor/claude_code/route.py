@@ -35,9 +35,6 @@ class _Route:
         self._sender: Sender | None = None
 
     async def handle(self, request: web.Request) -> web.Response:
-        # A web page can post other types to another origin without the browser asking first.
-        if request.content_type != "application/json":
-            raise web.HTTPUnsupportedMediaType(text="send the hook with Content-Type: application/json\n")
         max_wait, hook = _max_wait(request), await _hook(request)
         answer: Answer = {}
         try:

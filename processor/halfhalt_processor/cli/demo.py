@@ -7,7 +7,7 @@ import msgspec
 
 from halfhalt._access import Access
 from halfhalt_detectors.policy import Policy
-from halfhalt_processor.cli.serve import run_command
+from halfhalt_processor.cli.service import run_command
 from halfhalt_processor.daemon import Daemon, Settings, logs
 from halfhalt_processor.demo.fleet import DemoError, run_agents
 from halfhalt_processor.demo.story import Story

@@ -17,7 +17,7 @@ from halfhalt_processor.terminal import plain
 Command = Callable[..., Any]
 
 
-def _parsed(name: str, parse: Callable[[str], Any]) -> click.ParamType:
+def parsed(name: str, parse: Callable[[str], Any]) -> Any:
     class Parsed(click.ParamType):  # type: ignore[type-arg, unused-ignore]
         def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
             try:
@@ -44,9 +44,9 @@ def _address(text: str) -> tuple[str, int]:
     return host.strip("[]") or "127.0.0.1", int(port)
 
 
-DURATION = _parsed("duration", lambda text: float(Duration.parse(text)))
-SIZE = _parsed("size", _size)
-ADDRESS = _parsed("host:port", _address)
+DURATION = parsed("duration", lambda text: float(Duration.parse(text)))
+SIZE = parsed("size", _size)
+ADDRESS = parsed("host:port", _address)
 
 
 def option(*names: str, **settings: Any) -> Callable[[Command], Command]:

@@ -1,6 +1,6 @@
 """Prometheus metrics. No label takes a value that an agent chose, so their number is bounded."""
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollector
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 
 class Metrics:
@@ -17,6 +17,17 @@ class Metrics:
         self.deliveries = self._counter("deliveries", "Messages sent to agents, resends included.")
         self.snapshots = self._counter("snapshots", "Snapshots saved.")
         self.problems = self._counter("problems", "Trouble that the processor met.", "problem")
+        self.emitter_dropped = self._counter("emitter_dropped", "Events that emitters say they have dropped.")
+        self.webhook_messages = self._counter("webhook_messages", "Attempts to post to the webhook.", "status")
+        for status in ("sent", "retried", "failed"):
+            self.webhook_messages.labels(status)
+        self.reaction = Histogram(
+            "halfhalt_reaction_seconds",
+            "From the event that caused a finding to the receipt of its command, both as the log stored them.",
+            ["action"],
+            buckets=(0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30),
+            registry=self.registry,
+        )
         self.ready = self._gauge("ready", "1 if the processor is connected and has caught up on its share.")
         self.partitions = self._gauge("partitions_owned", "Partitions that this processor owns, of 17.")
         self.lag_messages = self._gauge("lag_messages", "Messages stored and not yet read, in owned partitions.")

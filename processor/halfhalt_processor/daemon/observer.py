@@ -10,7 +10,11 @@ from halfhalt_protocol.log import Entry
 
 
 class Observer:
-    """Made anew each time a partition is taken, once its machine is restored. Override what you need."""
+    """Its factory is called each time a partition is taken, once the machine is restored. Override what you need."""
+
+    def watch(self, link: Link, machine: Machine) -> "Observer":
+        """The factory of an observer that serves every partition."""
+        return self
 
     def applied(self, entry: Entry, output: Output) -> None:
         """After each entry; `machine.journal` has its sequence and time. Be quick.

@@ -83,7 +83,7 @@ class Session:
     def _spawn(self, chore: Coroutine[None, None, None]) -> None:
         """Run something that the session cannot go on without."""
         task = asyncio.create_task(chore)
-        task.add_done_callback(lambda _: task.cancelled() or self.end(task.exception()))
+        task.add_done_callback(lambda _: None if task.cancelled() else self.end(task.exception()))
         self._chores.append(task)
 
     async def _work(self, client: Client) -> None:

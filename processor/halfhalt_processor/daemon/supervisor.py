@@ -21,6 +21,7 @@ from halfhalt_detectors.policy import Policy, PolicyError
 from halfhalt_processor.connection import SetupError, Unreachable, close_connection, open_connection
 from halfhalt_processor.daemon.lease import LeaseLost
 from halfhalt_processor.daemon.link import StreamReplaced
+from halfhalt_processor.daemon.meter import Meter
 from halfhalt_processor.daemon.observer import ObserverFactory
 from halfhalt_processor.daemon.owner import Owner
 from halfhalt_processor.daemon.report import Report
@@ -44,8 +45,8 @@ class Daemon:
         self.settings = settings
         self.policy = policy or load_policy(None)
         self.name = f"{re.sub(r'[^A-Za-z0-9]', '-', socket.gethostname())}-{os.getpid()}-{secrets.token_hex(3)}"
-        self._observers = (summarise, *observers)
         self._report = Report()
+        self._observers = (summarise, Meter(self._report.metrics).watch, *observers)
         self._session: Session | None = None
         self._stopping = asyncio.Event()
         self._been_ready = asyncio.Event()

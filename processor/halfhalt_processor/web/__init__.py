@@ -1,4 +1,4 @@
-"""The daemon's HTTP server: health, readiness and metrics."""
+"""The daemon's HTTP server: health, metrics, the dashboard and Claude Code's hooks."""
 
 from halfhalt_processor.web.server import serving
 

@@ -7,7 +7,9 @@ from contextlib import asynccontextmanager
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
+from halfhalt_processor.claude_code.route import add_route
 from halfhalt_processor.daemon import Daemon, SetupError
+from halfhalt_processor.web.guard import add_guard, is_loopback
 
 DAEMON = web.AppKey("daemon", Daemon)
 routes = web.RouteTableDef()
@@ -30,19 +32,28 @@ async def metrics(request: web.Request) -> web.Response:
 
 
 @asynccontextmanager
-async def serving(daemon: Daemon, host: str, port: int) -> AsyncIterator[str]:
+async def serving(
+    daemon: Daemon, host: str, port: int, token: str | None = None, read_only: bool = False
+) -> AsyncIterator[str]:
     """Listen, and give the URL. Port 0 takes a free one."""
+    shown = f"[{host}]" if ":" in host else host
+    if not token and not is_loopback(host):
+        raise SetupError(
+            f"other machines could reach {shown}:{port}, so it needs a token. "
+            "Set HALFHALT_HTTP_TOKEN, for example from `openssl rand -hex 24`"
+        )
     app = web.Application()
     app[DAEMON] = daemon
+    add_guard(app, token, read_only)
     app.add_routes(routes)
+    add_route(app, daemon.settings.access)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()
-    shown = f"[{host}]" if ":" in host else host
     try:
         try:
             await web.TCPSite(runner, host, port).start()
         except OSError as error:
-            cause = os.strerror(error.errno) if (error.errno or 0) > 0 else str(error.strerror or error)
+            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else str(error.strerror or error)
             raise SetupError(f"cannot listen on {shown}:{port}: {cause.lower()}. Choose another with --http") from None
         yield f"http://{shown}:{runner.addresses[0][1]}"
     finally:

@@ -1,0 +1,1 @@
+"""Tells people of findings: `digest` groups them, `shapes` words a message, and a `Webhook` sends it."""

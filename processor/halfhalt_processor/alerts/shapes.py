@@ -1,0 +1,50 @@
+"""The body of a webhook message."""
+
+from typing import Any
+
+from halfhalt_processor.alerts.digest import Digest, Group
+from halfhalt_processor.terminal import plain
+
+VERSION = 1
+_SLACK_TEXT = 2900  # Slack refuses a section of over 3,000 characters
+
+
+def generic(digest: Digest, id: str) -> dict[str, Any]:
+    return {"v": VERSION, "id": id, "summary": _summary(digest), "groups": digest.groups, "left_out": digest.left_out}
+
+
+def slack(digest: Digest, id: str) -> dict[str, Any]:
+    """Whatever an agent wrote goes in `plain_text`, where Slack makes no links, mentions or formatting."""
+    blocks = [{"type": "header", "text": _plain_text(_summary(digest))}]
+    blocks += [{"type": "section", "text": _plain_text(_describe(group))} for group in digest.groups]
+    if digest.left_out:
+        blocks.append({"type": "section", "text": _plain_text(f"And {digest.left_out:,} more: halfhalt findings")})
+    return {"text": _summary(digest), "blocks": blocks}
+
+
+SHAPES = {"json": generic, "slack": slack}
+
+
+def _summary(digest: Digest) -> str:
+    groups = digest.groups
+    findings = sum(group.count for group in groups) + digest.left_out
+    cancels = sum(group.commands.get("cancel", 0) for group in groups)
+    counts = [f"{n:,} {noun}{'s' * (n != 1)}" for n, noun in ((findings, "finding"), (cancels, "cancel")) if n]
+    return f"halfhalt: {', '.join(counts) or 'commands'}"
+
+
+def _describe(group: Group) -> str:
+    done = [
+        f"{verb} {', '.join(f'{count:,} {action}' for action, count in counts.items())}"
+        for verb, counts in (("sent", group.commands), ("withheld", group.withheld))
+        if counts
+    ]
+    title = f"{group.agent or 'The fleet'} in {group.namespace}: {group.detector}, {group.kind} ({group.count:,})"
+    lines = ["; ".join([title, *done])]
+    lines += [f"• {one.execution_id or one.dependency}: {one.message}"[:600] for one in group.examples]
+    return "\n".join(map(plain, lines))
+
+
+def _plain_text(text: str) -> dict[str, Any]:
+    escaped = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    return {"type": "plain_text", "text": escaped[:_SLACK_TEXT], "emoji": False}
