@@ -55,9 +55,9 @@ test-adapters: .venv-adapters/.frameworks .venv-camel/.frameworks nats-server te
 	@.venv-adapters/bin/mypy --cache-dir .venv-adapters/mypy $(filter-out $(CAMEL),$(ADAPTERS))
 	@.venv-camel/bin/mypy --cache-dir .venv-camel/mypy $(CAMEL)
 
-.venv-%/.frameworks: pyproject.toml constraints.txt tests/adapters/constraints-%.txt
+.venv-%/.frameworks: pyproject.toml constraints.txt tests/constraints/%.txt
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/pip install -q --disable-pip-version-check -c constraints.txt -c tests/adapters/constraints-$*.txt \
+	$(@D)/bin/pip install -q --disable-pip-version-check -c constraints.txt -c tests/constraints/$*.txt \
 		$(NEEDS_$*) hypothesis mypy pytest pytest-asyncio pytest-timeout
 	@touch $@
 
@@ -65,3 +65,8 @@ test-adapters: .venv-adapters/.frameworks .venv-camel/.frameworks nats-server te
 bench-breaker: $(VENV)/.installed nats-server
 	$(BIN)/pip install -q --disable-pip-version-check -c constraints.txt -e '.[bench]'
 	$(BIN)/python bench/breaker.py --repeat 3 --plot docs/breaker.png
+
+.PHONY: test-recipes
+NEEDS_recipes := -e . fastapi gunicorn huey uvicorn
+test-recipes: .venv-recipes/.frameworks nats-server
+	.venv-recipes/bin/pytest -q tests/recipes
