@@ -121,6 +121,21 @@ def test_an_agents_text_stays_text_in_slack():
     assert all(one["text"]["type"] == "plain_text" and len(one["text"]["text"]) <= 3000 for one in body["blocks"])
 
 
+async def test_each_example_links_to_its_page_in_the_dashboard(receiver):
+    hook = Webhook(receiver.url, dashboard="https://ops.example/halfhalt/")
+    digest = Digest()
+    async with hook.sending(Metrics()):
+        for run in ("a/b>|<!here>", ""):
+            hook.recorded(found(run))
+            digest.add("default", loop(run))
+    pages = ["run/a%2Fb%3E%7C%3C%21here%3E?namespace=default", "breakers"]
+    links = [f"https://ops.example/halfhalt/#/{page}" for page in pages]
+    assert receiver.bodies[0]["groups"][0]["links"] == links
+    elements = shapes.slack(digest, "id", "https://ops.example/halfhalt")["blocks"][-1]["elements"]
+    assert [one["text"] for one in elements] == [f"<{link}|Open example {n}>" for n, link in enumerate(links, 1)]
+    assert shapes.generic(digest, "id")["groups"][0]["links"] == []
+
+
 @pytest.mark.parametrize(
     "text", ["", "hooks.example/secret", "file:///secret", "http://a:x/secret", "http://a/ secret"]
 )

@@ -145,7 +145,8 @@ def test_dev_prints_its_addresses_and_leaves_no_broker_behind(tmp_path, ending):
     command = [*HALFHALT, "dev", "--port", "0", "--http", ":0", "--state", tmp_path / "kept"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=os.environ | {"TMPDIR": str(scratch)}) as dev:
         try:
-            ports = [int(re.search(r"127\.0\.0\.1:(\d+)", dev.stdout.readline())[1]) for _ in ("NATS", "Metrics")]
+            names = ("NATS", "Dashboard", "Metrics")
+            ports = [int(re.match(rf"{name} .*127\.0\.0\.1:(\d+)", dev.stdout.readline())[1]) for name in names]
             assert all(map(listens, ports))
             dev.send_signal(ending)
             assert dev.wait(30) == (0 if ending == signal.SIGINT else -ending)

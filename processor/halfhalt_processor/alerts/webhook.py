@@ -40,11 +40,12 @@ def check_url(text: str) -> str:
 
 
 class Webhook(Observer):
-    def __init__(self, url: str, shape: str | None = None, every: float = 30.0) -> None:
+    def __init__(self, url: str, shape: str | None = None, every: float = 30.0, dashboard: str | None = None) -> None:
         self._url = url
         self._host = urlsplit(url).hostname
         self._shape = SHAPES[shape or ("slack" if self._host == "hooks.slack.com" else "json")]
         self._every = every
+        self._dashboard = dashboard
         self._digest = Digest()
         self._news = asyncio.Event()
         self._findings: OrderedDict[str, AnyFinding] = OrderedDict()
@@ -96,7 +97,7 @@ class Webhook(Observer):
         if self._unsent is None:
             self._news.clear()
             digest, self._digest = self._digest, Digest()
-            self._unsent = msgspec.json.encode(self._shape(digest, secrets.token_hex(8)))
+            self._unsent = msgspec.json.encode(self._shape(digest, secrets.token_hex(8), self._dashboard))
         for attempt in range(1, attempts + 1):
             reason, retry_after = await self._post(self._unsent)
             if reason is None:

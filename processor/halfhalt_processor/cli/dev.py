@@ -22,15 +22,19 @@ from halfhalt_processor.terminal import plain
 )
 @service_options
 def dev(port: int, state: Path | None, service: ServiceOptions) -> None:
-    """Run a local nats-server and the daemon. Not for production."""
+    """Run a local nats-server, the daemon and the dashboard. Not for production."""
 
     async def main() -> None:
         async with local_broker(port, state) as broker:
 
             def announce(url: str) -> None:
-                click.echo(f"NATS     {broker.url}")
-                click.echo(f"Metrics  {url}/metrics")
-                click.echo(f"State    {plain(state) if state else 'thrown away on exit; keep it with --state FOLDER'}")
+                click.echo(f"NATS       {broker.url}")
+                if not service.headless:
+                    click.echo(f"Dashboard  {url}")
+                click.echo(f"Metrics    {url}/metrics")
+                click.echo(
+                    f"State      {plain(state) if state else 'thrown away on exit; keep it with --state FOLDER'}"
+                )
                 click.echo(f'Agents join with halfhalt.connect("{broker.url}"). Ctrl-C stops.')
 
             ending = asyncio.create_task(_end_of(broker))

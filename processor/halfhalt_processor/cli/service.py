@@ -33,6 +33,8 @@ class ServiceOptions:
     http: tuple[str, int]
     http_token: str | None
     read_only: bool
+    headless: bool
+    external_url: str | None
     webhook: str | None
     webhook_format: str | None
     webhook_every: float
@@ -47,6 +49,8 @@ def service_options(command: Command) -> Command:
         option("--http", type=ADDRESS, default="127.0.0.1:8470", show_default=True, help="Port 0 takes a free one."),
         option("--http-token", type=parsed("token", check_token), help="Needed to listen beyond loopback."),
         option("--read-only", is_flag=True, help="Let the dashboard and its API give no commands."),
+        option("--headless", is_flag=True, help="Serve no dashboard, only health and metrics."),
+        option("--external-url", type=parsed("url", check_url), help="The dashboard's address, for links in alerts."),
         option("--webhook", type=parsed("url", check_url), help="Post findings here."),
         option("--webhook-format", type=click.Choice(SHAPES, False), help="By default json, or slack for Slack."),
         option("--webhook-every", type=DURATION, default="30s", show_default=True, help="Between messages, at least."),
@@ -70,7 +74,8 @@ async def run_service(
 ) -> None:
     """Run until a signal stops it, or `until` is done. `on_ready` gets the HTTP server's URL."""
     load = functools.partial(load_policy, given.policy, given.observe)
-    webhooks = [Webhook(given.webhook, given.webhook_format, given.webhook_every)] if given.webhook else []
+    sending = given.webhook_format, given.webhook_every, given.external_url
+    webhooks = [Webhook(given.webhook, *sending)] if given.webhook else []
     daemon = Daemon(settings, load(), [webhook.watch for webhook in webhooks])
     _obey_signals(daemon, load)
     if until:
@@ -78,7 +83,8 @@ async def run_service(
     async with AsyncExitStack() as stack:
         for webhook in webhooks:
             await stack.enter_async_context(webhook.sending(daemon.metrics))
-        url = await stack.enter_async_context(serving(daemon, *given.http, given.http_token, given.read_only))
+        server = serving(daemon, *given.http, given.http_token, given.read_only, given.headless)
+        url = await stack.enter_async_context(server)
         log.info("listening", url=url)
         await daemon.run(on_ready and (lambda: on_ready(url)))
 

@@ -64,7 +64,8 @@ class Story:
             table.add_row(Text(name, "bold"), ", ".join(found) or "nothing", ", ".join(actions) or "left alone", *ends)
         self._console.print()
         self._console.print(table)
-        self._console.print("\nNext: run `halfhalt dev`, and call `halfhalt.connect()` in an agent of your own.")
+        self._console.print("\nTo watch a larger fleet in your browser, run `halfhalt demo --dashboard`.")
+        self._console.print("Next: run `halfhalt dev`, and call `halfhalt.connect()` in an agent of your own.")
 
 
 def _status(status: str) -> Text:

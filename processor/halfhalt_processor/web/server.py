@@ -9,6 +9,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from halfhalt_processor.claude_code.route import add_route
 from halfhalt_processor.daemon import Daemon, SetupError
+from halfhalt_processor.web.dashboard import add_dashboard
 from halfhalt_processor.web.guard import add_guard, is_loopback
 
 DAEMON = web.AppKey("daemon", Daemon)
@@ -33,7 +34,7 @@ async def metrics(request: web.Request) -> web.Response:
 
 @asynccontextmanager
 async def serving(
-    daemon: Daemon, host: str, port: int, token: str | None = None, read_only: bool = False
+    daemon: Daemon, host: str, port: int, token: str | None = None, read_only: bool = False, headless: bool = False
 ) -> AsyncIterator[str]:
     """Listen, and give the URL. Port 0 takes a free one."""
     shown = f"[{host}]" if ":" in host else host
@@ -47,6 +48,8 @@ async def serving(
     add_guard(app, token, read_only)
     app.add_routes(routes)
     add_route(app, daemon.settings.access)
+    if not headless:
+        add_dashboard(app, daemon)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:

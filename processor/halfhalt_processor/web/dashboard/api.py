@@ -1,0 +1,131 @@
+"""The routes under /api/v1/. Every answer is JSON, and a failure is `{"error": "the cause and the fix"}`."""
+
+import functools
+from collections.abc import Awaitable, Callable
+
+import msgspec
+from aiohttp import hdrs, web
+from aiohttp.typedefs import Handler
+
+from halfhalt_processor.connection import SetupError, Unreachable
+from halfhalt_processor.reading.orders import Refused, give, plan
+from halfhalt_processor.reading.timeline import find_trees, read_timeline
+from halfhalt_processor.web.dashboard.queries import AuditQuery, RunsQuery, TimelineQuery, TreesQuery, parse
+from halfhalt_processor.web.dashboard.reader import Busy, Job, Reader
+from halfhalt_processor.web.dashboard.view import View
+from halfhalt_processor.web.guard import READ_ONLY
+from halfhalt_protocol.control import decode_control
+from halfhalt_protocol.errors import ProtocolError
+from halfhalt_protocol.subjects import DEFAULT_NAMESPACE
+
+READER = web.AppKey("reader", Reader)
+routes = web.RouteTableDef()
+
+
+class _Unknown(Exception):
+    pass
+
+
+_STATUSES = {ProtocolError: 400, _Unknown: 404, Refused: 409, Busy: 429, Unreachable: 503, SetupError: 503}
+_Planner = Callable[[web.Request], Awaitable[Job]]
+
+
+def _route(method: str, path: str) -> Callable[[_Planner], Handler]:
+    """The decorated function checks a request, and returns the job that answers it."""
+
+    def add(prepare: _Planner) -> Handler:
+        @functools.wraps(prepare)
+        async def handle(request: web.Request) -> web.Response:
+            reader, status = request.app[READER], 200
+            try:
+                job = await prepare(request)
+                body = await (reader.act(job) if method == hdrs.METH_POST else reader.read(request.raw_path, job))
+            except tuple(_STATUSES) as error:
+                status = next(code for kind, code in _STATUSES.items() if isinstance(error, kind))
+                body = msgspec.json.encode({"error": str(error).encode(errors="replace").decode()})
+            headers = {hdrs.CACHE_CONTROL: "no-store"}
+            return web.Response(body=body, status=status, content_type="application/json", headers=headers)
+
+        routes.route(method, f"/api/v1/{path}")(handle)
+        return handle
+
+    return add
+
+
+@_route("GET", "status")
+async def status(request: web.Request) -> Job:
+    read_only = request.app[READ_ONLY]
+
+    async def job(view: View) -> object:
+        return msgspec.structs.asdict(await view.status()) | {"read_only": read_only}
+
+    return job
+
+
+@_route("GET", "runs")
+async def runs(request: web.Request) -> Job:
+    query = parse(request.query, RunsQuery)
+
+    async def job(view: View) -> object:
+        return (await view.runs(query.since)).page(query)
+
+    return job
+
+
+@_route("GET", "audit")
+async def audit(request: web.Request) -> Job:
+    query = parse(request.query, AuditQuery)
+
+    async def job(view: View) -> object:
+        return (await view.audit(query.since)).page(query)
+
+    return job
+
+
+@_route("GET", "trees")
+async def trees(request: web.Request) -> Job:
+    query = parse(request.query, TreesQuery)
+
+    async def job(view: View) -> object:
+        found = await find_trees(view.client, query.id, query.namespace, await view.processors())
+        return {"trees": [{"namespace": namespace, "root_execution_id": root} for namespace, root in found]}
+
+    return job
+
+
+@_route("GET", "timeline")
+async def timeline(request: web.Request) -> Job:
+    query = parse(request.query, TimelineQuery)
+    namespace = query.namespace or DEFAULT_NAMESPACE
+
+    async def job(view: View) -> object:
+        processors = await view.processors()
+        found = await read_timeline(view.client, namespace, query.root, folded=query.folded, processors=processors)
+        if found is None:
+            raise _Unknown(f"no tree in the namespace {namespace} has this root; /api/v1/trees finds one by any id")
+        return found
+
+    return job
+
+
+@_route("POST", "plans/{action}")
+async def plans(request: web.Request) -> Job:
+    action = request.match_info["action"]
+    control = decode_control(action, await request.read())
+
+    async def job(view: View) -> object:
+        return {"runs": len((await plan(view.client, action, control)).runs)}
+
+    return job
+
+
+@_route("POST", "orders/{action}")
+async def orders(request: web.Request) -> Job:
+    action = request.match_info["action"]
+    control = decode_control(action, await request.read())
+
+    async def job(view: View) -> object:
+        outcome = await give(view.client, await plan(view.client, action, control))
+        return msgspec.structs.asdict(outcome) | {"ok": outcome.ok}
+
+    return job
