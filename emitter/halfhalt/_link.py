@@ -12,7 +12,7 @@ from nats.aio.client import Client
 from nats.aio.msg import Msg
 
 from halfhalt import _log
-from halfhalt._access import Access
+from halfhalt._access import Access, AccessError, QuietClient
 
 _FIRST_WAIT, _LONGEST_WAIT = 0.1, 2.0
 _PING_INTERVAL = 3
@@ -52,11 +52,14 @@ class Link:
         loop = asyncio.get_running_loop()
         wait = _FIRST_WAIT
         while True:
-            client, began = Client(), loop.time()
+            client, began = QuietClient(), loop.time()
             try:
                 await self._serve(client)
+            except AccessError as error:
+                _log.warn(f"{error}. The agent runs unwatched until that is mended")  # so a new cause shows at once
             except Exception as error:
-                self._complain(self._error or error)
+                url, cause = self._access.shown_url, _describe(self._error or error)
+                _log.warn("cannot connect to %s (%s); the agent runs unwatched until it can", url, cause)
             finally:
                 self._client = None
                 await _discard(client)
@@ -69,12 +72,9 @@ class Link:
 
     async def _serve(self, client: Client) -> None:
         self._error, self.denied = None, False
-        await client.connect(
-            **self._access.connect_options(),
+        await self._access.connect(
+            client,
             name=self._name,
-            allow_reconnect=False,
-            max_reconnect_attempts=1,
-            reconnect_time_wait=0,
             ping_interval=_PING_INTERVAL,
             pending_size=0,  # so that publish never waits; `client` keeps the buffer small
             error_cb=self._on_error,
@@ -106,16 +106,6 @@ class Link:
     async def _on_closed(self) -> None:
         if self._client and not self._client.is_connected:
             self._woken.set()
-
-    def _complain(self, error: Exception) -> None:
-        url = self._access.shown_url
-        if "authorization" in str(error).lower():
-            _log.warn(
-                "%s refused the credentials; check NATS_USER and NATS_PASSWORD, NATS_TOKEN, NATS_CREDS or NATS_NKEY",
-                url,
-            )
-        else:
-            _log.warn("cannot connect to %s (%s); the agent runs unwatched until it can", url, _describe(error))
 
 
 def _describe(error: Exception | None) -> str:

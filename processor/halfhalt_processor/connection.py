@@ -1,13 +1,18 @@
 """Connecting to NATS, with one clear line when that fails."""
 
 import asyncio
-import ssl
+import os
+import re
 from collections.abc import Callable
 from typing import Any
 
 from nats.aio.client import Client
+from nats.aio.msg import Msg
 
-from halfhalt._access import Access
+from halfhalt._access import Access, AccessError, QuietClient
+
+_FLAGS = {"URL": "server", "CERT": "tlscert", "KEY": "tlskey", "CA": "tlsca"}
+_VIOLATION = re.compile(r'permissions violation for (publish|subscription) to "(.*?)"')
 
 
 class Unreachable(Exception):
@@ -18,7 +23,42 @@ class SetupError(Exception):
     """Trying again will not help. The message names the cause and the fix."""
 
 
-class _Client(Client):
+class _Client(QuietClient):
+    def __init__(self) -> None:
+        super().__init__()
+        self._requests: dict[asyncio.Timeout, str] = {}
+        self._no_inbox = False
+
+    async def request(self, subject: str, *arguments: Any, **options: Any) -> Msg:
+        """A request that the server forbids fails at once and says so, where nats-py would let it time out."""
+        wait = asyncio.timeout(0 if self._no_inbox else None)
+        try:
+            async with wait:
+                self._requests[wait] = subject
+                return await super().request(subject, *arguments, **options)
+        except TimeoutError:
+            if not wait.expired():
+                raise
+            act = "subscribe to _INBOX.>" if self._no_inbox else f"publish to {subject}"
+            raise SetupError(
+                f"NATS does not allow this user to {act}; `serve` needs the processor's role, and the other commands "
+                "the operator's (see docs/access.md)"
+            ) from None
+        finally:
+            self._requests.pop(wait, None)
+
+    def fail_forbidden(self, error: Exception) -> bool:
+        """End the requests that `error` dooms, and return whether there were any. nats-py gives it in lower case."""
+        if not (violation := _VIOLATION.search(str(error))):
+            return False
+        act, denied = violation.groups()
+        self._no_inbox |= act == "subscription" and denied.startswith("_inbox.")
+        doomed = [wait for wait, subject in self._requests.items() if self._no_inbox or subject.lower() == denied]
+        for wait in doomed:
+            if not wait.expired():
+                wait.reschedule(0)
+        return bool(doomed) or self._no_inbox
+
     async def _process_msg(self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: bytes) -> None:
         # nats-py stops reading for good on a subject that is not UTF-8 or a header that is cut short, and a stored
         # message would do that to every successor too. We never need the headers of a message that a stream delivers.
@@ -38,28 +78,20 @@ async def open_connection(
 
     async def note(error: Exception) -> None:
         errors[:] = [error]
-        if on_error and client.is_connected:
+        if not client.fail_forbidden(error) and on_error and client.is_connected:
             on_error(error)
 
     try:
-        options = access.connect_options() | options
-    except (OSError, ValueError) as error:
-        raise SetupError(f"cannot use the TLS files (--tlscert, --tlskey, --tlsca): {error}") from None
-    try:
         async with asyncio.timeout(timeout):
-            await client.connect(
-                error_cb=note,
-                allow_reconnect=False,
-                max_reconnect_attempts=1,
-                reconnect_time_wait=0,
-                ping_interval=5,
-                **options,
-            )
+            await access.connect(client, error_cb=note, ping_interval=5, **options)
     except BaseException as error:
         await close_connection(client, 0)
         if not isinstance(error, Exception):
             raise
-        raise _explain(access, errors[0] if errors else error, tried=bool(errors)) from None
+        if isinstance(error, AccessError):
+            raise SetupError(re.sub(r"NATS_([A-Z]+)", _as_given, str(error))) from None
+        tried = bool(errors) or isinstance(error, OSError)
+        raise _explain(access, errors[0] if errors else error, tried) from None
     return client
 
 
@@ -72,12 +104,13 @@ async def close_connection(client: Client, timeout: float = 1.0) -> None:
         writer.transport.abort()
 
 
+def _as_given(variable: re.Match[str]) -> str:
+    """A variable's name if it is set, and otherwise its flag."""
+    return variable[0] if os.environ.get(variable[0]) else f"--{_FLAGS.get(variable[1], variable[1].lower())}"
+
+
 def _explain(access: Access, error: Exception, tried: bool) -> Exception:
     where, text = f"NATS at {access.shown_url}", str(error).removeprefix("nats: ")
-    if "authorization" in text.lower() or "authentication" in text.lower():
-        return SetupError(f"{where} refused the credentials; check --creds, --nkey, --token, or --user and --password")
-    if isinstance(error, ssl.SSLCertVerificationError):
-        return SetupError(f"cannot trust {where}: {error.verify_message}; give its authority with --tlsca")
     if isinstance(error, TimeoutError):
         return Unreachable(f"{where} did not answer in time")
     if not tried:

@@ -63,18 +63,18 @@ def options(*decorators: Callable[[Command], Command]) -> Callable[[Command], Co
 
 def connection_options(command: Command) -> Command:
     """Add --server and its kin. The command gets them as `access` and `timeout`."""
-    file = click.Path(exists=True, dir_okay=False)
+    # The files are not click's to check: its error would show a secret that was given in place of a path.
 
     @options(
         option("-s", "--server", "nats_url", envvar="NATS_URL", metavar="URL", help=f"By default {DEFAULT_URL}."),
         option("--user", "nats_user", envvar="NATS_USER", help="NATS user name."),
         option("--password", "nats_password", envvar="NATS_PASSWORD", help="NATS password."),
         option("--token", "nats_token", envvar="NATS_TOKEN", help="NATS token."),
-        option("--creds", "nats_creds", envvar="NATS_CREDS", type=file, help="NATS credentials."),
-        option("--nkey", "nats_nkey", envvar="NATS_NKEY", type=file, help="NKey seed."),
-        option("--tlscert", "nats_cert", envvar="NATS_CERT", type=file, help="TLS client certificate."),
-        option("--tlskey", "nats_key", envvar="NATS_KEY", type=file, help="Its private key."),
-        option("--tlsca", "nats_ca", envvar="NATS_CA", type=file, help="TLS certificate authority."),
+        option("--creds", "nats_creds", envvar="NATS_CREDS", metavar="FILE", help="NATS credentials."),
+        option("--nkey", "nats_nkey", envvar="NATS_NKEY", metavar="FILE", help="NKey seed."),
+        option("--tlscert", "nats_cert", envvar="NATS_CERT", metavar="FILE", help="TLS client certificate."),
+        option("--tlskey", "nats_key", envvar="NATS_KEY", metavar="FILE", help="Its private key."),
+        option("--tlsca", "nats_ca", envvar="NATS_CA", metavar="FILE", help="TLS certificate authority."),
         option("--timeout", envvar="NATS_TIMEOUT", type=DURATION, default="5s", show_default=True, help="For NATS."),
     )
     @functools.wraps(command)
