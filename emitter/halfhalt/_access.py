@@ -34,7 +34,7 @@ class QuietClient(Client):
     def _connect_command(self) -> bytes:  # the first thing after the switch
         writer = getattr(self._transport, "_io_writer", None)
         if writer and writer.get_extra_info("sslcontext"):
-            writer.transport.get_protocol()._over_ssl = True
+            writer._protocol._over_ssl = True
         return super()._connect_command()
 
 
