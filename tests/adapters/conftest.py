@@ -1,17 +1,17 @@
 """Runs the conformance suite on each harness, in each of its modes.
 
-CAMEL cannot share an environment with the other frameworks. Where it is installed, only the files with "camel" in
-their names are used; elsewhere, all the others. Nothing is skipped for want of a package: its import fails.
+Where CAMEL is installed, only the files with "camel" in their names are used; elsewhere, all the others. Nothing is
+skipped for want of a package: its import fails.
 """
 
 import importlib
-import importlib.util
 import os
 from pathlib import Path
 
 import pytest
 
 import halfhalt.testing
+from tests.adapters.environment import belongs_here
 from tests.adapters.harness import MODES
 from tests.adapters.rig import Rig
 from tests.support.emitter import swallowed  # noqa: F401
@@ -25,17 +25,11 @@ os.environ.update(
 )
 
 HERE = Path(__file__).parent
-WITH_CAMEL = importlib.util.find_spec("camel") is not None
-
-
-def _belongs_here(path):
-    return ("camel" in path.stem) == WITH_CAMEL
-
 
 collect_ignore = [
     path.name
     for path in HERE.glob("test_*.py")
-    if not _belongs_here(path) and not path.name.startswith("test_conformance")
+    if not belongs_here(path.stem) and not path.name.startswith("test_conformance")
 ]
 
 
@@ -49,7 +43,7 @@ def pytest_configure(config):
 
 
 def _harnesses(config):
-    found = sorted(path.stem for path in (HERE / "harnesses").glob("[!_]*.py") if _belongs_here(path))
+    found = sorted(path.stem for path in (HERE / "harnesses").glob("[!_]*.py") if belongs_here(path.stem))
     names = config.getoption("--adapter", None) or found
     return {name: importlib.import_module(f"tests.adapters.harnesses.{name}").harness for name in names}
 

@@ -5,6 +5,8 @@ import inspect
 import time
 from collections import Counter
 
+import pytest
+
 import halfhalt
 import halfhalt.testing
 from halfhalt import (
@@ -45,6 +47,23 @@ def make_tool(name, body, is_async):
     tool.__name__ = tool.__qualname__ = name
     tool.__doc__ = "Look something up.\n\nArgs:\n    query (str): What to look for.\n"
     return tool
+
+
+def rig_in(harness, *modes):
+    """The `rig` fixture for one framework's own tests."""
+
+    @pytest.fixture(params=modes)
+    def rig(request, events):
+        rig = Rig(harness, request.param, events)
+        yield rig
+        rig.check_pairs()
+
+    return rig
+
+
+def only(*modes):
+    """Narrows a test that uses `rig_in`."""
+    return pytest.mark.parametrize("rig", modes, indirect=True)
 
 
 class Rig:

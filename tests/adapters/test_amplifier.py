@@ -2,8 +2,6 @@
 
 import asyncio
 import contextvars
-import runpy
-from pathlib import Path
 
 import pytest
 from amplifier_core import AmplifierSession, ChatRequest, HookResult, MockContextManager, RateLimitError, ToolResult
@@ -258,11 +256,3 @@ async def test_a_bad_config_names_its_fault(config, message):
     with pytest.raises(TypeError, match=message):
         await mount(session.coordinator, {"connect": False} | config)
     assert process.transport is None
-
-
-def test_the_example(capsys):
-    runpy.run_path(str(Path(__file__).parents[2] / "examples/adapters/amplifier_loop.py"), run_name="__main__")
-
-    lines = capsys.readouterr().out.splitlines()
-    assert lines[-2].startswith("the model is told:")
-    assert lines[-1] == "answer: There is no forecast for Atlantis."

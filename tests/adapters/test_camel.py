@@ -1,27 +1,13 @@
 """What is particular to CAMEL."""
 
 import asyncio
-import contextlib
-import contextvars
-import inspect
-import json
-import runpy
 import threading
-from pathlib import Path
 
 import httpx2
 import openai
 import pytest
-from aiohttp import web
-from aiohttp.test_utils import TestServer as Server
 from camel.agents import ChatAgent
-from camel.messages import BaseMessage
-from camel.models import OpenAIModel
-from camel.models.stub_model import StubTokenCounter
-from camel.societies.workforce.single_agent_worker import AgentPool
-from camel.terminators import ResponseWordsTerminator
-from camel.toolkits import BaseToolkit, FunctionTool, HumanToolkit
-from pydantic import BaseModel
+from camel.toolkits import FunctionTool, HumanToolkit
 
 import halfhalt
 from halfhalt import (
@@ -36,49 +22,11 @@ from halfhalt import (
     ToolStarted,
 )
 from halfhalt.adapters.camel import attach, clone
-from tests.adapters.harness import MODES, Call, Model, Reply
-from tests.adapters.harnesses.camel import Scripted, chunk, chunks, harness, make_agent
-from tests.adapters.rig import Rig, until
+from tests.adapters.harness import MODES, Call, Model
+from tests.adapters.harnesses.camel import Notebook, attached, harness, make_agent, tenant
+from tests.adapters.rig import only, rig_in, until
 
-tenant = contextvars.ContextVar("tenant", default=None)
-
-
-def only(*modes):
-    return pytest.mark.parametrize("rig", modes, indirect=True)
-
-
-@pytest.fixture(params=MODES)
-def rig(request, events):
-    rig = Rig(harness, request.param, events)
-    yield rig
-    rig.check_pairs()
-
-
-def attached(model, *tools, **settings):
-    agent = make_agent(model, tools, **settings)
-    attach(agent)
-    return agent
-
-
-class Notebook(BaseToolkit):
-    def __init__(self, timeout=None):
-        super().__init__(timeout)
-        self.lines = []
-
-    def write(self, query: str) -> str:
-        """Write a line.
-
-        Args:
-            query (str): The line.
-        """
-        self.lines.append((query, tenant.get(), halfhalt.current()))
-        return str(len(self.lines))
-
-    def get_tools(self):
-        return [FunctionTool(self.write)]
-
-    def clone_for_new_session(self, session_id):
-        return Notebook(self.timeout)
+rig = rig_in(harness, *MODES)
 
 
 async def test_callbacks_see_both_levels_of_this_agent_alone(rig):
@@ -223,190 +171,6 @@ async def test_a_summary_is_no_step_and_takes_no_nudge(rig, tmp_path, monkeypatc
     rig.one(StepCompleted)
 
 
-@only("stream")
-@pytest.mark.parametrize(("parts", "status"), [(1, "cancelled"), (3, "completed")])
-def test_a_stream_that_the_caller_leaves(rig, parts, status):
-    agent = attached(Model("the answer"))
-    agent.model_backend.model_config_dict["stream"] = True
-    stream = iter(agent.step("go"))
-    for _ in range(parts):
-        next(stream)
-        assert halfhalt.current() is None
-    stream.close()
-
-    rig.one(ExecutionEnded, status=status)
-
-
-@only("stream")
-def test_a_stream_that_breaks_off_fails_its_step(rig):
-    def broken(*request):
-        yield chunk({"content": "the"})
-        raise ConnectionError("reset")
-
-    agent = attached(Model())
-    agent.model_backend.models[0]._run = broken
-
-    with pytest.raises(ConnectionError):
-        harness.run(agent, "go", stream=True)
-    rig.one(StepFailed, error_type="ConnectionError")
-    rig.one(ExecutionEnded, status="error")
-
-
-@contextlib.asynccontextmanager
-async def openai_model(*replies, hang=False):
-    """CAMEL's real OpenAI backend, on a loopback server that streams these replies."""
-    script, requests, leave = iter(replies), [], asyncio.Event()
-
-    async def complete(request):
-        requests.append(await request.json())
-        response = web.StreamResponse(headers={"content-type": "text/event-stream"})
-        await response.prepare(request)
-        for one in (chunk({"role": "assistant"}), *chunks(next(script))):
-            await response.write(f"data: {one.model_dump_json(exclude_none=True)}\n\n".encode())
-            if hang:
-                await leave.wait()
-                return response
-        await response.write(b"data: [DONE]\n\n")
-        return response
-
-    app = web.Application()
-    app.router.add_post("/chat/completions", complete)
-    async with Server(app) as server:
-        model = OpenAIModel(
-            "gpt-4o", {"stream": True}, api_key="none", url=str(server.make_url("")), token_counter=StubTokenCounter()
-        )
-        yield model, requests
-        leave.set()
-
-
-@only("stream", "astream")
-async def test_a_real_client_streams_and_sends_the_nudge_last(rig):
-    replies = [Reply(calls=[Call("search", id)]) for id in ("c1", "c2")]
-    halfhalt.on(ToolCompleted, lambda event: rig.send("nudge", text=f"after {event.tool_call_id}"))
-    async with openai_model(*replies, Reply("done")) as (model, requests):
-        agent = ChatAgent(model=model, tools=[rig.tool()], stream_accumulate=False)
-        attach(agent)
-        await rig.run(agent)
-
-    assert requests[2]["messages"][-1] == {"role": "user", "content": "after c2"}
-    assert len(rig.of(StepCompleted, model="gpt-4o", input_tokens=11)) == 3
-    rig.one(ExecutionEnded, response="done")
-
-
-@only("astream")
-async def test_a_cancel_breaks_into_a_silent_stream(rig):
-    async with openai_model(Reply("never"), hang=True) as (model, requests):
-        agent = ChatAgent(model=model, stream_accumulate=False)
-        attachment, task = attach(agent), asyncio.create_task(rig.run(agent))
-        await until(lambda: requests)
-        attachment.cancel()
-
-        with pytest.raises(ExecutionCancelled):
-            await task
-    rig.one(StepFailed, refused="cancelled")
-
-
-@only("stream", "astream")
-async def test_a_structured_stream_is_one_step(rig):
-    class Answer(BaseModel):
-        birds: int
-
-    text = json.dumps({"birds": 2})
-    async with openai_model(Reply(text)) as (model, _):
-        agent = ChatAgent(model=model, stream_accumulate=True)
-        attach(agent)
-        if rig.is_async:
-            message = (await (await agent.astep("count", Answer))).msg
-        else:
-            message = await asyncio.to_thread(lambda: agent.step("count", Answer).msg)
-
-    assert message.parsed == Answer(birds=2)
-    rig.one(StepCompleted, response=text, output_tokens=7)
-    rig.one(ExecutionEnded, status="completed", response=text)
-
-
-async def test_a_clone_stays_attached_with_its_own_toolkit_and_cancel_state(rig):
-    notebook, ends = Notebook(), []
-    agent = make_agent(Model(Call("write", "c1"), "done"), notebook.get_tools(), stop_event=threading.Event())
-    attachment = attach(agent, name="scout", labels={"team": "a"}, kinds={"write": "write"}, session_id="chat-1")
-    attachment.on(ExecutionEnded, ends.append)
-    twin = agent.clone().clone()
-    agent.stop_event.set()
-    halfhalt.on(ToolStarted, lambda event: attachment.cancel())
-
-    assert await rig.run(twin) == "done"
-    rig.one(ToolCompleted, agent="scout", labels={"team": "a"}, kind="write", tool_call_id="c1", session_id=None)
-    assert [end.status for end in ends] == ["completed"]
-    assert (len(notebook.lines), len(twin.tool_dict["write"].func.__self__.lines)) == (0, 1)
-
-
-@only("async")
-async def test_a_workforces_pool_hands_out_attached_agents(rig):
-    agent = make_agent(Model("done"))
-    attach(agent, name="worker")
-    await rig.run(await AgentPool(agent).get_agent())
-
-    rig.one(ExecutionEnded, agent="worker", response="done")
-
-
-@only("sync")
-async def test_a_clone_can_keep_the_context(rig):
-    agent = make_agent(Model("one", "two"))
-    attach(agent, session_id="chat-1", correlation_id="req-1")
-    with halfhalt.execution("outer") as outer:
-        kept, fresh = clone(agent, keep_context=True), agent.clone()
-    await rig.run(kept, "kept")
-    await rig.run(fresh, "fresh")
-
-    rig.one(ExecutionStarted, prompt="kept", parent_execution_id=outer.id, session_id="chat-1", correlation_id="req-1")
-    rig.one(ExecutionStarted, prompt="fresh", parent_execution_id=None, session_id=None, correlation_id=None)
-
-
-@pytest.mark.parametrize("with_memory", [False, True])
-def test_a_clone_keeps_the_whole_configuration(with_memory):
-    plain = {
-        "summarize_threshold": 70,
-        "token_limit": 5000,
-        "output_language": "French",
-        "max_iteration": 9,
-        "tool_execution_timeout": 12.0,
-        "mask_tool_output": True,
-        "pause_event": threading.Event(),
-        "prune_tool_calls_from_memory": True,
-        "enable_snapshot_clean": True,
-        "retry_attempts": 7,
-        "retry_delay": 0.25,
-        "step_timeout": 33.0,
-        "on_request_usage": print,
-        "stream_accumulate": True,
-        "summary_window_ratio": 0.3,
-    }
-    other = {
-        "system_message": BaseMessage.make_assistant_message("Scout", "Be brief."),
-        "model": Scripted(Model()),
-        "message_window_size": 4,
-        "response_terminators": [ResponseWordsTerminator({"bye": 1})],
-        "stop_event": threading.Event(),
-    }
-    camels_own = {"self", "agent_id", "memory", "tools", "external_tools", "toolkits_to_register_agent"}
-    assert {*plain, *other, *camels_own, "scheduling_strategy"} == set(inspect.signature(ChatAgent.__init__).parameters)
-    agent = ChatAgent(**plain, **other)
-
-    def last(manager):
-        return manager.models[-1]
-
-    agent.add_model_scheduling_strategy("last", last)
-    attach(agent)
-    twin = agent.clone(with_memory)
-
-    assert {name: getattr(twin, name if hasattr(twin, name) else f"_{name}") for name in plain} == plain
-    assert (twin.role_name, attach(twin).agent, twin.memory._window_size) == ("Scout", "Scout", 4)
-    assert twin.system_message.content.startswith("Be brief.")
-    assert twin.model_backend.scheduling_strategy.__func__ is last
-    assert twin.stop_event not in (None, agent.stop_event)
-    assert twin.response_terminators[0] is not agent.response_terminators[0]
-
-
 @only("sync")
 async def test_attaching_again_changes_options_and_doubles_nothing(rig):
     agent = make_agent(Model("done"))
@@ -423,9 +187,10 @@ def test_misuse_names_the_fix():
         clone(make_agent(Model()))
 
 
-def test_the_example(capsys):
-    runpy.run_path(str(Path(__file__).parents[2] / "examples/adapters/camel_loop.py"), run_name="__main__")
+@only("sync")
+async def test_a_camel_that_lacks_a_seam_is_logged_and_runs_unwatched(rig, monkeypatch, swallowed):
+    monkeypatch.delattr(ChatAgent, "_aexecute_tool_from_stream_data")
 
-    lines = capsys.readouterr().out.splitlines()
-    assert lines[-2].startswith("the model is told:")
-    assert lines[-1] == "answer: There is no forecast for Atlantis."
+    assert await rig.play(Model(Call("search", "c1"), "done"), rig.tool()) == "done"
+    assert not rig.events
+    assert "_aexecute_tool_from_stream_data" in str(swallowed.pop())

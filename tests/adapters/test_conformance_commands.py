@@ -1,7 +1,6 @@
 """How every adapter obeys commands."""
 
 import asyncio
-import itertools
 import threading
 
 import pytest
@@ -207,6 +206,15 @@ async def test_a_cancel_reaches_a_sub_agent(rig):
     assert [len(model.requests) for model in models] == [1, 1]
 
 
+async def test_the_parent_outlives_a_cancelled_sub_agent(rig):
+    helper = await rig.build(Model(Call("search", "c2")), rig.tool(body=lambda query: str(halfhalt.current().cancel())))
+    model = Model(Call("delegate", "c1"), "done")
+
+    assert await rig.play(model, rig.tool("delegate", lambda query: rig.run_in_tool(helper, query))) == "done"
+    assert "cancelled" in model.requests[1][-1].text
+    assert [event.status for event in rig.of(ExecutionEnded)] == ["cancelled", "completed"]
+
+
 async def test_two_runs_at_once_do_not_mix(rig):
     models = {name: Model(Call("search", "c1", {"query": name}), f"done {name}") for name in ("a", "b")}
     agents = {name: await rig.build(model, rig.tool(), name=name) for name, model in models.items()}
@@ -223,27 +231,3 @@ async def test_two_runs_at_once_do_not_mix(rig):
     assert await tasks["b"] == "done b"
     assert not mentions(models["b"].requests[1], "for a alone")
     rig.one(ToolCompleted, execution_id=b, result="found b")
-
-
-@pytest.mark.modes("async")
-async def test_the_daemon_nudges_blocks_and_cancels_a_loop(rig, daemon):
-    halfhalt.connect(daemon.url, linger=0)
-    findings = []
-    halfhalt.on(halfhalt.LoopDetected, findings.append)
-
-    def slow_reply(number):
-        async def reply():
-            # A real model takes its time. This one waits for the broker, and then a little for the daemon.
-            await asyncio.to_thread(halfhalt.flush, 30)
-            await asyncio.sleep(0.02 * number)
-            return Call("search", f"c{number}")
-
-        return reply
-
-    model = Model(slow_reply(number) for number in itertools.count())
-    with pytest.raises(ExecutionCancelled):
-        await rig.play(model, rig.tool())
-
-    assert findings
-    assert any(request[-1].role != "tool" and "search" in request[-1].text for request in model.requests[1:])
-    assert rig.of(ToolFailed, refused="blocked")

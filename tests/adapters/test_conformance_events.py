@@ -20,10 +20,9 @@ from halfhalt import (
     ToolStarted,
     Waiting,
 )
+from tests.adapters.environment import ROOT
 from tests.adapters.harness import INPUT_TOKENS, OUTPUT_TOKENS, Call, Model
 from tests.adapters.rig import until
-
-ROOT = Path(__file__).parents[2]
 
 
 async def test_events_come_in_order_with_the_models_ids(rig):
@@ -127,6 +126,13 @@ async def test_a_decorated_tool_is_one_call(rig):
     await rig.play(Model(Call("search", "c1"), "done"), halfhalt.tool(rig.tool()))
 
     assert rig.one(ToolStarted).tool_call_id == "c1"
+
+
+@pytest.mark.one_mode
+async def test_a_decorated_tool_keeps_its_kind(rig):
+    await rig.play(Model(Call("search", "c1"), "done"), halfhalt.tool(kind="write", deadline=9)(rig.tool()))
+
+    rig.one(ToolStarted, kind="write", deadline=9)
 
 
 async def test_a_sync_tool_sees_the_execution_and_the_callers_context(rig):

@@ -2,9 +2,7 @@
 
 import asyncio
 import gc
-import runpy
 import sys
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -50,9 +48,8 @@ from halfhalt.adapters import openai_agents
 from halfhalt.adapters.openai_agents import attach
 from tests.adapters.harness import Call, Model
 from tests.adapters.harnesses.openai_agents import finish, harness, scripted
-from tests.adapters.rig import Rig, until
+from tests.adapters.rig import only, rig_in, until
 
-EXAMPLES = Path(__file__).parents[2] / "examples" / "adapters"
 MCP_SERVER = """
 from mcp.server import MCPServer
 server = MCPServer("library")
@@ -63,15 +60,11 @@ server.run()
 """
 
 
-@pytest.fixture(params=["async", "astream"])
-def rig(request, events):
-    rig = Rig(harness, request.param, events)
-    rig.finish = lambda agent, prompt="the question", **options: finish(agent, prompt, rig.streams, **options)
-    yield rig
-    rig.check_pairs()
+rig = rig_in(harness, "async", "astream")
 
 
-streamed = pytest.mark.parametrize("rig", ["astream"], indirect=True)
+def result_of(rig, agent, prompt="the question", **options):
+    return finish(agent, prompt, rig.streams, **options)
 
 
 def agent_of(model, *tools, name="assistant", **options):
@@ -126,7 +119,7 @@ async def test_a_guardrails_agent_does_not_take_the_nudge(rig):
     assert (judge.requests[0][-1].text, model.requests[0][-1].text) == ("the question", "think again")
 
 
-@streamed
+@only("astream")
 async def test_mcp_tools_are_reported_and_blocked(rig):
     rig.send_at(ToolCompleted, "block", tool_name="lookup", text="that was tried")
     model = Model(Call("lookup", "c1"), Call("lookup", "c2"), "done")
@@ -152,7 +145,7 @@ async def test_the_users_hooks_filter_and_error_function_are_kept(rig):
 
     broken = function_tool(rig.tool(body=lambda query: 1 / 0), failure_error_function=lambda context, error: "sorry")
     model, config = Model(Call("search", "c1"), "done"), RunConfig(call_model_input_filter=last_two)
-    result = await rig.finish(agent_of(model, broken), hooks=Theirs(), run_config=config)
+    result = await result_of(rig, agent_of(model, broken), hooks=Theirs(), run_config=config)
 
     assert seen == ["sorry"]
     assert [message.text for message in model.requests[1]] == ["", "sorry", "think again"]
@@ -172,11 +165,11 @@ async def test_a_call_that_a_guardrail_rejects_has_failed(rig):
 @pytest.mark.parametrize("approved", [True, False])
 async def test_a_run_resumes_after_an_approval(rig, approved):
     agent = agent_of(Model(Call("search", "c1"), "done"), function_tool(rig.tool(), needs_approval=True))
-    result = await rig.finish(agent)
+    result = await result_of(rig, agent)
     state = result.to_state()
     (state.approve if approved else state.reject)(result.interruptions[0])
 
-    assert (await rig.finish(agent, state)).final_output == "done"
+    assert (await result_of(rig, agent, state)).final_output == "done"
     assert [event.status for event in rig.of(ExecutionEnded)] == ["completed"] * 2
     rig.one(Waiting, on="person")
     assert [event.refused for event in rig.of(ToolFailed)] == ["deferred"]
@@ -192,7 +185,7 @@ async def test_invalid_arguments_fail_the_call(rig, args):
 
 async def test_an_unknown_tool_that_the_model_is_told_of_fails_its_call(rig):
     agent = await rig.build(Model([Call("serch", "c1"), Call("search", "c2")], "done"), rig.tool())
-    await rig.finish(agent, run_config=RunConfig(tool_not_found_behavior="return_error_to_model"))
+    await result_of(rig, agent, run_config=RunConfig(tool_not_found_behavior="return_error_to_model"))
 
     assert "not found" in rig.one(ToolFailed, tool_call_id="c1", step=1).error
     rig.one(ToolCompleted, tool_call_id="c2")
@@ -239,7 +232,7 @@ async def test_too_many_turns_end_the_run_as_an_error(rig):
     rig.one(ExecutionEnded, status="error", error_type="MaxTurnsExceeded")
 
 
-@streamed
+@only("astream")
 async def test_an_error_event_fails_the_step(rig):
     event = ResponseErrorEvent(type="error", message="overloaded", sequence_number=0)
     with pytest.raises(ModelBehaviorError):
@@ -248,7 +241,7 @@ async def test_an_error_event_fails_the_step(rig):
     assert "overloaded" in str(rig.one(StepFailed, refused=None).error)
 
 
-@streamed
+@only("astream")
 async def test_the_sdks_own_cancel_stays_silent(rig):
     agent = await rig.build(Model(Call("search", "c1")), rig.tool(body=lambda query: asyncio.Event().wait()))
     result = Runner.run_streamed(agent, "go")
@@ -259,7 +252,7 @@ async def test_the_sdks_own_cancel_stays_silent(rig):
     await until(lambda: rig.of(ExecutionEnded, status="cancelled", cancelled_by=None))
 
 
-@streamed
+@only("astream")
 async def test_a_stream_under_a_cancelled_parent_does_not_hang(rig):
     agent = agent_of(model := Model("done"))
     with pytest.raises(ExecutionCancelled), halfhalt.execution("outer") as outer:
@@ -269,7 +262,7 @@ async def test_a_stream_under_a_cancelled_parent_does_not_hang(rig):
 
 
 async def test_the_session_gives_its_id(rig):
-    await rig.finish(agent_of(Model("done")), session=(session := SQLiteSession("chat-7")))
+    await result_of(rig, agent_of(Model("done")), session=(session := SQLiteSession("chat-7")))
     session.close()
 
     rig.one(ExecutionEnded, session_id="chat-7")
@@ -307,17 +300,3 @@ async def test_an_sdk_that_lacks_a_seam_is_logged_and_runs_unwatched(rig, monkey
 def test_only_an_agent_can_be_attached():
     with pytest.raises(TypeError, match="not SimpleNamespace"):
         attach(SimpleNamespace(name="x"))
-
-
-async def test_a_decorated_tool_keeps_its_kind(rig):
-    await rig.play(Model(Call("search", "c1"), "done"), halfhalt.tool(kind="write", deadline=9)(rig.tool()))
-
-    rig.one(ToolStarted, kind="write", deadline=9)
-
-
-def test_the_example(capsys):
-    runpy.run_path(str(EXAMPLES / "openai_agents_loop.py"), run_name="__main__")
-
-    *_, told, answer = capsys.readouterr().out.splitlines()
-    assert told.startswith("the model is told:")
-    assert answer == "answer: There is no forecast for Atlantis."

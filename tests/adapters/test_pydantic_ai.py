@@ -2,8 +2,6 @@
 
 import asyncio
 import copy
-import runpy
-from pathlib import Path
 
 import pytest
 from pydantic import BaseModel
@@ -38,20 +36,11 @@ from halfhalt import (
 from halfhalt.adapters.pydantic_ai import attach
 from tests.adapters.harness import Call, Model
 from tests.adapters.harnesses.pydantic_ai import Scripted, harness
-from tests.adapters.rig import Rig, until
+from tests.adapters.rig import only, rig_in, until
 
-EXAMPLES = Path(__file__).parents[2] / "examples" / "adapters"
 DEFERS = {"output_type": [str, DeferredToolRequests]}
 
-
-@pytest.fixture(params=["async", "astream"])
-def rig(request, events):
-    rig = Rig(harness, request.param, events)
-    yield rig
-    rig.check_pairs()
-
-
-once = pytest.mark.parametrize("rig", ["async"], indirect=True)
+rig = rig_in(harness, "async", "astream")
 
 
 def agent_of(model, *tools, **options):
@@ -67,7 +56,7 @@ def raising(error):
     return body
 
 
-@once
+@only("async")
 async def test_attaching_streams_nothing_and_stores_no_nudge(rig):
     rig.send_at(ToolStarted, "nudge", text="think again")
     agent = agent_of(model := Model(Call("search", "c1"), "done"), rig.tool())
@@ -110,7 +99,7 @@ async def test_a_tool_that_defers_is_waiting(rig, signal):
     assert [event.refused for event in rig.of(ToolFailed)] == ["deferred"]
 
 
-@once
+@only("async")
 async def test_a_run_resumes_after_an_approval(rig):
     agent = agent_of(Model(Call("search", "c1"), "done"), Tool(rig.tool(), requires_approval=True), **DEFERS)
     history = (await agent.run("go", conversation_id="chat-7")).all_messages()
@@ -139,7 +128,7 @@ async def test_an_approval_that_nothing_can_give_is_still_the_frameworks_error(r
         await rig.run(agent_of(Model(Call("search", "c1")), Tool(rig.tool(), requires_approval=True)))
 
 
-@once
+@only("async")
 async def test_the_users_capabilities_are_kept(rig):
     seen, own, for_one_run = [], Hooks(), Hooks()
 
@@ -159,7 +148,7 @@ async def test_the_users_capabilities_are_kept(rig):
     rig.one(ToolCompleted, result="from the cache")
 
 
-@once
+@only("async")
 async def test_a_capability_that_retries_the_model_is_reported(rig):
     rig.send_at(ExecutionStarted, "nudge", text="think again")
     hooks = Hooks()
@@ -193,7 +182,7 @@ async def test_an_output_tool_is_a_call_and_its_value_the_answer(rig):
 
 
 @pytest.mark.parametrize("way", ["text", "events"])
-@once
+@only("async")
 async def test_each_chunk_shows_that_the_step_is_alive(rig, way, monkeypatch):
     chunks = []
     monkeypatch.setattr(halfhalt.Step, "chunk", lambda step: chunks.append(step))
@@ -209,7 +198,7 @@ async def test_each_chunk_shows_that_the_step_is_alive(rig, way, monkeypatch):
     rig.one(ExecutionEnded, status="completed", response="a long answer")
 
 
-@once
+@only("async")
 async def test_a_stream_that_breaks_fails_the_step(rig):
     async def breaks(messages, info):
         yield "so far"
@@ -221,7 +210,7 @@ async def test_a_stream_that_breaks_fails_the_step(rig):
     rig.one(StepFailed, refused=None, error_type="ConnectionError")
 
 
-@once
+@only("async")
 @pytest.mark.parametrize("hangs", ["tool", "model"])
 async def test_a_cancel_reaches_a_run_that_a_generator_streams(rig, hangs):
     async def never_ends(messages, info):
@@ -247,7 +236,7 @@ async def test_a_cancel_reaches_a_run_that_a_generator_streams(rig, hangs):
         await task
 
 
-@once
+@only("async")
 async def test_a_cancel_reaches_the_reader_of_events(rig):
     rig.send_at(ToolStarted, "cancel")
     with pytest.raises(ExecutionCancelled):
@@ -268,15 +257,7 @@ async def test_the_frameworks_own_cancel_ends_the_run_as_cancelled(rig):
     rig.one(ExecutionEnded, status="cancelled", cancelled_by=None)
 
 
-async def test_the_parent_outlives_a_cancelled_sub_agent(rig):
-    helper = await rig.build(Model(Call("search", "c2")), rig.tool(body=lambda query: str(halfhalt.current().cancel())))
-    model = Model(Call("delegate", "c1"), "done")
-
-    assert await rig.play(model, rig.tool("delegate", lambda query: rig.run_in_tool(helper, query))) == "done"
-    assert "cancelled" in model.requests[1][-1].text
-
-
-@once
+@only("async")
 async def test_the_inferred_name_is_kept(rig):
     forecaster, walker = agent_of(Model("done")), agent_of(Model("done"))
     await forecaster.run("go")
@@ -288,7 +269,7 @@ async def test_the_inferred_name_is_kept(rig):
     assert len(rig.of(ExecutionEnded, response="done")) == 2
 
 
-@once
+@only("async")
 async def test_copies_wrappers_and_overrides_stay_attached(rig):
     agent = agent_of(Model("one", "two"))
     await copy.copy(agent).run("go")
@@ -302,17 +283,3 @@ async def test_copies_wrappers_and_overrides_stay_attached(rig):
 def test_a_wrapper_cannot_be_attached():
     with pytest.raises(TypeError, match="not WrapperAgent"):
         attach(WrapperAgent(Agent()))
-
-
-async def test_a_decorated_tool_keeps_its_kind(rig):
-    await rig.play(Model(Call("search", "c1"), "done"), halfhalt.tool(kind="write", deadline=9)(rig.tool()))
-
-    rig.one(ToolStarted, kind="write", deadline=9)
-
-
-def test_the_example(capsys):
-    runpy.run_path(str(EXAMPLES / "pydantic_ai_loop.py"), run_name="__main__")
-
-    *_, told, answer = capsys.readouterr().out.splitlines()
-    assert told.startswith("the model is told:")
-    assert answer == "answer: There is no forecast for Atlantis."

@@ -4,11 +4,9 @@ import asyncio
 import contextlib
 import json
 import pickle
-import runpy
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 
 import anthropic
 import httpx2
@@ -369,8 +367,3 @@ async def test_a_storm_is_throttled_through_the_daemon(service, daemon):
         async with halfhalt.execution("agent", max_wait=0) as run, run.step(model="m"):
             await retried("tenacity", inner, attempts=3000)()
     assert (await until(lambda: found))[0].dependency == "m"
-
-
-def test_the_example(capsys):
-    runpy.run_path(str(Path(__file__).parents[2] / "examples/adapters/retries.py"))
-    assert "Throttled" in capsys.readouterr().out.splitlines()[-1]

@@ -7,8 +7,8 @@ framework lets it wrap a run, a model call or a tool, it uses the ordinary block
     async with run.step(model) as step: ...                       # add `nudge_text(step)` as the last message
     async with attachment.tool_call(run, name, args, id) as call: ...  # on `Refused`, give the model `refusal_text`
 
-Where the framework reports starts and ends separately, it uses a `Tracker`. Either way, whatever reads the
-framework's objects goes under `guard`, and the caller of a cancelled run gets `ExecutionCancelled`.
+Whatever reads the framework's objects goes under `guard`, and the caller of a cancelled run gets `ExecutionCancelled`.
+`_wrapping` puts wrappers in place, `_watch` follows the calls that a model asks for, and `_streams` follows streams.
 """
 
 import contextlib
@@ -17,13 +17,17 @@ import sys
 from collections.abc import Iterator, Mapping
 from typing import Any, Self, TypedDict, Unpack
 
-from halfhalt import _attachment, _hooks, _log, _values
+from halfhalt import _attachment, _log, _values
 from halfhalt._block import Block, current_block
-from halfhalt._errors import Refused
-from halfhalt._execution import Execution, _text_of, _unknown_tool
-from halfhalt._gate import Wait
+from halfhalt._errors import ExecutionCancelled, Refused
+from halfhalt._execution import Execution, _text_of
 from halfhalt._work import Kind, Step, ToolCall, Work
 from halfhalt_protocol.events import TOOL_KINDS
+
+TOLD_TO_THE_MODEL = (Refused, ExecutionCancelled)
+"""What fails a call and no more. An `ExecutionCancelled` here is a sub-agent's, and its parent goes on."""
+CANCELLED_TEXT = "This call was cancelled."
+"""A result for the history, since providers refuse one in which a call has none."""
 
 refusal_text = _text_of
 
@@ -119,26 +123,24 @@ def read_args(args: object) -> object:
         return args
 
 
+def field(owner: object, name: str) -> Any:
+    """For what a framework gives now as an object and now as a dict."""
+    return owner.get(name) if isinstance(owner, dict) else getattr(owner, name, None)
+
+
 def nudge_text(step: Step) -> str:
     """The message to put last in the model's request; empty if there is none."""
     return "\n\n".join(step.nudges)
 
 
-def report_failure(call: ToolCall, error: object = None) -> None:
-    """Start and end a call that the framework turned down by itself. With no `error`, the tool is unknown."""
+def report_call(call: ToolCall, result: object = None, *, error: bool = False, refused: str | None = None) -> None:
+    """Start and end a call that the framework has answered by itself, where no gate can stand."""
     with contextlib.suppress(Refused):
         call._begin()
-    if error is None:
-        _unknown_tool(call)
-    else:
-        call.record(error, error=True)
-    call._end()
-
-
-def defer(call: ToolCall) -> None:
-    """End an open call that now waits for a person, or for the caller. That is no failure. Fine inside its block."""
-    _hooks.run(Wait(call._run, []).begin("person", call.name))
-    call._end(refused="deferred")
+    try:
+        call.record(result, error=error)
+    finally:
+        call._end(refused=refused)
 
 
 @contextlib.contextmanager
@@ -152,7 +154,7 @@ def as_current(block: Block | None) -> Iterator[None]:
 
 
 class inside:
-    """The body of a step or call that a `Tracker` has begun: it is current, and a cancel or interrupt breaks in.
+    """The body of a step or call that was begun without a block: it is current, and a cancel or interrupt breaks in.
 
     It raises as the ordinary block does, but sends no event. Do not nest it, or use it again once it has raised.
     """
@@ -168,63 +170,3 @@ class inside:
         outcome = self._work._leave(error)
         if outcome is not None and outcome is not error:
             raise outcome from error
-
-
-class Tracker:
-    """One execution, for a framework that reports starts and ends separately.
-
-    A `begin` passes the gate, and sends the end too if it raises: `Cancelled`, or a `Refused`. Only the first end of
-    anything counts, and an end without a start is ignored.
-    """
-
-    def __init__(self, attachment: Attachment, **options: Any) -> None:
-        self.attachment = attachment
-        self.run = attachment.execution(**options)
-        self.step: Step | None = None
-        self.calls: dict[str, ToolCall] = {}
-
-    async def begin(self) -> None:
-        await self.run._abegin()
-
-    async def begin_step(self, model: str | None = None) -> Step:
-        await self.end_step()
-        step = self.step = self.run.step(model)
-        await _pass_gate(step)
-        return step
-
-    async def end_step(self, error: BaseException | None = None) -> None:
-        step, self.step = self.step, None
-        if step:
-            await step._aend(error)
-
-    async def begin_call(self, name: str, args: object, id: str | None, fn: object = None) -> ToolCall:
-        call = self.attachment.tool_call(self.run, name, args, id, fn)
-        await _pass_gate(call)
-        self.calls[call.id] = call
-        return call
-
-    async def end_call(self, id: str, result: object = None, *, error: BaseException | bool = False) -> None:
-        """`error` is what the tool raised, or True if `result` is a failure that it reported."""
-        if call := self.calls.pop(id, None):
-            with guard("recording a tool's result"):
-                call.record(result, error=error is not False)
-            await call._aend(error if isinstance(error, BaseException) else None)
-
-    async def end(self, error: BaseException | None = None, *, cancelled: bool = False) -> BaseException | None:
-        """End the run and whatever is open in it. Returns what its caller should get raised, given `error`.
-
-        `cancelled` says that the framework's own cancel stopped it.
-        """
-        outcome = self.run._outcome(error, False)
-        self.step, self.calls = None, {}
-        await self.run._aend(error, "cancelled" if cancelled else None)
-        return outcome
-
-
-async def _pass_gate(work: Work) -> None:
-    try:
-        await work._abegin()
-        await work._agate()
-    except BaseException as error:
-        await work._aend(error)
-        raise

@@ -16,8 +16,10 @@ from agents import Agent, ItemHelpers, MaxTurnsExceeded, ModelBehaviorError, Too
 from halfhalt._block import innermost
 from halfhalt._context import current
 from halfhalt._work import Step, ToolCall
-from halfhalt.adapters._core import Attachment, Options, guard, nudge_text, refusal_text
-from halfhalt.adapters._watch import TOLD_TO_THE_MODEL, Watch, Watches, astream_in, wrap_all
+from halfhalt.adapters._core import TOLD_TO_THE_MODEL, Attachment, Options, field, guard, nudge_text, refusal_text
+from halfhalt.adapters._streams import astream_in
+from halfhalt.adapters._watch import Watch, Watches
+from halfhalt.adapters._wrapping import wrap_all
 
 __all__ = ["attach"]
 
@@ -212,7 +214,7 @@ def _act_on_reply(original: Any) -> Any:
         with guard("reading a reply's calls"):
             watch.asked.clear()
             for item in options["new_response"].output:
-                watch.ask(_field(item, "call_id"), _field(item, "name") or _field(item, "type"), _args_of(item))
+                watch.ask(field(item, "call_id"), field(item, "name") or field(item, "type"), _args_of(item))
         try:
             result = await original(*args, **options)
         except ModelBehaviorError as error:
@@ -234,21 +236,17 @@ def _act_on_reply(original: Any) -> Any:
 
 def _settle(watch: _Run, items: list[Any]) -> None:
     for item in items:
-        id = _field(item.raw_item, "call_id")
+        id = field(item.raw_item, "call_id")
         if isinstance(item, ToolApprovalItem):
             watch.wait_for_person(id)
         elif isinstance(item, ToolCallOutputItem):
             # A function that has an answer and never ran is unknown, or was turned down by a guardrail.
-            failed = _field(item.raw_item, "type") == "function_call_output"
-            watch.answered(id, item.output, error=failed or _field(item.raw_item, "status") == "failed")
-
-
-def _field(item: object, name: str) -> Any:
-    return item.get(name) if isinstance(item, dict) else getattr(item, name, None)
+            failed = field(item.raw_item, "type") == "function_call_output"
+            watch.answered(id, item.output, error=failed or field(item.raw_item, "status") == "failed")
 
 
 def _args_of(item: object) -> object:
-    fields = (_field(item, name) for name in ("arguments", "input", "action", "actions", "operation"))
+    fields = (field(item, name) for name in ("arguments", "input", "action", "actions", "operation"))
     return next((value for value in fields if value is not None), None)
 
 
@@ -282,9 +280,14 @@ def _handle_tool_error(original: Any) -> Any:
         """The SDK turns every exception into the same text, which would make them all look like one error."""
         call = innermost()
         if isinstance(call, ToolCall) and call._run in _runs:
+            error = None
             with guard("reading a tool's error"):
                 if options["context"].tool_call_id == call.id:
-                    call.record(options["error"], error=True)
+                    error = options["error"]
+            if isinstance(error, TOLD_TO_THE_MODEL):
+                raise error  # the model needs our reason, and `_invoke_tool` gives it
+            if error is not None:
+                call.record(error, error=True)
         return await original(*args, **options)
 
     return maybe_invoke_failure_error_function

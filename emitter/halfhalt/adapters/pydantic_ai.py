@@ -19,8 +19,9 @@ from pydantic_ai.exceptions import (
 from pydantic_ai.messages import ModelMessage, ModelRequest, ToolCallPart, ToolReturnPart, UserPromptPart
 
 from halfhalt._work import Step
-from halfhalt.adapters._core import Attachment, Options, as_current, guard, nudge_text, refusal_text
-from halfhalt.adapters._watch import TOLD_TO_THE_MODEL, Watch, attach_to
+from halfhalt.adapters._core import TOLD_TO_THE_MODEL, Attachment, Options, as_current, guard, nudge_text, refusal_text
+from halfhalt.adapters._watch import Watch
+from halfhalt.adapters._wrapping import attach_to
 
 __all__ = ["attach"]
 

@@ -91,6 +91,7 @@ def answer(session, event, when=lambda data: True, **result):
 class Amplifier(Harness):
     modes = ("async",)
     doc = "docs/adapters/amplifier.md"
+    cannot = {"test_a_decorated_tool_keeps_its_kind": "An Amplifier tool is an object, so give its kind in `kinds`"}  # noqa: RUF012
 
     def __init__(self, shape):
         self.shape = SHAPES[shape]

@@ -1,17 +1,22 @@
 """A real `ChatAgent` on a scripted model backend."""
 
+import contextvars
 import json
 
 from camel.agents import ChatAgent
 from camel.models import StubModel
+from camel.toolkits import BaseToolkit, FunctionTool
 from camel.types import ModelType
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 
+import halfhalt
 from halfhalt.adapters.camel import attach
 from tests.adapters.harness import INPUT_TOKENS, OUTPUT_TOKENS, Harness, Message
 
 _USAGE = {"prompt_tokens": INPUT_TOKENS, "completion_tokens": OUTPUT_TOKENS, "total_tokens": 18}
 _HEAD = {"id": "reply", "model": "stub", "created": 0}
+
+tenant = contextvars.ContextVar("tenant", default=None)
 
 
 class Scripted(StubModel):
@@ -69,6 +74,33 @@ async def _achunks(reply):
 
 def make_agent(model, tools=(), **settings):
     return ChatAgent("Be brief.", model=Scripted(model), tools=list(tools), **{"stream_accumulate": True} | settings)
+
+
+def attached(model, *tools, **settings):
+    agent = make_agent(model, tools, **settings)
+    attach(agent)
+    return agent
+
+
+class Notebook(BaseToolkit):
+    def __init__(self, timeout=None):
+        super().__init__(timeout)
+        self.lines = []
+
+    def write(self, query: str) -> str:
+        """Write a line.
+
+        Args:
+            query (str): The line.
+        """
+        self.lines.append((query, tenant.get(), halfhalt.current()))
+        return str(len(self.lines))
+
+    def get_tools(self):
+        return [FunctionTool(self.write)]
+
+    def clone_for_new_session(self, session_id):
+        return Notebook(self.timeout)
 
 
 def _text(response):

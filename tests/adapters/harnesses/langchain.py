@@ -1,5 +1,6 @@
 """LangChain's `create_agent`."""
 
+import asyncio
 import json
 
 from langchain.agents import create_agent
@@ -59,6 +60,16 @@ def _chunks(reply):
 
 def question(text="the question"):
     return {"messages": [("user", text)]}
+
+
+def agent_of(model, *tools, **options):
+    agent = create_agent(ChatModel(script=model), tools, **options)
+    attach(agent)
+    return agent
+
+
+async def invoke(rig, graph, input, config=None):
+    return await (graph.ainvoke(input, config) if rig.is_async else asyncio.to_thread(graph.invoke, input, config))
 
 
 class LangChain(Harness):

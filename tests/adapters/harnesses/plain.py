@@ -4,7 +4,7 @@ import asyncio
 from types import SimpleNamespace
 
 from halfhalt._errors import Refused
-from halfhalt.adapters._core import Attachment, guard, nudge_text, refusal_text, report_failure
+from halfhalt.adapters._core import Attachment, guard, nudge_text, refusal_text, report_call
 from tests.adapters.harness import INPUT_TOKENS, OUTPUT_TOKENS, Harness, Message
 
 
@@ -60,7 +60,7 @@ def _prepare(agent, run, asked):
     tool = agent.tools.get(asked.name)
     call = agent.attachment.tool_call(run, asked.name, asked.args, asked.id, tool)
     if tool is None:
-        report_failure(call)
+        report_call(call, "no such tool", error=True)
     elif asked.name in agent.approve:
         with run.waiting(asked.name):
             pass

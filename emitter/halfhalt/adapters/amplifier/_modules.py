@@ -14,8 +14,8 @@ from amplifier_core import ToolResult
 
 from halfhalt._block import innermost
 from halfhalt._errors import Cancelled, ToolInterrupted
-from halfhalt.adapters._core import inside, refusal_text
-from halfhalt.adapters.amplifier._turn import Turn, current_turn, field
+from halfhalt.adapters._core import CANCELLED_TEXT, field, inside, refusal_text
+from halfhalt.adapters.amplifier._turn import Turn, current_turn
 
 Method = Callable[..., Awaitable[Any]]
 _WRAPPED = "_halfhalt_wrapped"
@@ -93,7 +93,7 @@ async def _execute(tool: object, original: Method, /, *args: Any, **kwargs: Any)
     except (Cancelled, ToolInterrupted) as stop:
         await turn.end_call(call.id, error=stop)
         # As a result, so that the conversation stays whole. After a cancel, the loop stops at its own next check.
-        text = "This call was cancelled." if isinstance(stop, asyncio.CancelledError) else refusal_text(stop)
+        text = CANCELLED_TEXT if isinstance(stop, asyncio.CancelledError) else refusal_text(stop)
         return ToolResult(success=False, error={"message": text})
     except BaseException as error:
         await turn.end_call(call.id, error=error)

@@ -10,7 +10,8 @@ from halfhalt._gate import Wait
 from halfhalt._hooks import arun
 from halfhalt._process import process
 from halfhalt._work import ToolCall
-from halfhalt.adapters._core import Attachment, Tracker, guard, nudge_text, refusal_text
+from halfhalt.adapters._core import Attachment, field, guard, nudge_text, refusal_text
+from halfhalt.adapters.amplifier._tracker import Tracker
 
 Payload = dict[str, Any]
 
@@ -174,10 +175,6 @@ class Turn(Tracker):
 
     async def loop_ended(self, data: Payload) -> None:
         self.status = data.get("status") or self.status
-
-
-def field(owner: Any, name: str) -> Any:
-    return owner.get(name) if isinstance(owner, dict) else getattr(owner, name, None)
 
 
 def _reported(data: Payload) -> Exception:

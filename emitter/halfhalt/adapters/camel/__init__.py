@@ -22,10 +22,11 @@ def attach(agent: ChatAgent, **options: Unpack[Options]) -> Attachment:
         raise TypeError(f"attach needs a camel.agents.ChatAgent, not {type(agent).__name__}")
     if watcher := _watcher_of(agent):
         watcher.attachment._update(options)
-    else:
-        name = "camel" if agent.role_name in _ANONYMOUS else agent.role_name
-        watcher = _watch(agent, Attachment(name, **options))
-    return watcher.attachment
+        return watcher.attachment
+    attachment = Attachment("camel" if agent.role_name in _ANONYMOUS else agent.role_name, **options)
+    with guard("attaching to this version of CAMEL"):
+        _watch(agent, attachment)
+    return attachment
 
 
 def clone(agent: ChatAgent, with_memory: bool = False, *, keep_context: bool = False) -> ChatAgent:

@@ -4,14 +4,14 @@ import contextvars
 import functools
 import inspect
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 from typing import Any
 
 from camel.agents import ChatAgent
 
 from halfhalt._context import current
 from halfhalt._errors import Refused
-from halfhalt.adapters._core import Attachment, as_current, defer, guard, read_args
+from halfhalt.adapters._core import CANCELLED_TEXT, Attachment, as_current, guard, read_args
 from halfhalt.adapters.camel._model import watch_model
 from halfhalt.adapters.camel._tools import Tools, expecting, report_dropped
 from halfhalt.adapters.camel._turn import Turn
@@ -150,7 +150,7 @@ def _follow(turn: Turn, responses: Iterator[Any]) -> Iterator[Any]:
             for response in responses:
                 yield _read(turn, response)
         except GeneratorExit:
-            if turn.answered:  # the caller has left with the whole answer
+            if turn.has_answer:  # the caller has left with the whole answer
                 turn.run._end()
             raise
         finally:
@@ -163,7 +163,7 @@ async def _afollow(turn: Turn, responses: Any) -> AsyncIterator[Any]:
             async for response in responses:
                 yield _read(turn, response)
         except GeneratorExit:
-            if turn.answered:
+            if turn.has_answer:
                 await turn.run._aend()
             raise
         finally:
@@ -178,10 +178,8 @@ def _read(turn: Turn, response: Any) -> Any:
     with guard("reading a CAMEL response"):
         info = response.info
         for request in info.get("external_tool_call_requests") or ():
-            call = turn.attachment.tool_call(run, request.tool_name, request.args, request.tool_call_id)
-            with suppress(Refused):  # the caller runs it, and we cannot stop that
-                call._begin()
-            defer(call)
+            turn.ask(request.tool_call_id, request.tool_name, request.args)
+            turn.wait_for_person(request.tool_call_id)
         if response.terminated and "error" in info:
             error = turn.model_error or RuntimeError(info["error"])
             if turn.structured_step:
@@ -192,7 +190,7 @@ def _read(turn: Turn, response: Any) -> Any:
         elif step := turn.structured_step:
             step.chunk()
             if not info.get("partial"):
-                text, usage, turn.answered = response.msg.content, info["usage"], True
+                text, usage, turn.has_answer = response.msg.content, info["usage"], True
                 step.record(text, input_tokens=usage["prompt_tokens"], output_tokens=usage["completion_tokens"])
                 run.record(text)
                 step._end()
@@ -213,5 +211,5 @@ def _answer_open_calls(turn: Turn) -> None:
                     if call["id"] not in answered:
                         name, args = call["function"]["name"], read_args(call["function"]["arguments"])
                         args = args if isinstance(args, dict) else {}
-                        turn.agent._record_tool_calling(name, args, "This call was cancelled.", call["id"])
+                        turn.agent._record_tool_calling(name, args, CANCELLED_TEXT, call["id"])
                 return

@@ -129,7 +129,7 @@ class _Reply:
 
     def __init__(self, turn: Turn) -> None:
         self._turn = turn
-        turn.model_error, turn.answered = None, False
+        turn.model_error, turn.has_answer = None, False
         model = None
         with guard("reading a CAMEL model's name"):
             model_type = turn.agent.model_backend.model_type
@@ -190,6 +190,6 @@ class _Reply:
 
     def _finish(self) -> None:
         text = "".join(self._text)
-        self._turn.answered = not self._has_calls
+        self._turn.has_answer = not self._has_calls
         self.step.record(text)
         self._turn.run.record(text)

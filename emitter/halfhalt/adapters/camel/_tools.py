@@ -18,8 +18,9 @@ from camel.agents import ChatAgent
 from camel.toolkits import FunctionTool
 from camel.utils import with_timeout
 
+from halfhalt._execution import _unknown_tool
 from halfhalt._work import ToolCall
-from halfhalt.adapters._core import guard, report_failure
+from halfhalt.adapters._core import guard, report_call
 from halfhalt.adapters.camel._turn import Turn, current_turn
 
 _expected: contextvars.ContextVar[ToolCall | None] = contextvars.ContextVar("halfhalt_camel_call", default=None)
@@ -59,7 +60,7 @@ def report_dropped(agent: ChatAgent, requests: dict[str, Any]) -> None:
         dropped = [request for request in requests.values() if "function" in request and not request.get("complete")]
         for request in dropped:
             if turn and turn.agent is agent and (call := _prepare(turn, request)):
-                report_failure(call, _BAD_ARGUMENTS)
+                report_call(call, _BAD_ARGUMENTS, error=True)
 
 
 def _prepare(turn: Turn, request: Any) -> ToolCall | None:
@@ -74,7 +75,7 @@ def _prepare(turn: Turn, request: Any) -> ToolCall | None:
         call._kind = call._kind or "human"
     if tool is not None and isinstance(call._args, dict):
         return call
-    report_failure(call, None if tool is None else _BAD_ARGUMENTS)
+    report_call(call, _unknown_tool(call) if tool is None else _BAD_ARGUMENTS, error=True)
     return None
 
 

@@ -5,21 +5,20 @@ from typing import Any
 from camel.agents import ChatAgent
 
 from halfhalt._block import innermost
-from halfhalt._execution import Execution
 from halfhalt._work import Step
 from halfhalt.adapters._core import Attachment
+from halfhalt.adapters._watch import Watch
 
 _TURN = "_camel_turn"
 
 
-class Turn:
+class Turn(Watch):
     def __init__(self, agent: ChatAgent, attachment: Attachment, **options: Any) -> None:
+        super().__init__(attachment, **options)
         self.agent = agent
-        self.attachment = attachment
-        self.run: Execution = attachment.execution(**options)
         self.model_error: Exception | None = None
         """Of the latest model call. When streaming, CAMEL keeps only its text."""
-        self.answered = False
+        self.has_answer = False
         """The latest reply is complete, and asks for no tool."""
         self.structured_step: Step | None = None
         """A streamed step whose chunks only CAMEL sees."""

@@ -1,4 +1,8 @@
-"""Attaches halfhalt to a LangChain agent, or to any compiled LangGraph graph."""
+"""Attaches halfhalt to a LangChain agent, or to any compiled LangGraph graph.
+
+A node may call any model or tool in any way, and callbacks can neither change a request nor refuse a call. So the
+first `attach` wraps the methods in `SEAMS` on their classes. Outside an attached graph's run they only call through.
+"""
 
 import contextlib
 from collections.abc import AsyncGenerator, Generator, Iterator
@@ -13,10 +17,14 @@ from langgraph.pregel import Pregel
 from halfhalt._block import innermost
 from halfhalt._work import Step
 from halfhalt.adapters._core import Attachment, Options, guard
-from halfhalt.adapters._langchain_work import SEAMS, GraphRun, runs
-from halfhalt.adapters._watch import astream_in, attach_to, stream_in, wrap_all
+from halfhalt.adapters._streams import astream_in, stream_in
+from halfhalt.adapters._wrapping import attach_to, wrap_all
+from halfhalt.adapters.langchain import _models, _tools
+from halfhalt.adapters.langchain._run import GraphRun, runs
 
 __all__ = ["attach"]
+
+SEAMS = _models.SEAMS | _tools.SEAMS
 
 
 def attach(agent: Pregel[Any, Any, Any, Any], **options: Unpack[Options]) -> Attachment:

@@ -1,0 +1,37 @@
+"""One run of a graph, and how the models and tools in its nodes find it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from langchain_core.messages import AIMessage, ToolMessage
+
+from halfhalt._work import ToolCall
+from halfhalt.adapters._core import Attachment
+from halfhalt.adapters._watch import Watch, Watches
+
+
+class GraphRun(Watch):
+    def __init__(self, attachment: Attachment, **options: Any) -> None:
+        super().__init__(attachment, **options)
+        self.uses_tools = False
+        self.garbled: dict[str, object] = {}
+        """Calls whose arguments are not JSON, and so reach no tool, each with the parser's complaint."""
+        self.tried: dict[ToolCall, Exception | None] = {}
+        """The open calls whose tool has run, each with what it raised last."""
+
+    def settle(self, messages: Sequence[Any]) -> None:
+        """Report the calls that a node or middleware has answered by itself since the model's last reply."""
+        garbled, self.garbled = self.garbled, {}
+        for id, complaint in garbled.items():
+            self.answered(id, complaint, error=True)
+        answers = []
+        for message in reversed(messages if self.asked else ()):
+            if isinstance(message, AIMessage):
+                break
+            if isinstance(message, ToolMessage):
+                answers.append(message)
+        for answer in reversed(answers):
+            self.answered(answer.tool_call_id, answer.content, error=answer.status == "error")
+
+
+runs = Watches[GraphRun]()

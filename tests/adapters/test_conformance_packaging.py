@@ -1,0 +1,42 @@
+"""What comes with every adapter: an extra, and an example that runs."""
+
+import subprocess
+import sys
+import tomllib
+from importlib.metadata import version
+
+import pytest
+from packaging.requirements import Requirement
+from packaging.version import Version
+
+from tests.adapters.environment import ROOT, belongs_here
+
+EXAMPLES = [path for path in sorted((ROOT / "examples/adapters").glob("*.py")) if belongs_here(path.stem)]
+MODULES = sorted(path.stem for path in (ROOT / "emitter/halfhalt/adapters").glob("[!_.]*") if belongs_here(path.stem))
+EXTRAS = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+
+NUDGED = "the model is told:", "answer: There is no forecast for Atlantis."
+OUTCOMES = {"langgraph_loop": (": blocked", "cancelled:"), "retries": ("found:", "Throttled")}
+"""What an example prints on its way, and in its last line."""
+
+
+@pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)
+def test_the_example_runs(example, tmp_path):
+    done = subprocess.run([sys.executable, example], capture_output=True, text=True, cwd=tmp_path)
+
+    assert done.returncode == 0, done.stderr
+    assert "Traceback" not in done.stderr
+    on_the_way, at_last = OUTCOMES.get(example.stem, NUDGED)
+    assert on_the_way in done.stdout
+    assert at_last in done.stdout.splitlines()[-1]
+
+
+@pytest.mark.parametrize("module", MODULES)
+def test_the_extras_lower_bounds_are_the_tested_versions(module):
+    requirements = map(Requirement, EXTRAS[module.replace("_", "-")])
+    bounds = {
+        one.name: Version(spec.version) for one in requirements for spec in one.specifier if spec.operator == ">="
+    }
+
+    assert bounds
+    assert bounds == {name: Version(version(name)) for name in bounds}
