@@ -1,18 +1,24 @@
 """Finds the processes that a command is for, also those that turn up while it is in force."""
 
+from collections import OrderedDict
+from collections.abc import Iterator
+from itertools import chain
+
 from msgspec import Struct
 
 from halfhalt_detectors.forest import Forest, matches
 from halfhalt_detectors.journal import Journal
+from halfhalt_detectors.limits import Limits, Quota
 from halfhalt_detectors.outbox import UNDELIVERED_AFTER, Address, Outbox, Parcel
 from halfhalt_detectors.state import Execution, Tree
 from halfhalt_protocol.audit import LiftRecord
-from halfhalt_protocol.commands import Command
+from halfhalt_protocol.commands import Command, Target
 
 CANCEL_STANDS_FOR = 24 * 3600.0
-MAX_STANDING = 10_000
 _LASTING = ("block", "throttle", "pause")
 _INHERITED = ("cancel", "pause")
+# The order in which commands make room. Most cancels stand long after their runs have ended.
+_RANKS = _AUTOMATIC_CANCEL, _CANCEL_OF_ONE, _OTHER = range(3)
 
 
 class Standing(Struct, kw_only=True, omit_defaults=True):
@@ -29,16 +35,40 @@ class Standing(Struct, kw_only=True, omit_defaults=True):
     sent: dict[Address, None] = {}
 
 
+class _Shelf:
+    """One namespace's commands in force, oldest first."""
+
+    def __init__(self) -> None:
+        self.ranks: list[OrderedDict[str, Standing]] = [OrderedDict() for _ in _RANKS]
+        self.wide: dict[str, Standing] = {}
+
+    def __iter__(self) -> Iterator[Standing]:
+        return chain.from_iterable(rank.values() for rank in self.ranks)
+
+
 class Dispatcher:
-    def __init__(self, journal: Journal, forest: Forest, outbox: Outbox, standing: list[Standing]) -> None:
+    def __init__(
+        self, journal: Journal, limits: Limits, forest: Forest, outbox: Outbox, standing: list[Standing]
+    ) -> None:
         self._journal = journal
+        self._limits = limits
         self._forest = forest
         self._outbox = outbox
         self.standing: dict[str, Standing] = {}
-        self._wide: dict[str, Standing] = {}
+        self.quota = Quota()
+        self._shelves: dict[str, _Shelf] = {}
         self._by_execution: dict[tuple[str, str], dict[str, Standing]] = {}
         for command in standing:
             self._add(command)
+
+    def in_force(self, namespace: str) -> Iterator[Standing]:
+        """Those that matter most, and the latest, first."""
+        shelf = self._shelves.get(namespace)
+        return chain.from_iterable(reversed(rank.values()) for rank in reversed(shelf.ranks if shelf else []))
+
+    def pauses(self, namespace: str) -> list[Standing]:
+        shelf = self._shelves.get(namespace)
+        return [one for one in shelf.ranks[_OTHER].values() if one.command.action == "pause"] if shelf else []
 
     def issue(self, namespace: str, command: Command, since: float, root_id: str | None = None) -> None:
         """Send a command that was given at the time `since`. `root_id` saves a search for its execution."""
@@ -49,6 +79,10 @@ class Dispatcher:
         else:
             found = self._forest.find(namespace, root_id, command.target.execution_id)
             targets = [found] if found else []
+        tree = self._forest.trees.get((namespace, command.target.execution_id or ""))
+        if tree and command.action in _INHERITED and tree.root_id not in tree.executions:
+            # The root was evicted or never seen, and all of its tree descends from it.
+            targets += [(tree, execution) for execution in tree.executions.values()]
         until = expires_at = since + (command.duration or 0.0)
         if command.action == "cancel":
             expires_at = max(until, since + CANCEL_STANDS_FOR)
@@ -63,6 +97,7 @@ class Dispatcher:
             namespace=namespace, command=command, expires_at=expires_at, matches_until=until, root_id=root_id
         )
         if expires_at > self._journal.now:
+            self._make_room(namespace)
             self._add(standing)
             for tree, execution in targets:
                 if command.target.execution_id or not execution.ended:
@@ -82,6 +117,7 @@ class Dispatcher:
                 root_id=address.root_id,
                 sent={address: None},
             )
+            self._make_room(address.namespace)
             self._add(standing)
             self._reach(standing, *found)
 
@@ -91,16 +127,17 @@ class Dispatcher:
 
     def welcome(self, tree: Tree, execution: Execution, restarted: bool = False) -> None:
         """Give an execution that has just started, or come back, all that is in force for it."""
-        if not self.standing:
+        if (shelf := self._shelves.get(tree.namespace)) is None:
             return
         now = self._journal.now
-        for standing in list(self._wide.values()):
-            still_open = standing.namespace == tree.namespace and now < standing.matches_until
-            if still_open and matches(standing.command.target, execution):
+        for standing in shelf.wide.values():
+            if now < standing.matches_until and matches(standing.command.target, execution):
                 self._reach(standing, tree, execution)
-        lineage = [tree.root_id, execution.parent_id, *(above.parent_id for above in tree.ancestors(execution))]
-        for execution_id in dict.fromkeys([execution.id, *lineage]):
-            for standing in list(self._by_execution.get((tree.namespace, execution_id or ""), {}).values()):
+        # Whatever holds for an ancestor further up has covered the parent.
+        for execution_id in dict.fromkeys([execution.id, tree.root_id, execution.parent_id]):
+            holding = self._by_execution.get((tree.namespace, execution_id or ""), {})
+            # Sorted, since a successor builds the index in another order.
+            for standing in sorted(holding.values(), key=lambda one: (one.matches_until, one.command.id)):
                 if now < standing.expires_at and (
                     execution_id == execution.id or standing.command.action in _INHERITED
                 ):
@@ -140,6 +177,29 @@ class Dispatcher:
     def sweep(self) -> None:
         for standing in [s for s in self.standing.values() if s.expires_at <= self._journal.now]:
             self._remove(standing)
+        for namespace, shelf in sorted(self._shelves.items()):
+            if (reached := sum(len(one.covered) + len(one.sent) for one in shelf)) > self._limits.reached:
+                self._thin(namespace, shelf, reached - self._limits.reached // 2)
+
+    def _thin(self, namespace: str, shelf: _Shelf, excess: int) -> None:
+        """Forget executions and processes that are gone. A child that one of them starts later is not reached."""
+        executions = [execution for _, execution in self._forest.matching(namespace, Target())]
+        ids, emitters = {one.id for one in executions}, {one.emitter for one in executions}
+        dropped = 0
+        for standing in shelf:
+            target = standing.command.target.execution_id
+            for execution_id in [id for id in standing.covered if id not in ids and id != target]:
+                del standing.covered[execution_id]
+                self._unindex(standing, execution_id)
+                dropped += 1
+            for address in list(standing.sent):
+                if address.emitter not in emitters or (address.execution_id and address.execution_id not in ids):
+                    del standing.sent[address]
+                    dropped += 1
+            if dropped >= excess:
+                break
+        if dropped:
+            self._journal.exceed("descendants_evicted", namespace, dropped)
 
     def _reach(self, standing: Standing, tree: Tree, execution: Execution) -> None:
         command = standing.command
@@ -147,8 +207,12 @@ class Dispatcher:
             self._send(standing, Address(tree.namespace, execution.emitter, execution.json))
             return
         reached = [execution]
-        if command.action in _INHERITED and (execution.id == tree.root_id or execution.id not in standing.covered):
-            reached += _descendants(tree, execution)
+        if command.action in _INHERITED and execution.id not in standing.covered:
+            # Or a line that is cancelled from the bottom up would be gone through once for each of its members.
+            needless = _rank(command) == _AUTOMATIC_CANCEL
+            reached += self._forest.descendants(
+                tree, execution, lambda one: one.id in standing.covered or (needless and self.is_cancelled(tree, one))
+            )
         for one in reached:
             self._cover(standing, one.id)
             if not one.ended:
@@ -167,33 +231,46 @@ class Dispatcher:
     def _index(self, standing: Standing, execution_id: str) -> None:
         self._by_execution.setdefault((standing.namespace, execution_id), {})[standing.command.id] = standing
 
+    def _unindex(self, standing: Standing, execution_id: str) -> None:
+        holding = self._by_execution[standing.namespace, execution_id]
+        del holding[standing.command.id]
+        if not holding:
+            del self._by_execution[standing.namespace, execution_id]
+
+    def _make_room(self, namespace: str) -> None:
+        payer = self.quota.payer(namespace, self._limits.commands)
+        if payer and (shelf := self._shelves.get(payer)):
+            self._remove(next(iter(shelf)))
+            self._journal.exceed("commands_evicted", payer)
+
     def _add(self, standing: Standing) -> None:
-        if len(self.standing) >= MAX_STANDING:
-            self._remove(next(iter(self.standing.values())))
-            self._journal.counts["commands_evicted"] += 1
-        self.standing[standing.command.id] = standing
-        if standing.command.target.execution_id is None:
-            self._wide[standing.command.id] = standing
+        command, namespace = standing.command, standing.namespace
+        shelf = self._shelves.get(namespace) or self._shelves.setdefault(namespace, _Shelf())
+        self.standing[command.id] = shelf.ranks[_rank(command)][command.id] = standing
+        self.quota.add(namespace, 1)
+        if command.target.execution_id is None:
+            shelf.wide[command.id] = standing
         for execution_id in _named(standing):
             self._index(standing, execution_id)
 
     def _remove(self, standing: Standing) -> None:
-        del self.standing[standing.command.id]
-        self._wide.pop(standing.command.id, None)
+        command, namespace = standing.command, standing.namespace
+        shelf = self._shelves[namespace]
+        del self.standing[command.id], shelf.ranks[_rank(command)][command.id]
+        self.quota.add(namespace, -1)
+        shelf.wide.pop(command.id, None)
+        if not any(shelf.ranks):
+            del self._shelves[namespace]
         for execution_id in _named(standing):
-            holding = self._by_execution[standing.namespace, execution_id]
-            del holding[standing.command.id]
-            if not holding:
-                del self._by_execution[standing.namespace, execution_id]
+            self._unindex(standing, execution_id)
+
+
+def _rank(command: Command) -> int:
+    if command.action != "cancel" or command.target.execution_id is None:
+        return _OTHER
+    return _AUTOMATIC_CANCEL if command.finding_id or command.issuer == "agent" else _CANCEL_OF_ONE
 
 
 def _named(standing: Standing) -> dict[str, None]:
     target = standing.command.target.execution_id
     return standing.covered if target is None else {target: None} | standing.covered
-
-
-def _descendants(tree: Tree, top: Execution) -> list[Execution]:
-    others = [execution for execution in tree.executions.values() if execution is not top]
-    if top.id == tree.root_id:
-        return others
-    return [execution for execution in others if any(ancestor is top for ancestor in tree.ancestors(execution))]

@@ -32,6 +32,7 @@ class Embedded:
             made = machine.take()
             output.records += made.records
             output.faults += made.faults
+            output.exceeded += made.exceeded
             queue += made.forwards
         return output
 

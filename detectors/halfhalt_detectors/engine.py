@@ -14,13 +14,14 @@ from halfhalt_detectors.detector import Context, Detector, Recovered, Unheeded, 
 from halfhalt_detectors.dispatch import Dispatcher, Standing
 from halfhalt_detectors.forest import Forest
 from halfhalt_detectors.ladder import AskedCancel, Ladders
+from halfhalt_detectors.limits import MAX_NAMESPACES, MAX_TROUBLES, Limits
 from halfhalt_detectors.loop import LoopDetector
 from halfhalt_detectors.machine import Machine
 from halfhalt_detectors.orders import command_of, silence_of
 from halfhalt_detectors.outbox import Address, Addressed, Outbox, Parcel
 from halfhalt_detectors.policy import Resolved, policy_in
 from halfhalt_detectors.registry import BUILT_IN, Detectors
-from halfhalt_detectors.silences import Silence
+from halfhalt_detectors.silences import Silence, make_room
 from halfhalt_detectors.stall import StallDetector, lost
 from halfhalt_detectors.state import Execution, OpenCall, Tree
 from halfhalt_protocol import subjects
@@ -70,14 +71,17 @@ class Engine(Machine):
         super().__init__(partition)
         self._detectors = detectors
         self._watchers = {kind: [d for d in detectors if issubclass(kind, d.events)] for kind in EVENTS}
+        self._limits = Limits()
+        self._since_gap: dict[str, list[Execution]] = {}
+        """For each root with a gap in the present batch, the executions that have had events since."""
         self._build(_State())
 
     def _build(self, state: _State) -> None:
         self._set_policy(state.policy)
         self._ticked_at, self._awake_since = state.ticked_at, state.awake_since
-        self.forest = Forest(self.journal, state.trees)
-        self.outbox = Outbox(self.journal, state.parcels)
-        self.dispatcher = Dispatcher(self.journal, self.forest, self.outbox, state.standing)
+        self.forest = Forest(self.journal, self._limits, state.trees)
+        self.outbox = Outbox(self.journal, self._limits, state.parcels)
+        self.dispatcher = Dispatcher(self.journal, self._limits, self.forest, self.outbox, state.standing)
         self.ladders = Ladders(self.journal, self.forest, self.outbox, self.dispatcher, state.silences, state.asked)
         self.relay = Relay(
             self.journal, self.forest, self.outbox, self.dispatcher, lambda *key: self.policy.breaker(*key), state.relay
@@ -85,7 +89,7 @@ class Engine(Machine):
 
     @property
     def needs_ticks(self) -> bool:
-        return bool(self.forest.trees or self.outbox.parcels or self.relay.needs_ticks)
+        return bool(self.forest.trees or self.outbox.quota.held or self.relay.needs_ticks)
 
     def deliveries(self, resend: bool = False) -> list[Addressed]:
         return self.outbox.deliveries(resend)
@@ -107,8 +111,17 @@ class Engine(Machine):
             self.relay.probe(entry)
         elif isinstance(entry, PolicyChanged) and entry != self._policy_entry:
             self._change_policy(entry)
+        self._give_up(self.outbox.take_evicted())
+
+    def _admits(self, namespace: str) -> bool:
+        held = self.forest.quota.held, self.dispatcher.quota.held, self.outbox.quota.held
+        return any(namespace in one for one in held) or max(map(len, held)) < MAX_NAMESPACES
 
     def _read_batch(self, batch: Batch) -> None:
+        if batch.namespace not in self.forest.quota.held and not self._admits(batch.namespace):
+            self.journal.exceed("namespaces_refused", batch.namespace)
+            return
+        self._since_gap.clear()
         for event in batch.events:
             try:
                 if isinstance(event, ExecutionEvent):
@@ -123,13 +136,23 @@ class Engine(Machine):
                 self.journal.fault(type(event).__name__, error)
 
     def _read_event(self, batch: Batch, event: ExecutionEvent) -> None:
-        tree = self.forest.tree_of(batch.namespace, event.root_execution_id)
+        tree = self.forest.trees.get((batch.namespace, event.root_execution_id))
+        admitted = tree is not None and event.execution_id in tree.executions
+        if tree is None or not admitted:
+            admitted = self.forest.make_room(batch.namespace)
+            if tree is None and not admitted:
+                return
+            tree = self.forest.tree_of(batch.namespace, event.root_execution_id)
         missed = self.forest.missed(tree, batch.emitter, event)
         if missed < 0:
             self.journal.counts["events_duplicate"] += 1
             return
         if missed:
             self._forget_windows(tree, batch.emitter, missed)
+        if not admitted:
+            if parent := tree.executions.get(event.parent_execution_id or ""):
+                parent.child_ended_at = self.journal.now  # it waits for a child, and has not stalled
+            return
 
         execution = tree.executions.get(event.execution_id)
         if execution is None or isinstance(event, ExecutionStarted):
@@ -141,6 +164,8 @@ class Engine(Machine):
             return  # a sync tool that outlived its run, or a worker whose job another has taken over
         elif execution.status == "lost":
             self._revive(tree, execution)
+        if tree.root_id in self._since_gap:
+            self._since_gap[tree.root_id].append(execution)
 
         resolved = self.policy.resolve(tree.namespace, execution.agent, getattr(event, "tool_name", None))
         call = self.forest.update(tree, execution, event, resolved.kind)
@@ -159,9 +184,9 @@ class Engine(Machine):
             if found is None or found[1].ended or found[1].emitter != batch.emitter:
                 continue
             tree, execution = found
-            execution.seen_at = self.journal.now
             if execution.status == "lost":
                 self._revive(tree, execution)
+            self.forest.touch(tree, execution)
             calls: list[OpenCall | None] = [execution.calls[id] for id in beat.calls if id in execution.calls]
             for call in calls or [None]:
                 resolved = self.policy.resolve(tree.namespace, execution.agent, call.tool_name if call else None)
@@ -198,15 +223,22 @@ class Engine(Machine):
                 climb.told_in_turn = -1
         elif not culprit.ended:
             self.ladders.climb(tree, culprit, detector.name, verdict, self.policy)
+            if len(culprit.climbs) > MAX_TROUBLES:
+                self.ladders.clear(tree, culprit, next(iter(culprit.climbs)))
+                self.journal.exceed("troubles_evicted", tree.namespace)
 
     def _forget_windows(self, tree: Tree, emitter: str, missed: int) -> None:
         """What was lost may have been the progress."""
         self.journal.counts["events_missed"] += missed
-        for execution in tree.executions.values():
-            if execution.emitter == emitter:
+        # The whole tree only once in a batch, which may have thousands of gaps.
+        executions = self._since_gap.get(tree.root_id, tree.executions.values())
+        self._since_gap[tree.root_id] = []
+        for execution in executions:
+            remembers = execution.windows or execution.calls or execution.climbs
+            if remembers and execution.emitter == emitter and tree.executions.get(execution.id) is execution:
                 execution.windows.clear()
-                if not execution.step:
-                    execution.calls.clear()  # a call whose end was lost would join all later ones into one turn
+                if not execution.step:  # a call whose end was lost would join all later ones into one turn
+                    self.forest.close_calls(tree, execution)
                 self.ladders.clear_execution(tree, execution)
 
     def _revive(self, tree: Tree, execution: Execution) -> None:
@@ -216,7 +248,7 @@ class Engine(Machine):
     def _end(self, tree: Tree, execution: Execution, event: ExecutionEnded) -> None:
         self.ladders.clear_execution(tree, execution, "ended")
         execution.windows.clear()
-        execution.calls.clear()
+        self.forest.close_calls(tree, execution)
         if event.cancelled_by and not self.dispatcher.is_cancelled(tree, execution):
             command = Command(
                 id=subjects.hash_id(repr((tree.namespace, execution.id, self.journal.sequence))) + "-cancel",
@@ -239,12 +271,15 @@ class Engine(Machine):
         lost_before = now - lost_after if now - self._awake_since > lost_after else 0.0
         for tree, execution in self.forest.sweep(lost_before):
             self.ladders.report(tree, execution, StallDetector.name, lost(now - execution.seen_at, lost_after))
-        for parcel in self.outbox.sweep(self._awake_since):
-            self.dispatcher.gave_up(parcel)
-            self.ladders.settle(parcel, "undelivered")
+        self._give_up(self.outbox.sweep(self._awake_since))
         self.dispatcher.sweep()
         self.ladders.sweep(self._awake_since)
         self.relay.sweep()
+
+    def _give_up(self, parcels: list[Parcel]) -> None:
+        for parcel in parcels:
+            self.dispatcher.gave_up(parcel)
+            self.ladders.settle(parcel, "undelivered")
 
     def _change_breaker(self, change: BreakerChanged) -> None:
         if self.relay.change(change):
@@ -254,6 +289,7 @@ class Engine(Machine):
 
     def _obey(self, order: Order) -> None:
         if order.action == "silence":
+            make_room(self.ladders.silences, self.journal)
             silence = self.ladders.silences[order.id] = silence_of(order)
             self.ladders.clear_where("silenced", silence.mutes)
         elif order.action == "release":
@@ -274,10 +310,8 @@ class Engine(Machine):
 
     def _resume(self, namespace: str, resume: Command) -> None:
         named = {execution.id for _, execution in self.forest.matching(namespace, resume.target)}
-        for standing in list(self.dispatcher.standing.values()):
-            pause = standing.command
-            meant = pause.target == resume.target or pause.target.execution_id in named
-            if meant and pause.action == "pause" and standing.namespace == namespace:
+        for standing in self.dispatcher.pauses(namespace):
+            if standing.command.target == resume.target or standing.command.target.execution_id in named:
                 self.dispatcher.lift(standing, "resumed", resume)
                 self._overrule(standing)
 
@@ -301,6 +335,7 @@ class Engine(Machine):
     def _set_policy(self, entry: PolicyChanged) -> None:
         self._policy_entry = entry
         self.policy = policy_in(entry, self._detectors, self.journal)
+        self._limits.executions = self.policy.max_executions
 
     def _save(self) -> Struct:
         return _State(
@@ -308,7 +343,7 @@ class Engine(Machine):
             ticked_at=self._ticked_at,
             awake_since=self._awake_since,
             trees=list(self.forest.trees.values()),
-            parcels=list(self.outbox.parcels.values()),
+            parcels=list(self.outbox),
             standing=list(self.dispatcher.standing.values()),
             silences=list(self.ladders.silences.values()),
             asked=list(self.ladders.asked.values()),

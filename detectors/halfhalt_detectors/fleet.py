@@ -12,7 +12,7 @@ from halfhalt_detectors.machine import Machine
 from halfhalt_detectors.orders import command_of, silence_of
 from halfhalt_detectors.policy import Policy, policy_in
 from halfhalt_detectors.registry import BUILT_IN, Detectors
-from halfhalt_detectors.silences import Silence
+from halfhalt_detectors.silences import Silence, make_room
 from halfhalt_protocol import subjects
 from halfhalt_protocol.audit import CommandRecord, SilenceRecord
 from halfhalt_protocol.control import control_id
@@ -64,8 +64,7 @@ class FleetEngine(Machine):
     def _pass_on(self, order: Order) -> None:
         namespace = order.control.namespace
         if order.action == "silence":
-            control = replace(order.control, duration=silence_of(order).expires_at - order.time)
-            self.journal.record(SilenceRecord(namespace=namespace, id=order.id, control=control))
+            self.journal.record(SilenceRecord(namespace=namespace, id=order.id, control=silence_of(order).control))
         else:
             if order.action != "release":
                 namespace = namespace or subjects.DEFAULT_NAMESPACE
@@ -74,6 +73,7 @@ class FleetEngine(Machine):
         for partition in self._partitions:
             self.journal.forward(partition, order)
         if order.action == "silence":
+            make_room(self._state.silences, self.journal)
             self.breakers.silence(silence_of(order))
         elif order.action == "release":
             self.breakers.release(namespace, order.control.command_id or "")

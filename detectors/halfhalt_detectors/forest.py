@@ -1,8 +1,13 @@
 """The trees of one partition, kept up to date from events."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 
+from msgspec.structs import replace
+
+from halfhalt_detectors.grove import Found, Grove, first
 from halfhalt_detectors.journal import Journal
+from halfhalt_detectors.limits import MAX_OPEN_CALLS, Limits, Quota
 from halfhalt_detectors.state import Cursor, Execution, OpenCall, Tree
 from halfhalt_protocol.commands import Target
 from halfhalt_protocol.events import (
@@ -18,30 +23,68 @@ from halfhalt_protocol.events import (
     Waiting,
 )
 from halfhalt_protocol.fingerprint import Fingerprint
+from halfhalt_protocol.limits import MAX_NUMBER, MAX_PREVIEW_CHARS
 from halfhalt_protocol.log import Batch
 
-MAX_OPEN_CALLS = 256
 _KEEP_ENDED = 30.0  # for events that come late, and children that come after their parent's end
 _KEEP_LOST = 3600.0
+_SPARE_CURSORS = 16
 
 
 class Forest:
-    def __init__(self, journal: Journal, trees: list[Tree]) -> None:
+    def __init__(self, journal: Journal, limits: Limits, trees: list[Tree]) -> None:
         self._journal = journal
+        self._limits = limits
         self.trees = {(tree.namespace, tree.root_id): tree for tree in trees}
+        self.quota = Quota()
+        by_namespace = defaultdict(list)
+        for tree in trees:
+            by_namespace[tree.namespace].append(tree)
+            self.quota.add(tree.namespace, len(tree.executions))
+        self._groves = {namespace: Grove(own) for namespace, own in by_namespace.items()}
 
-    def find(self, namespace: str, root_id: str | None, execution_id: str | None) -> tuple[Tree, Execution] | None:
+    def find(self, namespace: str, root_id: str | None, execution_id: str | None) -> Found | None:
         tree = self.trees.get((namespace, root_id or ""))
         execution = tree.executions.get(execution_id or "") if tree else None
         return (tree, execution) if tree and execution else None
 
-    def matching(self, namespace: str, target: Target) -> Iterator[tuple[Tree, Execution]]:
+    def matching(self, namespace: str, target: Target) -> Iterator[Found]:
         """The executions that `target` names, ended ones too."""
-        for tree in self.trees.values():
-            if tree.namespace == namespace:
-                for execution in tree.executions.values():
-                    if matches(target, execution):
-                        yield tree, execution
+        if (grove := self._groves.get(namespace)) is None:
+            return
+        if target.execution_id is not None:
+            yield from (found for found in grove.with_id(target.execution_id) if matches(target, found[1]))
+            return
+        for tree in grove.trees.values():
+            for execution in tree.executions.values():
+                if matches(target, execution):
+                    yield tree, execution
+
+    def descendants(self, tree: Tree, top: Execution, skip: Callable[[Execution], bool]) -> list[Execution]:
+        """Parents first. What is below a skipped one is not looked at, except from the root."""
+        if top.id == tree.root_id:  # whose tree may have executions with a parent that is unknown
+            return [one for one in tree.executions.values() if one is not top and not skip(one)]
+        grove, found = self._groves[tree.namespace], [top]
+        for parent in found:  # ids are the agents' own, and may form a ring
+            found += [child for child in grove.children(tree, parent) if child is not top and not skip(child)]
+        return found[1:]
+
+    def make_room(self, namespace: str) -> bool:
+        """For one more execution. A namespace's own running ones stay: if they took turns, none would be watched."""
+        while payer := self.quota.payer(namespace, self._limits.executions):
+            grove = self._groves.get(payer)
+            queue = grove and (grove.lost or grove.ended or grove.kept or (payer != namespace and grove.running))
+            if not grove or not queue:
+                self._journal.exceed("executions_refused", namespace)
+                return False
+            held = self.quota.held[payer]
+            if queue is grove.lost or queue is grove.ended:
+                self._retire(*first(queue))
+            else:
+                self._forget(*first(queue))
+            if evicted := held - self.quota.held.get(payer, 0):
+                self._journal.exceed("executions_evicted", payer, evicted)
+        return True
 
     def tree_of(self, namespace: str, root_id: str) -> Tree:
         tree = self.trees.get((namespace, root_id))
@@ -56,6 +99,8 @@ class Forest:
             return 0
         cursor = tree.cursors.get(emitter)
         if cursor is None:
+            if len(tree.cursors) > 2 * len(tree.executions) + _SPARE_CURSORS:
+                _drop_cursors(tree)
             tree.cursors[emitter] = Cursor(event.seq, event.mono)
             return event.seq - 1
         missed = event.seq - cursor.seq - 1
@@ -69,9 +114,11 @@ class Forest:
 
     def begin(self, tree: Tree, batch: Batch, event: ExecutionEvent) -> Execution:
         """Add an execution. Any event will do, since its start may have been lost."""
+        grove = self._groves.get(tree.namespace) or self._groves.setdefault(tree.namespace, Grove())
         if earlier := tree.executions.get(event.execution_id):
-            self.set_status(tree, earlier, "error")
-        execution = tree.executions[event.execution_id] = Execution(
+            self._remove(tree, earlier)
+            earlier.status = "error"  # for a summary that is still to be written
+        execution = Execution(
             id=event.execution_id,
             emitter=batch.emitter,
             json=batch.json,
@@ -80,19 +127,33 @@ class Forest:
             correlation_id=event.correlation_id,
             session_id=event.session_id,
             labels=event.labels,
-            status="lost",
             started_at=self._journal.now,
+            seen_at=self._journal.now,
         )
         if execution.id == tree.root_id or not tree.agent:
             tree.agent = execution.agent
         if isinstance(event, ExecutionStarted):
-            execution.depth, execution.prompt, execution.trace_id = event.depth, event.input, event.trace_id
-        self.set_status(tree, execution, "running")
+            execution.depth, execution.prompt, execution.trace_id = event.depth, _brief(event.input), event.trace_id
+        grove.add(tree, execution)
+        self.quota.add(tree.namespace, 1)
+        self._count_child(tree, execution, 1)
         return execution
 
     def set_status(self, tree: Tree, execution: Execution, status: str) -> None:
-        change = (status == "running") - (execution.status == "running")
-        execution.status = status
+        self._count_child(tree, execution, (status == "running") - (execution.status == "running"))
+        self._groves[tree.namespace].move(tree, execution, status)
+
+    def touch(self, tree: Tree, execution: Execution) -> None:
+        """A running execution has given a sign of life."""
+        if execution.seen_at != self._journal.now:
+            execution.seen_at = self._journal.now
+            self._groves[tree.namespace].touch(execution)
+
+    def close_calls(self, tree: Tree, execution: Execution) -> None:
+        self._groves[tree.namespace].open_calls -= len(execution.calls)
+        execution.calls.clear()
+
+    def _count_child(self, tree: Tree, execution: Execution, change: int) -> None:
         if change and (parent_id := execution.parent_id):
             if count := tree.running_children.pop(parent_id, 0) + change:
                 tree.running_children[parent_id] = count
@@ -101,20 +162,23 @@ class Forest:
 
     def update(self, tree: Tree, execution: Execution, event: ExecutionEvent, kind: str | None) -> OpenCall | None:
         """Count the event in. Returns the call that it belongs to."""
-        execution.seen_at, execution.mono = self._journal.now, event.mono
+        self.touch(tree, execution)
+        execution.mono = event.mono
         if isinstance(event, ToolStarted):
             return self._open_call(tree, execution, event, kind)
         if isinstance(event, ToolCompleted | ToolFailed):
-            return execution.calls.pop(event.tool_call_id, None)
+            if call := execution.calls.pop(event.tool_call_id, None):
+                self._groves[tree.namespace].open_calls -= 1
+            return call
         if isinstance(event, StepStarted):
             execution.step = event.step
             _next_turn(tree, execution)
         elif isinstance(event, StepCompleted):
             execution.answered_turn = execution.turns
             tokens = event.input_tokens + event.output_tokens
-            execution.tokens += tokens
+            execution.tokens = min(execution.tokens + tokens, MAX_NUMBER)  # a snapshot's integers have 64 bits
             execution.cost += event.cost
-            tree.tokens += tokens
+            tree.tokens = min(tree.tokens + tokens, MAX_NUMBER)
             tree.cost += event.cost
         elif isinstance(event, Retry):
             return execution.calls.get(event.tool_call_id or "")
@@ -130,13 +194,17 @@ class Forest:
             _next_turn(tree, execution)
         execution.answered_turn = execution.turns
         execution.call_count += 1
-        if len(execution.calls) >= MAX_OPEN_CALLS:
-            del execution.calls[next(iter(execution.calls))]
-            self._journal.counts["calls_evicted"] += 1
+        if event.tool_call_id not in execution.calls:
+            grove = self._groves[tree.namespace]
+            if len(execution.calls) >= (MAX_OPEN_CALLS if grove.open_calls < self._limits.open_calls else 1):
+                del execution.calls[next(iter(execution.calls))]
+                self._journal.exceed("calls_evicted", tree.namespace)
+            else:
+                grove.open_calls += 1
         call = execution.calls[event.tool_call_id] = OpenCall(
             tool_name=event.tool_name,
             tool_call_id=event.tool_call_id,
-            args=event.input or Fingerprint(partial=True),
+            args=_brief(event.input) or Fingerprint(partial=True),
             dependency=event.dependency or event.tool_name,
             turn=execution.turns,
             kind=kind or event.kind,
@@ -145,39 +213,70 @@ class Forest:
         )
         return call
 
-    def sweep(self, lost_before: float) -> list[tuple[Tree, Execution]]:
+    def sweep(self, lost_before: float) -> list[Found]:
         """Forget what is long over. Returns the executions that are newly lost."""
         now = self._journal.now
-        lost = []
-        for key, tree in list(self.trees.items()):
-            over = []
-            for execution in tree.executions.values():
-                if execution.status == "running":
-                    if execution.seen_at < lost_before:
-                        self.set_status(tree, execution, "lost")
-                        lost.append((tree, execution))
-                elif now - execution.seen_at > (_KEEP_ENDED if execution.ended else _KEEP_LOST):
-                    over.append(execution)
-            if over:
-                self._forget(tree, over)
-            if not tree.executions:
-                del self.trees[key]
+        lost, thinned = [], {}
+        for _, grove in sorted(self._groves.items()):
+            for queue, keep in ((grove.ended, _KEEP_ENDED), (grove.lost, _KEEP_LOST)):
+                while queue and now - (found := first(queue))[1].seen_at > keep:
+                    thinned[id(found[0])] = found[0]
+                    self._retire(*found)
+            while grove.running and (found := first(grove.running))[1].seen_at < lost_before:
+                self.set_status(*found, "lost")
+                lost.append(found)
+        for tree in thinned.values():
+            if len(tree.cursors) > 1:
+                _drop_cursors(tree)
         return lost
 
-    def _forget(self, tree: Tree, over: list[Execution]) -> None:
-        # An ancestor stays for as long as its descendants, so that a cancel can find them.
-        needed = {execution.parent_id for execution in tree.executions.values() if not execution.ended}
-        running = [execution for execution in tree.executions.values() if execution.status == "running"]
-        needed.update(ancestor.id for execution in running for ancestor in tree.ancestors(execution))
-        for execution in over:
-            if execution.id not in needed or not running:
-                del tree.executions[execution.id]
-        emitters = {execution.emitter for execution in tree.executions.values()}
-        tree.cursors = {emitter: cursor for emitter, cursor in tree.cursors.items() if emitter in emitters}
+    def _retire(self, tree: Tree, execution: Execution) -> None:
+        grove = self._groves[tree.namespace]
+        if grove.has_children(tree, execution):
+            grove.move(tree, execution, execution.status, kept=True)
+            self._forget_if_over(tree)
+        else:
+            self._forget(tree, execution)
+
+    def _forget(self, tree: Tree, execution: Execution) -> None:
+        """Also the ancestors that were kept for its sake alone."""
+        grove = self._groves[tree.namespace]
+        self._remove(tree, execution)
+        while (parent := tree.executions.get(execution.parent_id or "")) and parent.kept:
+            if grove.has_children(tree, parent):
+                break
+            self._remove(tree, execution := parent)
+        self._forget_if_over(tree)
+
+    def _forget_if_over(self, tree: Tree) -> None:
+        grove = self._groves[tree.namespace]
+        if grove.is_all_kept(tree):  # it has none left, or only a ring
+            for execution in list(tree.executions.values()):
+                self._remove(tree, execution)
+            del self.trees[tree.namespace, tree.root_id], grove.trees[tree.root_id]
+            if not grove.trees:
+                del self._groves[tree.namespace]
+
+    def _remove(self, tree: Tree, execution: Execution) -> None:
+        self._count_child(tree, execution, -(execution.status == "running"))
+        self._groves[tree.namespace].remove(tree, execution)
+        self.quota.add(tree.namespace, -1)
 
 
 def matches(target: Target, execution: Execution) -> bool:
     return target.execution_id in (None, execution.id) and target.agent in (None, execution.agent)
+
+
+def _drop_cursors(tree: Tree) -> None:
+    emitters = {execution.emitter for execution in tree.executions.values()}
+    tree.cursors = {emitter: cursor for emitter, cursor in tree.cursors.items() if emitter in emitters}
+
+
+def _brief(fingerprint: Fingerprint | None) -> Fingerprint | None:
+    """With capture="full" a preview is the whole content, which belongs in the log and not in every snapshot."""
+    if fingerprint and len(fingerprint.preview) > MAX_PREVIEW_CHARS:
+        return replace(fingerprint, preview=fingerprint.preview[:MAX_PREVIEW_CHARS])
+    return fingerprint
 
 
 def _next_turn(tree: Tree, execution: Execution) -> None:

@@ -16,6 +16,8 @@ class Output(Struct):
     """Each with the partition whose log it goes to."""
     faults: list[tuple[str, BaseException]] = []
     """What was skipped because it raised, for the caller to log."""
+    exceeded: list[tuple[str, str | None]] = []
+    """The name of the count and the namespace, once for each limit that was met, for the caller to log."""
 
 
 class Journal:
@@ -52,6 +54,12 @@ class Journal:
     def fault(self, where: str, error: BaseException) -> None:
         self.counts["faults"] += 1
         self._output.faults.append((where, error))
+
+    def exceed(self, count: str, namespace: str | None, amount: int = 1) -> None:
+        """Something was refused or evicted. `count` is one of `limits.COUNTS`."""
+        self.counts[count] += amount
+        if (count, namespace) not in self._output.exceeded:
+            self._output.exceeded.append((count, namespace))
 
     def take(self) -> Output:
         output, self._output = self._output, Output()

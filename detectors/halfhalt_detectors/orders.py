@@ -1,5 +1,7 @@
 """Operators' orders, as commands and silences."""
 
+from msgspec.structs import replace
+
 from halfhalt_detectors.silences import Silence
 from halfhalt_protocol.commands import Command, Target
 from halfhalt_protocol.findings import Evidence
@@ -28,4 +30,5 @@ def command_of(order: Order) -> Command:
 
 
 def silence_of(order: Order) -> Silence:
-    return Silence(order.id, order.control, order.time + (order.control.duration or _DEFAULT_SECONDS["silence"]))
+    control = replace(order.control, duration=order.control.duration or _DEFAULT_SECONDS["silence"])
+    return Silence(order.id, control, order.time + (control.duration or 0.0))

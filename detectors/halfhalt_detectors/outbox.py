@@ -1,9 +1,14 @@
 """Commands and findings on their way to agents. Each ends with a receipt, or is recorded as undelivered."""
 
+from collections import OrderedDict
+from collections.abc import Iterator
+from itertools import chain
+
 from msgspec import Struct
 from msgspec.structs import replace
 
 from halfhalt_detectors.journal import Journal
+from halfhalt_detectors.limits import MAX_RESENDS, Limits, Quota
 from halfhalt_detectors.state import Execution, Tree
 from halfhalt_protocol import subjects
 from halfhalt_protocol.audit import ReceiptRecord
@@ -55,17 +60,26 @@ class Parcel(Struct, kw_only=True, omit_defaults=True):
 
 
 class Outbox:
-    def __init__(self, journal: Journal, parcels: list[Parcel]) -> None:
+    def __init__(self, journal: Journal, limits: Limits, parcels: list[Parcel]) -> None:
+        self.quota = Quota()
         self._journal = journal
-        self.parcels = {parcel.key: parcel for parcel in parcels}
-        self._new = list(self.parcels.values())
+        self._limits = limits
+        self._parcels: dict[str, OrderedDict[_Key, Parcel]] = {}
+        self._new: dict[_Key, Parcel] = {}
+        self._evicted: list[Parcel] = []
+        self._resends = 0
+        for parcel in parcels:
+            self._add(parcel)
+
+    def __iter__(self) -> Iterator[Parcel]:
+        return chain.from_iterable(own.values() for own in self._parcels.values())
 
     def post_command(self, address: Address, command: Command, expires_at: float | None = None) -> None:
         if address.execution_id not in (None, command.target.execution_id):
             # A copy for a descendant: `as_of` tells of another execution, perhaps by another process's clock.
             target = replace(command.target, execution_id=address.execution_id, agent=None)
             command = replace(command, target=target, as_of=None)
-        twin = self.parcels.get((address.namespace, address.emitter, command.id, address.execution_id))
+        twin = self._find((address.namespace, address.emitter, command.id, address.execution_id))
         if command.releases and twin and twin.command and twin.command.releases != command.releases:
             # One resume lifts several pauses here. A receipt names only an id, so each needs its own.
             command = replace(command, id=f"{command.id}-{command.releases}")
@@ -76,15 +90,16 @@ class Outbox:
         self._post(Parcel(address=address, id=finding.id, posted_at=self._journal.now, finding=finding))
 
     def withdraw(self, address: Address, command_id: str) -> None:
-        parcel = self.parcels.get((address.namespace, address.emitter, command_id, address.execution_id))
+        parcel = self._find((address.namespace, address.emitter, command_id, address.execution_id))
         if parcel and parcel.sending:
             parcel.sending = False
             self._close(parcel, "withdrawn")
 
     def answer(self, namespace: str, emitter: str, receipt: Receipt) -> Parcel | None:
         """Take a receipt. Returns its parcel, the first time."""
-        parcel = self.parcels.pop((namespace, emitter, receipt.id, receipt.execution_id), None)
+        parcel = self._find((namespace, emitter, receipt.id, receipt.execution_id))
         if parcel:
+            self._remove(parcel)
             parcel.sending = False
             self._record(parcel, receipt.status)
         return parcel
@@ -93,7 +108,7 @@ class Outbox:
         """Record what is overdue. Returns the parcels that are given up from now on."""
         now = self._journal.now
         given_up = []
-        for key, parcel in list(self.parcels.items()):
+        for parcel in list(self):
             waited = now - max(parcel.posted_at, awake_since)
             over = waited > _FORGET_AFTER or (parcel.expires_at is not None and now >= parcel.expires_at)
             if over or waited > UNDELIVERED_AFTER:
@@ -102,14 +117,29 @@ class Outbox:
                     parcel.sending = False
                     given_up.append(parcel)
             if waited > _FORGET_AFTER or (parcel.command is None and not parcel.sending):
-                del self.parcels[key]
-        self._new = [parcel for parcel in self._new if parcel.sending]
+                self._remove(parcel)
         return given_up
 
+    def take_evicted(self) -> list[Parcel]:
+        """The parcels that were given up to make room. Snapshots lack them, so take them after each entry."""
+        evicted, self._evicted = self._evicted, []
+        return evicted
+
     def deliveries(self, resend: bool) -> list[Addressed]:
-        parcels, self._new = (list(self.parcels.values()) if resend else self._new), []
+        parcels = self._due() if resend else list(self._new.values())
+        self._new = {}
         now = self._journal.now
         return [self._address(p) for p in parcels if p.sending and (p.expires_at is None or p.expires_at > now)]
+
+    def _due(self) -> list[Parcel]:
+        """A namespace with many that go unanswered has them sent in turns, so that it cannot fill every tick."""
+        self._resends += 1
+        due = []
+        for own in self._parcels.values():
+            sending = [(key, parcel) for key, parcel in own.items() if parcel.sending]
+            turns = -(-len(sending) // MAX_RESENDS)
+            due += [p for n, (key, p) in enumerate(sending) if key in self._new or (n - self._resends) % turns == 0]
+        return due
 
     def _address(self, parcel: Parcel) -> Addressed:
         address, command = parcel.address, parcel.command
@@ -121,10 +151,37 @@ class Outbox:
             reply = subjects.events(address.namespace, address.root_id)
         return Addressed(address, Delivery(v=WIRE_VERSION, reply=reply, command=command, finding=parcel.finding))
 
+    def _find(self, key: _Key) -> Parcel | None:
+        own = self._parcels.get(key[0])
+        return own.get(key) if own else None
+
     def _post(self, parcel: Parcel) -> None:
-        if (twin := self.parcels.get(parcel.key)) is None or not twin.sending:
-            self.parcels[parcel.key] = parcel
-            self._new.append(parcel)
+        if twin := self._find(parcel.key):
+            if twin.sending:
+                return
+            self._remove(twin)
+        payer = self.quota.payer(parcel.address.namespace, self._limits.deliveries)
+        if payer and (own := self._parcels.get(payer)):
+            oldest = next(iter(own.values()))
+            self._remove(oldest)
+            self._close(oldest, "undelivered")
+            self._journal.exceed("deliveries_evicted", payer)
+            if oldest.sending:
+                self._evicted.append(oldest)
+        self._add(parcel)
+
+    def _add(self, parcel: Parcel) -> None:
+        key, namespace = parcel.key, parcel.address.namespace
+        self._parcels.setdefault(namespace, OrderedDict())[key] = self._new[key] = parcel
+        self.quota.add(namespace, 1)
+
+    def _remove(self, parcel: Parcel) -> None:
+        key, namespace = parcel.key, parcel.address.namespace
+        del self._parcels[namespace][key]
+        if not self._parcels[namespace]:
+            del self._parcels[namespace]
+        self._new.pop(key, None)
+        self.quota.add(namespace, -1)
 
     def _close(self, parcel: Parcel, status: str) -> None:
         if not parcel.recorded:

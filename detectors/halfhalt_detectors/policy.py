@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from halfhalt_detectors.breaker.settings import NAME as BREAKER
 from halfhalt_detectors.breaker.settings import BreakerSettings
 from halfhalt_detectors.journal import Journal
+from halfhalt_detectors.limits import MAX_EXECUTIONS
 from halfhalt_detectors.policy_values import BadValue, checked, closest, convert, fields, show
 from halfhalt_detectors.registry import BUILT_IN, Detectors
 from halfhalt_detectors.settings import Duration, Mode, Settings
@@ -34,6 +35,7 @@ class _Top(Struct):
     version: Literal[1] = 1
     mode: Mode | None = None
     max_cancels_per_minute: Annotated[int, Meta(ge=0)] = 60
+    max_executions: Annotated[int, Meta(ge=100)] = MAX_EXECUTIONS
     lost_after: Duration = Duration(60)
     rule: Any = []
 
@@ -80,6 +82,7 @@ class Policy:
         if not isinstance(top.rule, list) or not all(isinstance(rule, dict) for rule in top.rule):
             raise PolicyError("each rule begins with [[rule]], in double brackets")
         self.max_cancels_per_minute = top.max_cancels_per_minute
+        self.max_executions = top.max_executions
         self.lost_after = top.lost_after
         self.layers: list[tuple[Rule, Sections]] = [(Rule(mode=top.mode), sections)]
         """The top of the file, then each rule under its number."""

@@ -20,8 +20,8 @@ BUILT_IN: Detectors = (LoopDetector(), StallDetector(), RetryStormDetector(), Bu
 
 _GROUP = "halfhalt.detectors"
 # A detector's name is a key of the policy, beside these.
-_KEYS = ("version", "mode", "max_cancels_per_minute", "lost_after", "rule", "namespace", "agent", "tool", "kind")
-RESERVED = (*_KEYS, BREAKER)
+_KEYS = ("version", "mode", "max_cancels_per_minute", "max_executions", "lost_after", "rule")
+RESERVED = (*_KEYS, "namespace", "agent", "tool", "kind", BREAKER)
 
 
 class DetectorError(ValueError):

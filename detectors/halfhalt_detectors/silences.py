@@ -4,6 +4,8 @@ from fnmatch import fnmatchcase
 
 from msgspec import Struct
 
+from halfhalt_detectors.journal import Journal
+from halfhalt_detectors.limits import MAX_SILENCES
 from halfhalt_protocol.control import Control
 from halfhalt_protocol.findings import Finding
 
@@ -25,3 +27,11 @@ class Silence(Struct, frozen=True):
         return control.execution_id in (None, finding.execution_id, finding.root_execution_id) and all(
             pattern is None or (value is not None and fnmatchcase(value, pattern)) for pattern, value in patterns
         )
+
+
+def make_room(silences: dict[str, Silence], journal: Journal) -> None:
+    """A new silence is never refused, since one is the stop button. The one with the least time left goes."""
+    if len(silences) >= MAX_SILENCES:
+        soonest = silences.pop(min(silences.values(), key=lambda silence: silence.expires_at).id)
+        if soonest.expires_at > journal.now:
+            journal.exceed("silences_evicted", soonest.control.namespace)

@@ -6,6 +6,7 @@ Only heartbeats raise these findings. A heartbeat proves that the call is still 
 from msgspec import Struct
 
 from halfhalt_detectors.detector import Context, Detector, Recovered, Verdicts
+from halfhalt_detectors.limits import MAX_TROUBLES
 from halfhalt_detectors.settings import Duration, Rung, Settings, describe_seconds
 from halfhalt_detectors.state import OpenCall
 from halfhalt_protocol.events import Event, Heartbeat, OpenExecution, ToolCompleted, ToolFailed
@@ -62,6 +63,7 @@ def _note(window: StallWindow, found: dict[str, StallDetected | None]) -> Verdic
             verdicts.append(finding)
             if key not in window.reported:
                 window.reported.append(key)
+                del window.reported[:-MAX_TROUBLES]  # a call that was evicted never ends
         elif key in window.reported:
             window.reported.remove(key)
             verdicts.append(Recovered(key))

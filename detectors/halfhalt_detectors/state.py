@@ -57,6 +57,10 @@ class Execution(Struct, kw_only=True, omit_defaults=True):
 
     status: str = "running"
     """running, lost, or the status that it ended with."""
+    kept: bool = False
+    """It is long over, and stays only so that a cancel can find its descendants."""
+    place: int = 0
+    """Its order in its `Grove`'s queue."""
     waiting: str | None = None
     started_at: float = 0.0
     seen_at: float = 0.0

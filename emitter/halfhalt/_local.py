@@ -96,6 +96,8 @@ class LocalTransport:
                 records += output.records
                 for where, error in output.faults:
                     _log.swallow(where, error)
+                for count, _ in output.exceeded:
+                    _log.warn(f"limit reached: {count}; see docs/limits.md")
                 for addressed in self._embedded.deliveries():
                     if receipt := _commands.receive(addressed.delivery, effects):
                         self._entries.append(self._batch(receipt))

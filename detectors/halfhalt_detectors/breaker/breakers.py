@@ -95,7 +95,7 @@ class Breakers:
             return breaker
         dependencies = self._known.setdefault(tally.namespace, {})
         if len(dependencies) >= MAX_DEPENDENCIES:
-            self._journal.counts["dependencies_evicted"] += 1
+            self._journal.exceed("dependencies_evicted", tally.namespace)
             closed = [breaker for breaker in dependencies.values() if breaker.state == "closed"]
             if not closed:
                 return None

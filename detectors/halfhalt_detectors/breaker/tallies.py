@@ -110,7 +110,7 @@ class Tallies:
         outcomes.used_at = self._journal.now
         if len(dependencies) > MAX_DEPENDENCIES:
             del dependencies[next(iter(dependencies))]
-            self._journal.counts["dependencies_evicted"] += 1
+            self._journal.exceed("dependencies_evicted", namespace)
         return outcomes
 
     def _report_if_urgent(self, namespace: str, dependency: str, outcomes: Outcomes) -> None:

@@ -145,6 +145,8 @@ class Owner:
                 self.ticker.read(entry)
             for where, fault in output.faults:
                 self._report.problem("fault", self.partition, where=where, sequence=sequence, exc_info=fault)
+            for count, namespace in output.exceeded:
+                self._report.exceeded(self.partition, count, namespace)
             if (output.records or output.forwards) and not self._rebuilding:
                 outputs.append((output, stamp))
             for observer in self._observers:

@@ -7,6 +7,7 @@ from typing import Any
 
 import structlog
 
+from halfhalt_detectors import limits
 from halfhalt_processor.daemon.metrics import Metrics
 from halfhalt_protocol.audit import CommandRecord, FindingRecord, LiftRecord, ReceiptRecord, Record, SilenceRecord
 
@@ -34,6 +35,8 @@ class Report:
         self._warned: dict[str, tuple[float, int]] = {}
         for problem in _PROBLEMS:  # so that an alert sees the first rise
             self.metrics.problems.labels(problem)
+        for count in limits.COUNTS:
+            self.metrics.engine.labels(count)
 
     def applied(self, events: int, counts: Counter[str]) -> None:
         """This empties `counts`."""
@@ -51,6 +54,10 @@ class Report:
     def skipped_events(self, partition: str, subject: str, sequence: int, count: int) -> None:
         self.metrics.skipped_events.inc(count)
         self._warn("events skipped", partition=partition, subject=subject, sequence=sequence, count=count)
+
+    def exceeded(self, partition: str, count: str, namespace: str | None) -> None:
+        """The engine has counted it."""
+        self._warn(f"limit reached: {count}", partition=partition, namespace=namespace, see="docs/limits.md")
 
     def problem(self, problem: str, partition: str | None = None, **details: Any) -> None:
         self.metrics.problems.labels(problem).inc()

@@ -2,7 +2,10 @@
 
 import asyncio
 import time
+from collections import Counter, deque
+from collections.abc import Iterable
 from itertools import islice
+from typing import TypeVar
 
 import msgspec
 import nats.errors
@@ -25,6 +28,7 @@ from halfhalt_processor.summaries import (
     SilenceInForce,
     Trouble,
 )
+from halfhalt_protocol.audit import CommandRecord, FindingRecord, ReceiptRecord, Record
 from halfhalt_protocol.events import ExecutionEnded, ExecutionEvent, ExecutionStarted, Heartbeat, Waiting
 from halfhalt_protocol.log import Batch, Entry, Forwarded
 
@@ -32,12 +36,14 @@ _EVERY = 0.5
 _ROUTINE_EACH_TIME = 16  # so a small fleet is always fresh, and a large one costs no more
 _IN_FLIGHT = 64
 _MAX_WAITING = 50_000
+_MAX_EMITTERS = 10_000
 _BACKLOG = 10.0  # in one, a run can end and be forgotten between two snapshots
 _MAX_LISTED = 500
 _MAX_MESSAGE_CHARS = 300
 _NEWS = (ExecutionStarted, ExecutionEnded, Waiting)
 
 _Runs = dict[int, tuple[Tree, Execution]]
+T = TypeVar("T")
 
 
 def summarise(link: Link, machine: Machine) -> Observer:
@@ -54,6 +60,7 @@ class _Summariser(Observer):
         trees = engine.forest.trees.values()
         self._urgent: _Runs = {id(one): (tree, one) for tree in trees for one in tree.executions.values()}
         self._routine: _Runs = {}
+        self._lifted: dict[int, Tree] = {}
         self._emitters: dict[tuple[str, str], EmitterSummary] = {}
         self._changed = False
         self._lag = self._refreshed_at = self._written_at = 0.0
@@ -65,7 +72,10 @@ class _Summariser(Observer):
             for event in entry.events:
                 if isinstance(event, ExecutionEvent):
                     if found := forest.find(entry.namespace, event.root_execution_id, event.execution_id):
-                        (self._urgent if isinstance(event, _NEWS) else self._routine)[id(found[1])] = found
+                        if isinstance(event, _NEWS):
+                            self._urgent[id(found[1])] = found
+                        elif len(self._routine) < _MAX_WAITING:
+                            self._routine[id(found[1])] = found
                 elif isinstance(event, Heartbeat):
                     self._note_heartbeat(entry, event)
         elif type(entry) is Forwarded:
@@ -73,7 +83,10 @@ class _Summariser(Observer):
         for record in output.records:
             self._changed = True
             if tree := forest.trees.get((record.namespace or "", record.root_execution_id or "")):
-                self._urgent |= _live([tree])
+                if execution := tree.executions.get(_execution_of(record) or ""):
+                    self._urgent[id(execution)] = tree, execution
+                else:
+                    self._lifted[id(tree)] = tree
 
     async def flush(self, saving: bool) -> None:
         self._lag = max(0.0, time.time() - self._engine.journal.now)
@@ -81,9 +94,16 @@ class _Summariser(Observer):
             self._writing = asyncio.create_task(self._write_all())
         if (saving and self._lag > _BACKLOG) or len(self._urgent) > _MAX_WAITING:
             await asyncio.wait([self._writing], timeout=4 * _EVERY)
-            for key in list(islice(self._urgent, max(0, len(self._urgent) - _MAX_WAITING))):
-                del self._urgent[key]
-                self._engine.journal.counts["summaries_dropped"] += 1
+            self._shed()
+
+    def _shed(self) -> None:
+        """The namespaces with the most waiting lose their oldest."""
+        if len(self._urgent) <= _MAX_WAITING:
+            return
+        kept = set(islice(_in_turns(_by_namespace(reversed(self._urgent.items()))), _MAX_WAITING))
+        dropped = Counter(self._urgent.pop(key)[0].namespace for key in self._urgent.keys() - kept)
+        for namespace, count in dropped.items():
+            self._engine.journal.exceed("summaries_dropped", namespace, count)
 
     def close(self) -> None:
         if self._writing:
@@ -91,6 +111,9 @@ class _Summariser(Observer):
 
     def _note_heartbeat(self, batch: Batch, beat: Heartbeat) -> None:
         now = self._engine.journal.now
+        self._emitters.pop((batch.namespace, batch.emitter), None)
+        if len(self._emitters) >= _MAX_EMITTERS:  # far more than are listed
+            del self._emitters[next(iter(self._emitters))]
         self._emitters[batch.namespace, batch.emitter] = EmitterSummary(
             namespace=batch.namespace,
             emitter=batch.emitter,
@@ -103,7 +126,8 @@ class _Summariser(Observer):
         )
         self._changed = True
         for one in beat.executions:  # it may have come back, or recovered from a stall
-            if found := self._engine.forest.find(batch.namespace, one.root_execution_id, one.execution_id):
+            found = self._engine.forest.find(batch.namespace, one.root_execution_id, one.execution_id)
+            if found and len(self._routine) < _MAX_WAITING:
                 self._routine[id(found[1])] = found
 
     async def _write_all(self) -> None:
@@ -121,6 +145,8 @@ class _Summariser(Observer):
             self._engine.journal.counts["summaries_delayed"] += 1
 
     async def _write_once(self) -> None:
+        lifted, self._lifted = self._lifted, {}
+        self._urgent |= {key: run for key, run in _live(list(lifted.values())).items() if run[1].finding_count}
         self._urgent |= dict(islice(self._routine.items(), _ROUTINE_EACH_TIME))
         for _ in range(0, len(self._urgent), _IN_FLIGHT):
             runs = dict(islice(self._urgent.items(), _IN_FLIGHT))
@@ -145,14 +171,15 @@ class _Summariser(Observer):
             SilenceInForce(id=s.id, control=s.control, expires_at=s.expires_at)
             for s in engine.ladders.silences.values()
         ]
+        in_force = _in_turns(engine.dispatcher.in_force(namespace) for namespace in engine.dispatcher.quota.held)
+        standing = [one for one in islice(in_force, _MAX_LISTED) if one.command.action != "nudge"]
+        unlisted = max(0, len(engine.dispatcher.standing) - _MAX_LISTED)
         commands = [
             CommandInForce(
                 namespace=s.namespace, root_execution_id=s.root_id, command=s.command, expires_at=s.expires_at
             )
-            for s in reversed(engine.dispatcher.standing.values())
-            if s.command.action != "nudge"
+            for s in standing
         ]
-        commands.sort(key=lambda one: one.command.action == "cancel")  # cancels stand for a day, and matter least
         listed = _MAX_LISTED
         while True:
             summary = PartitionSummary(
@@ -163,12 +190,38 @@ class _Summariser(Observer):
                 commands=commands[:listed],
                 silences=silences[:listed],
                 emitters=emitters[:listed],
-                left_out=sum(max(0, len(items) - listed) for items in (commands, silences, emitters)),
+                left_out=unlisted + sum(max(0, len(items) - listed) for items in (commands, silences, emitters)),
             )
             if len(data := msgspec.json.encode(summary)) <= self._link.max_bytes or not listed:
                 break
             listed //= 2
         await self._link.store(summaries.partition_subject(summary.partition), data)
+
+
+def _execution_of(record: Record) -> str | None:
+    """None for a lift, which names only its tree."""
+    if isinstance(record, FindingRecord):
+        return record.finding.execution_id
+    if isinstance(record, CommandRecord):
+        return record.command.target.execution_id
+    return record.execution_id if isinstance(record, ReceiptRecord) else None
+
+
+def _by_namespace(runs: Iterable[tuple[int, tuple[Tree, Execution]]]) -> Iterable[list[int]]:
+    keys: dict[str, list[int]] = {}
+    for key, (tree, _) in runs:
+        keys.setdefault(tree.namespace, []).append(key)
+    return keys.values()
+
+
+def _in_turns(groups: Iterable[Iterable[T]]) -> Iterable[T]:
+    """One from each group, then the next from each, so that a cut costs the largest group most."""
+    waiting = deque(map(iter, groups))
+    while waiting:
+        group = waiting.popleft()
+        for item in islice(group, 1):
+            waiting.append(group)
+            yield item
 
 
 def _live(trees: list[Tree]) -> _Runs:

@@ -1,0 +1,71 @@
+"""How much one partition's engine may hold, and how namespaces share that. docs/limits.md lists it all."""
+
+from msgspec import Struct
+
+MAX_EXECUTIONS = 20_000
+MAX_NAMESPACES = 1024
+MAX_OPEN_CALLS = 256  # of one execution
+MAX_TROUBLES = 2 * MAX_OPEN_CALLS  # of one execution, in which each open call may hang
+MAX_SILENCES = 1000
+MAX_RESENDS = 1000  # for one namespace at one tick
+
+COUNTS = (
+    "executions_evicted",
+    "executions_refused",
+    "namespaces_refused",
+    "calls_evicted",
+    "troubles_evicted",
+    "commands_evicted",
+    "descendants_evicted",
+    "deliveries_evicted",
+    "dependencies_evicted",
+    "silences_evicted",
+    "summaries_dropped",
+)
+"""Each counts what one limit has cost."""
+
+
+class Limits(Struct):
+    """For each namespace. They all follow the policy's `max_executions`."""
+
+    executions: int = MAX_EXECUTIONS
+
+    @property
+    def open_calls(self) -> int:
+        return 5 * self.executions
+
+    @property
+    def commands(self) -> int:
+        return self.executions
+
+    @property
+    def reached(self) -> int:
+        """Executions and processes that the commands in force remember."""
+        return 10 * self.executions
+
+    @property
+    def deliveries(self) -> int:
+        return 2 * self.executions
+
+
+class Quota:
+    """Counts what each namespace holds of one kind. All together may hold twice what one may."""
+
+    def __init__(self) -> None:
+        self.held: dict[str, int] = {}
+        self._total = 0
+
+    def add(self, namespace: str, change: int) -> None:
+        self._total += change
+        if count := self.held.pop(namespace, 0) + change:
+            self.held[namespace] = count
+
+    def payer(self, namespace: str, most: int) -> str | None:
+        """Who must give one up before `namespace` has room for another: itself, or one that holds more."""
+        own = self.held.get(namespace, 0)
+        if own >= most:
+            return namespace
+        if self._total < 2 * most:
+            return None
+        count, largest = max(zip(self.held.values(), self.held, strict=True))
+        return largest if count > own + 1 else namespace
