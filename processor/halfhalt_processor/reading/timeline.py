@@ -63,9 +63,10 @@ async def read_timeline(
     max_rows: int = MAX_ROWS,
     max_lanes: int = MAX_LANES,
     folded: bool = True,
+    focus: str | None = None,
     processors: Processors | None = None,
 ) -> Timeline | None:
-    """None if nothing is known of the tree. `max_rows` is shared among the executions."""
+    """None if nothing is known of the tree. `max_rows` is shared among the executions. `focus` is always one."""
     processors = processors or await read_processors(client)
     (head, left_out, tail), runs, records = await asyncio.gather(
         _read_ends(client, subjects.events(namespace, root)),
@@ -80,7 +81,7 @@ async def read_timeline(
     started_at = min(lane.started_at for lane in lanes.values())
     _place(lanes, root, join(records + await read_orders(client, since=started_at, namespace=namespace)))
 
-    shown = _choose(_depth_first(lanes, root), max_lanes)
+    shown = _choose(_depth_first(lanes, root), max_lanes, focus)
     share = _share([len(lane.rows) for lane in shown], max_rows)
     for lane in shown:
         lane.rows.sort(key=lambda row: row.start)
@@ -203,11 +204,12 @@ def _depth_first(lanes: dict[str, Lane], root: str) -> list[Lane]:
     return list(ordered.values())
 
 
-def _choose(lanes: list[Lane], most: int) -> list[Lane]:
-    """The top one, then those with findings, the open ones and the latest."""
+def _choose(lanes: list[Lane], most: int, focus: str | None) -> list[Lane]:
+    """The top one and the one asked for, then those with findings, the open ones and the latest."""
 
     def interest(lane: Lane) -> tuple[bool, bool, bool, float]:
-        return lane is lanes[0], any(row.finding for row in lane.rows), lane.ended_at is None, lane.started_at
+        needed = lane is lanes[0] or lane.execution_id == focus
+        return needed, any(row.finding for row in lane.rows), lane.ended_at is None, lane.started_at
 
     chosen = {lane.execution_id for lane in sorted(lanes, key=interest)[-most:]}
     return [lane for lane in lanes if lane.execution_id in chosen]

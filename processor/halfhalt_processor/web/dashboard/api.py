@@ -100,7 +100,9 @@ async def timeline(request: web.Request) -> Job:
 
     async def job(view: View) -> object:
         processors = await view.processors()
-        found = await read_timeline(view.client, namespace, query.root, folded=query.folded, processors=processors)
+        found = await read_timeline(
+            view.client, namespace, query.root, folded=query.folded, focus=query.focus, processors=processors
+        )
         if found is None:
             raise _Unknown(f"no tree in the namespace {namespace} has this root; /api/v1/trees finds one by any id")
         return found

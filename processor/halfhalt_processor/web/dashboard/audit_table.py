@@ -52,7 +52,8 @@ class AuditTable:
         async for messages in self.reach.news(client, now):
             for message in messages:
                 if (key := (message.sequence, message.time)) not in self._records:
-                    self._records |= {key: record for record in decode_records([message])}
+                    for record in decode_records([message]):
+                        self._records[key] = record
                     self._entries = None
             for key in list(islice(self._records, max(0, len(self._records) - MAX_RECORDS))):
                 self._cut_at = self._records.pop(key).time

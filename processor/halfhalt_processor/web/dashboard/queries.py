@@ -45,6 +45,7 @@ class TreesQuery(Query, kw_only=True):
 
 class TimelineQuery(Query, kw_only=True):
     root: _Text
+    focus: _Text | None = None
     folded: bool = True
 
 

@@ -1,0 +1,77 @@
+// The keyboard. A key presses the control that has it as `data-key`: in the row that has the focus, or else on the page.
+
+import { closeDialog, dialogIsOpen, openDialog } from "./dialog.js";
+import { h } from "./dom.js";
+import { change, current, link } from "./route.js";
+
+const HELP = {
+  Look: [
+    ["/", "Filter"],
+    ["t", "Only troubled runs"],
+    ["j k", "Next and previous row"],
+    ["Enter", "Open the row"],
+    ["[ ]", "Previous and next page"],
+    ["Esc", "Go back"],
+    ["1 5", "Runs to Status"],
+  ],
+  Act: [
+    ["c", "Cancel"],
+    ["p", "Pause or resume"],
+    ["l", "Throttle"],
+    ["n", "Nudge"],
+    ["s", "Silence"],
+    ["r", "Release"],
+    ["d", "Dark or light"],
+  ],
+};
+
+export function showHelp() {
+  const line = ([keys, text]) => h("div", h("dt", keys.split(" ").map((key, index) => [index && keys === "1 5" && "–", h("kbd", key)])), h("dd", text));
+  openDialog(() =>
+    h(
+      ".help",
+      h("h2", { id: "dialog-title" }, "Keys"),
+      h(".pair", Object.entries(HELP).map(([title, lines]) => h("section", h("h3", title), h("dl", lines.map(line))))),
+      h("footer", h("span.muted", "Every action asks before it is sent."), h("button", { onclick: closeDialog }, "Close")),
+    ),
+  );
+}
+
+export function onKey(event) {
+  if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing || dialogIsOpen()) return;
+  const { key, target } = event;
+  if (target.matches("input, select, textarea")) {
+    if (target.id !== "search" || !["Escape", "Enter"].includes(key)) return;
+    if (key === "Escape") target.value = "";
+    change({ q: target.value });
+    target.blur();
+  } else if (!press(key, target)) return;
+  event.preventDefault();
+}
+
+function press(key, target) {
+  const row = target.closest("[data-row]");
+  const { page, query } = current();
+  if (key === "/") document.getElementById("search")?.focus();
+  else if (key === "j" || key === "k") move(row, key === "j" ? 1 : -1);
+  else if (key === "t" && page === "runs") change({ status: query.status === "troubled" ? null : "troubled" });
+  else if (key === "t") location.hash = link("runs", { status: "troubled" });
+  else if (key === "Enter") return target === row && click(row.querySelector("summary, a"));
+  else if (key === "Escape") click(document.querySelector("[data-back]")) || (location.hash = link("runs"));
+  else {
+    const controls = [...document.querySelectorAll(`[data-key="${CSS.escape(key)}"]`)];
+    const within = (place) => controls.find((control) => control.closest("[data-row]") === place);
+    return click(within(row) ?? within(null));
+  }
+  return true;
+}
+
+function click(element) {
+  element?.click();
+  return Boolean(element);
+}
+
+function move(row, by) {
+  const rows = [...document.querySelectorAll("[data-row]")];
+  rows[row ? rows.indexOf(row) + by : 0]?.focus();
+}

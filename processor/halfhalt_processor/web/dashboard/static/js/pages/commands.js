@@ -1,0 +1,52 @@
+// What is in force, and the way to lift it.
+
+import { h } from "../dom.js";
+import { actionBadge, target, terms } from "../findings.js";
+import { age, count, moment, number } from "../format.js";
+import { orderButton, releaseButton } from "../orders.js";
+import { empty, heading, PAGE_SIZE, pager, table } from "../parts.js";
+
+const COLUMNS = [["Action", "state"], "Target", "Reason", "By", ["Ends in", "figure"], ["Actions", "do"]];
+
+export default {
+  title: () => "Commands",
+
+  view(_data, { query }, status) {
+    const cancels = status.commands.filter(({ command }) => command.action === "cancel").length;
+    const all = [
+      ...status.silences.map(({ id, control, expires_at }) => ({ ...control, id, action: "silence", target: control, expires_at })),
+      ...status.commands.map(({ namespace, command, expires_at }) => ({ ...command, namespace, expires_at })),
+    ].filter((one) => one.action !== "cancel");
+    const shown = all.slice(Number(query.offset) || 0).slice(0, PAGE_SIZE);
+    return [
+      heading(
+        "Commands in force",
+        "Blocks, throttles, pauses and silences. Each runs out by itself, or when you release it.",
+        orderButton(status, "silence", "every detector, in every namespace", [["Everything", {}]], { text: "Silence everything" }),
+      ),
+      h(
+        "section.card",
+        shown.length
+          ? table("held", COLUMNS, shown.map((one) => row(one, status)))
+          : empty("release", "Nobody is held", h("p", "What a detector or an operator puts in force appears here.")),
+        pager(query, shown.length, all.length),
+      ),
+      cancels && h("p.footnote", `Besides these, ${count(cancels, "cancel")} will stop any descendant that starts late.`),
+      status.left_out && h("p.footnote", `${number(status.left_out)} more commands, silences or processes had no room in the summaries.`),
+    ];
+  },
+};
+
+function row(one, status) {
+  return {
+    key: one.id,
+    cells: [
+      actionBadge(one.action),
+      [target(one.target ?? {}, one.namespace), h(".muted", terms(one))],
+      one.reason && h("span.message", { title: one.reason }, one.reason),
+      h("span.muted", one.issuer ?? "operator"),
+      h("time", { title: moment(one.expires_at) }, age(one.expires_at - status.now)),
+      releaseButton(status, one.id, `this ${one.action}`),
+    ],
+  };
+}

@@ -1,0 +1,184 @@
+// The tree and its timeline: a lane for each execution, with troubles as bands and interventions as flags.
+
+import { h } from "../dom.js";
+import { troubleTone } from "../findings.js";
+import { age, count, duration, joined, lookup, number, stopwatch, words } from "../format.js";
+import { icon } from "../icons.js";
+import { stateOf, toneOf } from "../parts.js";
+import { changed, link } from "../route.js";
+import { endOf, troublesOf } from "./troubles.js";
+
+const STEPS = [0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600];
+const WAITS = lookup({ person: "waits for a person", pause: "paused", throttle: "throttled" });
+const LEGEND = [["step", "step"], ["call", "call"], ["failed", "failed"], ["refused", "refused"], ["wait", "waiting"], ["gap", "gap"]];
+const FLAG_LEVELS = 3;
+// In pixels.
+const TICK_ROOM = 90;
+const LETTER = 6.4;
+const FLAG = 32;
+
+export function chart(timeline, lanes, selected, query) {
+  const origin = timeline.started_at;
+  const length = Math.max((timeline.ended_at ?? timeline.now) - origin, 0.05);
+  const zoomed = Number(query.to) - Number(query.from) >= 0.01 && Number(query.to) < 1e9;
+  const [from, to] = zoomed ? [Number(query.from), Number(query.to)] : [0, length * 1.015];
+  const width = document.querySelector(".axis")?.clientWidth || (innerWidth > 720 ? Math.min(innerWidth, 1360) - 290 : innerWidth - 50);
+  const scale = { origin, from, to, width, now: timeline.now, at: (time) => (time - origin - from) / (to - from) };
+  const ticks = ticksOf(scale);
+  return h(
+    "section.card.chart",
+    h(
+      "header",
+      h("h2", "Timeline"),
+      zoomed ? h("a.button.small", { href: changed({ from: null, to: null }) }, "Show the whole run") : h("span.muted.wide-only", "Drag to zoom"),
+      h("ul.legend", LEGEND.map(([kind, text]) => h("li", h("span.span", { class: kind }), text))),
+    ),
+    h(".lane.ruler", h("span"), h(".axis", ticks.map(({ at, text }) => at < 1 - 30 / width && h("span", { style: `--at: ${at}` }, text)))),
+    h(
+      ".lanes",
+      { style: `--first: ${ticks[0].at}; --every: ${ticks[0].every}`, onpointerdown: (event) => drag(event, scale) },
+      lanes.map((lane) => laneOf(lane, lane === selected && lanes.length > 1, scale, query)),
+    ),
+    timeline.executions_left_out && h("p.footnote", `${count(timeline.executions_left_out, "more execution")} had no room. Those with findings come first.`),
+  );
+}
+
+function ticksOf({ from, to, width }) {
+  const least = ((to - from) * TICK_ROOM) / width;
+  const step = STEPS.find((one) => one >= least) ?? Math.ceil(least / 43_200) * 43_200;
+  const first = Math.ceil(from / step);
+  return Array.from({ length: Math.max(1, Math.floor(to / step) - first + 1) }, (_, index) => {
+    const time = (first + index) * step;
+    return { at: (time - from) / (to - from), every: step / (to - from), text: stopwatch(time, step < 0.1 ? 2 : step < 1 ? 1 : 0) };
+  });
+}
+
+function laneOf(lane, selected, scale, { from, to, repeats }) {
+  const state = stateOf(lane);
+  const last = lane.ended_at ?? scale.now;
+  const troubles = troublesOf(lane, scale.now).map((trouble) => band(trouble, scale)).filter(Boolean);
+  const flags = flagsOf(lane, scale);
+  const levels = Math.max(0, ...flags.map((flag) => flag.level + 1));
+  const href = link("run", { namespace: lane.namespace, from, to, repeats }, lane.execution_id);
+  return h(
+    ".lane",
+    { key: lane.execution_id, class: selected && "selected", "data-row": true, tabindex: "-1" },
+    h(
+      "a.label",
+      { href, style: `--depth: ${Math.min(lane.depth, 6)}`, "aria-current": selected && "true", title: lane.execution_id },
+      lane.depth && icon("child"),
+      h("b.cut", lane.agent || "(no name)"),
+      h("span.state", { class: toneOf(state) }, words(state)),
+    ),
+    h(
+      ".track",
+      { style: `--banded: ${troubles.length ? 1 : 0}; --levels: ${levels}` },
+      troubles,
+      span("life", lane.started_at, last, scale),
+      lane.rows.map((row) => bars(row, last, scale)),
+      flags.map((flag) => flag.view),
+    ),
+  );
+}
+
+/** Nothing if it is out of view. Its text is left out where it would not fit. */
+function span(kind, start, end, scale, title, text) {
+  const [left, right] = [Math.max(scale.at(start), 0), Math.min(scale.at(end), 1)];
+  const fits = text && (right - left) * scale.width > text.length * LETTER + 8;
+  return right >= left && h("span.span", { class: kind, title, style: `--at: ${left}; --size: ${right - left}` }, fits && text);
+}
+
+function kindOf({ kind, outcome }) {
+  if (kind === "retry" || outcome === "failed") return "failed";
+  if (kind !== "step" && kind !== "call") return kind;
+  return ["ok", "open", "unfinished"].includes(outcome) ? kind : "refused";
+}
+
+function bars(row, last, scale) {
+  if (row.finding || row.command || row.kind === "child") return null;
+  const end = endOf(row, last);
+  if (row.rows) return rounds(row, scale);
+  const text = {
+    call: joined(row.name, row.attempts && count(row.attempts, "attempt")),
+    wait: WAITS.get(row.name) ?? row.name,
+    gap: `nothing for ${age(end - row.start)}`,
+    left_out: "left out",
+  }[row.kind];
+  const title = joined(words(row.kind), row.name, row.input, row.outcome, end > row.start && duration(end - row.start));
+  return span(`${kindOf(row)} ${row.outcome === "open" ? "open" : ""}`, row.start, end, scale, title, text);
+}
+
+/** Only a repeat's last round has its own times, so the rounds are drawn evenly over it. */
+function rounds(row, scale) {
+  const main = row.rows.findLast((one) => one.kind === "call") ?? row.rows[0];
+  const title = `${row.rows.map((one) => one.name || one.kind).join(", ")} ×${number(row.count)} · ${duration(row.end - row.start)}`;
+  const room = (scale.at(row.end) - scale.at(row.start)) * scale.width;
+  const label = `${main.name ?? main.kind} ×${number(row.count)}`;
+  const text = room > label.length * LETTER + 8 ? label : `×${number(row.count)}`;
+  return span(`${kindOf(main)} repeat`, row.start, row.end, scale, title, text);
+}
+
+function band({ finding, start, end }, scale) {
+  const [left, right] = [Math.max(scale.at(start), 0), Math.min(scale.at(end), 1)];
+  const name = words(finding.kind === "lost" ? finding.kind : finding.detector);
+  const text = finding.detector === "stall" ? `${name}, ${age(end - start)}` : name;
+  const props = { class: `${troubleTone(finding)} ${left > 0.8 ? "late" : ""}`, title: finding.message, style: `--at: ${left}; --size: ${right - left}` };
+  return right >= left && h("span.band", props, h("span", icon(finding.detector, "troubled"), text));
+}
+
+/** Each goes on the first level that has room for it. */
+function flagsOf(lane, scale) {
+  const taken = Array(FLAG_LEVELS).fill(-Infinity);
+  return lane.rows.flatMap((row) => {
+    const at = scale.at(row.start);
+    const one = row.command ?? row.finding?.commands[0];
+    if (!(row.finding || row.command) || at < 0 || at > 1) return [];
+    const finding = row.finding?.finding;
+    const text = one ? one.command.action + (one.outcome === "applied" ? "" : `, ${one.outcome}`) : row.finding.silenced_by ? "silenced" : "reported";
+    const size = FLAG + text.length * LETTER;
+    const flipped = at * scale.width + size > scale.width;
+    const left = at * scale.width - (flipped ? size : 0);
+    const free = taken.findIndex((until) => until <= left);
+    const level = free < 0 ? taken.indexOf(Math.min(...taken)) : free;
+    taken[level] = Math.max(taken[level], left + size);
+    const tone = !one ? troubleTone(finding) : one.command.action === "cancel" ? "red" : "violet";
+    const props = {
+      class: `${tone} ${flipped ? "flipped" : ""} ${one?.outcome === "applied" ? "" : "hollow"}`,
+      style: `--at: ${at}; --level: ${level}`,
+      title: finding?.message ?? joined(`By ${one.command.issuer}`, one.command.reason),
+      onclick: () => reveal(lane, finding?.id ?? one.command.id),
+    };
+    return [{ level, view: h("button.flag", props, icon(one?.command.action ?? "troubled"), text) }];
+  });
+}
+
+function reveal(lane, id) {
+  const note = document.getElementById(`note-${id}`);
+  if (note) note.focus();
+  else location.hash = link("run", { namespace: lane.namespace }, lane.execution_id);
+}
+
+function drag(down, { from, to }) {
+  if (down.button || down.pointerType === "touch" || !down.target.closest(".track") || down.target.closest("button")) return;
+  const lanes = down.currentTarget;
+  const box = document.querySelector(".axis").getBoundingClientRect();
+  const ends = ({ clientX }) => [down.clientX, clientX].map((x) => Math.min(Math.max(x, box.left), box.right)).sort((a, b) => a - b);
+  const chart = lanes.parentElement; // whose style no drawing touches
+  const dragging = new AbortController();
+  const on = (name, listener) => addEventListener(name, listener, { signal: dragging.signal });
+  const stop = () => {
+    dragging.abort();
+    chart.style.cssText = "";
+  };
+  on("pointermove", (event) => {
+    const [left, right] = ends(event);
+    chart.style.cssText = `--drag-left: ${left - lanes.getBoundingClientRect().left}px; --drag-width: ${right - left}px`;
+  });
+  on("pointercancel", stop);
+  on("pointerup", (event) => {
+    const [left, right] = ends(event);
+    const time = (x) => (from + ((x - box.left) / box.width) * (to - from)).toFixed(2);
+    stop();
+    if (right - left > 8) location.hash = changed({ from: time(left), to: time(right) });
+  });
+}
