@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 import halfhalt
-from halfhalt._attachment import Attachment
+from halfhalt.adapters._attachment import Attachment
 from halfhalt.testing import send
 from tests.emitter.helpers import names, of, statuses
 

@@ -31,6 +31,7 @@ async def test_waiters_probe_one_at_a_time_in_turn_and_all_finish(monkeypatch):
                     return await run.acall("api", api)
                 except ConnectionError:
                     await asyncio.sleep(0 if ever_held else 0.02 * 2**attempt)
+        return None
 
     halfhalt.on(halfhalt.Waiting, note)
     assert await asyncio.gather(*(agent() for _ in range(20))) == ["ok"] * 20

@@ -1,5 +1,5 @@
 """One module for each framework, each with an `attach`. Importing this package loads none of them."""
 
-from halfhalt.adapters._core import Attachment
+from halfhalt.adapters._attachment import Attachment
 
 __all__ = ["Attachment"]

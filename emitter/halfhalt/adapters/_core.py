@@ -8,21 +8,21 @@ framework lets it wrap a run, a model call or a tool, it uses the ordinary block
     async with attachment.tool_call(run, name, args, id) as call: ...  # on `Refused`, give the model `refusal_text`
 
 Whatever reads the framework's objects goes under `guard`, and the caller of a cancelled run gets `ExecutionCancelled`.
-`_wrapping` puts wrappers in place, `_watch` follows the calls that a model asks for, and `_streams` follows streams.
+`_attachment` has the options, `_wrapping` puts wrappers in place, `_watch` follows the calls that a model asks for,
+and `_streams` follows streams.
 """
 
 import contextlib
 import json
 import sys
-from collections.abc import Iterator, Mapping
-from typing import Any, Self, TypedDict, Unpack
+from collections.abc import Iterator
+from typing import Any
 
-from halfhalt import _attachment, _log, _values
+from halfhalt import _log
 from halfhalt._block import Block, current_block
 from halfhalt._errors import ExecutionCancelled, Refused
-from halfhalt._execution import Execution, _text_of
-from halfhalt._work import Kind, Step, ToolCall, Work
-from halfhalt_protocol.events import TOOL_KINDS
+from halfhalt._execution import _text_of
+from halfhalt._work import Step, ToolCall, Work
 
 TOLD_TO_THE_MODEL = (Refused, ExecutionCancelled)
 """What fails a call and no more. An `ExecutionCancelled` here is a sub-agent's, and its parent goes on."""
@@ -30,76 +30,6 @@ CANCELLED_TEXT = "This call was cancelled."
 """A result for the history, since providers refuse one in which a call has none."""
 
 refusal_text = _text_of
-
-
-class Options(TypedDict, total=False):
-    """The keywords of every `attach`."""
-
-    name: str | None
-    correlation_id: str | None
-    session_id: str | None
-    labels: Mapping[str, object] | None
-    max_wait: float | None
-    kinds: Mapping[str, Kind] | None
-
-
-class Attachment(_attachment.Attachment):
-    """halfhalt's hold on one agent. `on` adds a hook for its runs, and `cancel` ends those that are open."""
-
-    def __init__(self, default_name: str, **options: Unpack[Options]) -> None:
-        _check(options)
-        super().__init__(
-            options.get("name") or default_name,
-            session_id=options.get("session_id"),
-            labels=options.get("labels"),
-            max_wait=options.get("max_wait"),
-        )
-        self.correlation_id = options.get("correlation_id")
-        self.kinds = dict(options.get("kinds") or {})
-
-    def _update(self, options: Options) -> None:
-        """For a second `attach`: the options that it gives replace the first one's."""
-        _check(options)
-        self.agent = options.get("name") or self.agent
-        self.correlation_id = options.get("correlation_id", self.correlation_id)
-        self.session_id = options.get("session_id", self.session_id)
-        self.labels = dict(options.get("labels", self.labels) or {})
-        self.max_wait = options.get("max_wait", self.max_wait)
-        self.kinds = dict(options.get("kinds", self.kinds) or {})
-
-    def execution(self, **options: Any) -> Execution:
-        """A run of the agent. Its parent is the execution that is current now, even if it begins later."""
-        run = super().execution(**{"correlation_id": self.correlation_id} | options)
-        run._find_parent()
-        return run
-
-    def tool_call(self, run: Execution, name: str, args: object, id: str | None, fn: object = None) -> ToolCall:
-        """A call of the kind that `kinds` gives it. `fn` is the user's function, which may have `@halfhalt.tool`."""
-        kind = self.kinds.get(name) if isinstance(name, str) else None
-        return run._call_of(name, fn, read_args(args), id or None, kind, None, None)
-
-    def clone(self, *, keep_session: bool = False) -> Self:
-        """For a clone of the agent: the same settings, a copy of the hooks, and no executions."""
-        clone = super().clone(keep_session=keep_session)
-        clone.correlation_id = self.correlation_id if keep_session else None
-        clone.kinds = dict(self.kinds)
-        return clone
-
-
-def _check(options: Options) -> None:
-    known = Options.__annotations__
-    if unknown := [key for key in options if key not in known]:
-        raise TypeError(f"halfhalt has no option {unknown[0]!r}; the options are {', '.join(known)}")
-    for key in ("labels", "kinds"):
-        if not isinstance(given := options.get(key), Mapping | None):
-            raise TypeError(f"`{key}` must be a mapping, not {type(given).__name__}")
-    for tool, kind in (options.get("kinds") or {}).items():
-        if not isinstance(tool, str):
-            raise TypeError(f"the keys of `kinds` must be the names of tools, not {tool!r}")
-        if kind not in TOOL_KINDS:
-            raise ValueError(f"the kind of {tool!r} must be one of {', '.join(TOOL_KINDS)}, not {kind!r}")
-    if (max_wait := options.get("max_wait")) is not None and _values.number(max_wait) is None:
-        raise ValueError(f"`max_wait` must be a number of seconds, not {max_wait!r}")
 
 
 @contextlib.contextmanager

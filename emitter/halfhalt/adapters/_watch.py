@@ -9,7 +9,8 @@ from halfhalt._block import innermost
 from halfhalt._execution import Execution
 from halfhalt._gate import Wait
 from halfhalt._work import ToolCall
-from halfhalt.adapters._core import Attachment, report_call
+from halfhalt.adapters._attachment import Attachment
+from halfhalt.adapters._core import report_call
 
 T = TypeVar("T")
 

@@ -6,7 +6,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from halfhalt._process import process
-from halfhalt.adapters._core import Attachment, Options, guard
+from halfhalt.adapters._attachment import Attachment, Options
+from halfhalt.adapters._core import guard
 
 _wrapped: set[str] = set()
 

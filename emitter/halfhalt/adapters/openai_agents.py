@@ -16,7 +16,8 @@ from agents import Agent, ItemHelpers, MaxTurnsExceeded, ModelBehaviorError, Too
 from halfhalt._block import innermost
 from halfhalt._context import current
 from halfhalt._work import Step, ToolCall
-from halfhalt.adapters._core import TOLD_TO_THE_MODEL, Attachment, Options, field, guard, nudge_text, refusal_text
+from halfhalt.adapters._attachment import Attachment, Options
+from halfhalt.adapters._core import TOLD_TO_THE_MODEL, field, guard, nudge_text, refusal_text
 from halfhalt.adapters._streams import astream_in
 from halfhalt.adapters._watch import Watch, Watches
 from halfhalt.adapters._wrapping import wrap_all

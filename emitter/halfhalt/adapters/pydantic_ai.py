@@ -19,7 +19,8 @@ from pydantic_ai.exceptions import (
 from pydantic_ai.messages import ModelMessage, ModelRequest, ToolCallPart, ToolReturnPart, UserPromptPart
 
 from halfhalt._work import Step
-from halfhalt.adapters._core import TOLD_TO_THE_MODEL, Attachment, Options, as_current, guard, nudge_text, refusal_text
+from halfhalt.adapters._attachment import Attachment, Options
+from halfhalt.adapters._core import TOLD_TO_THE_MODEL, as_current, guard, nudge_text, refusal_text
 from halfhalt.adapters._watch import Watch
 from halfhalt.adapters._wrapping import attach_to
 

@@ -4,7 +4,8 @@ import asyncio
 from types import SimpleNamespace
 
 from halfhalt._errors import Refused
-from halfhalt.adapters._core import Attachment, guard, nudge_text, refusal_text, report_call
+from halfhalt.adapters._attachment import Attachment
+from halfhalt.adapters._core import guard, nudge_text, refusal_text, report_call
 from tests.adapters.harness import INPUT_TOKENS, OUTPUT_TOKENS, Harness, Message
 
 

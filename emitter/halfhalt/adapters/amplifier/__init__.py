@@ -5,7 +5,7 @@ from typing import Any, Unpack
 
 from halfhalt import _setup
 from halfhalt._process import process
-from halfhalt.adapters._core import Options
+from halfhalt.adapters._attachment import Options
 from halfhalt.adapters.amplifier._bus import publish
 from halfhalt.adapters.amplifier._session import CAPABILITY, Session
 

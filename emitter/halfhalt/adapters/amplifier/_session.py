@@ -13,7 +13,8 @@ from halfhalt import _log
 from halfhalt._context import current
 from halfhalt._errors import Cancelled, ExecutionCancelled, Refused
 from halfhalt._execution import Execution
-from halfhalt.adapters._core import Attachment, Options, as_current, guard
+from halfhalt.adapters._attachment import Attachment, Options
+from halfhalt.adapters._core import as_current, guard
 from halfhalt.adapters.amplifier._modules import Method, watch_modules, wrap
 from halfhalt.adapters.amplifier._turn import Payload, Turn, current_turn
 

@@ -3,7 +3,8 @@
 from typing import Any
 
 from halfhalt._work import Step, ToolCall, Work
-from halfhalt.adapters._core import Attachment, guard
+from halfhalt.adapters._attachment import Attachment
+from halfhalt.adapters._core import guard
 
 
 class Tracker:

@@ -10,7 +10,8 @@ from halfhalt._gate import Wait
 from halfhalt._hooks import arun
 from halfhalt._process import process
 from halfhalt._work import ToolCall
-from halfhalt.adapters._core import Attachment, field, guard, nudge_text, refusal_text
+from halfhalt.adapters._attachment import Attachment
+from halfhalt.adapters._core import field, guard, nudge_text, refusal_text
 from halfhalt.adapters.amplifier._tracker import Tracker
 
 Payload = dict[str, Any]

@@ -6,7 +6,8 @@ from typing import Unpack
 from camel.agents import ChatAgent
 
 from halfhalt._context import inject
-from halfhalt.adapters._core import Attachment, Options, guard
+from halfhalt.adapters._attachment import Attachment, Options
+from halfhalt.adapters._core import guard
 from halfhalt.adapters.camel._agent import Watcher
 from halfhalt.adapters.camel._clone import copy_configuration
 

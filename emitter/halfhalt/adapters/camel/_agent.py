@@ -11,7 +11,8 @@ from camel.agents import ChatAgent
 
 from halfhalt._context import current
 from halfhalt._errors import Refused
-from halfhalt.adapters._core import CANCELLED_TEXT, Attachment, as_current, guard, read_args
+from halfhalt.adapters._attachment import Attachment
+from halfhalt.adapters._core import CANCELLED_TEXT, as_current, guard, read_args
 from halfhalt.adapters.camel._model import watch_model
 from halfhalt.adapters.camel._tools import Tools, expecting, report_dropped
 from halfhalt.adapters.camel._turn import Turn

@@ -6,7 +6,7 @@ from camel.agents import ChatAgent
 
 from halfhalt._block import innermost
 from halfhalt._work import Step
-from halfhalt.adapters._core import Attachment
+from halfhalt.adapters._attachment import Attachment
 from halfhalt.adapters._watch import Watch
 
 _TURN = "_camel_turn"

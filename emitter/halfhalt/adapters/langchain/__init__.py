@@ -16,7 +16,8 @@ from langgraph.pregel import Pregel
 
 from halfhalt._block import innermost
 from halfhalt._work import Step
-from halfhalt.adapters._core import Attachment, Options, guard
+from halfhalt.adapters._attachment import Attachment, Options
+from halfhalt.adapters._core import guard
 from halfhalt.adapters._streams import astream_in, stream_in
 from halfhalt.adapters._wrapping import attach_to, wrap_all
 from halfhalt.adapters.langchain import _models, _tools

@@ -6,7 +6,7 @@ from typing import Any
 from langchain_core.messages import AIMessage, ToolMessage
 
 from halfhalt._work import ToolCall
-from halfhalt.adapters._core import Attachment
+from halfhalt.adapters._attachment import Attachment
 from halfhalt.adapters._watch import Watch, Watches
 
 
