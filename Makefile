@@ -70,3 +70,15 @@ bench-breaker: $(VENV)/.installed nats-server
 NEEDS_recipes := -e . fastapi gunicorn huey uvicorn
 test-recipes: .venv-recipes/.frameworks nats-server
 	.venv-recipes/bin/pytest -q tests/recipes
+
+.PHONY: test-deploy
+NEEDS_deploy := -e . kubernetes-validate
+test-deploy: .venv-deploy/.frameworks nats-server .tools/bin/promtool
+	PATH="$(abspath .venv-deploy/bin):$$PATH" pytest -q tests/access tests/deploy
+
+.tools/bin/promtool:
+	scripts/get-from-debian $(@D) prometheus prometheus promtool
+
+.PHONY: test-chaos
+test-chaos: $(VENV)/.installed-dev nats-server
+	$(BIN)/pytest -q -s tests/chaos
