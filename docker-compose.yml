@@ -1,7 +1,8 @@
 # NATS, the processor, and an example agent that loops until it is cancelled: docker compose up --build
+# For trying halfhalt out: this NATS asks for no password. deploy/compose.cluster.yml has roles and three nodes.
 services:
   nats:
-    image: nats:2.11-alpine
+    image: nats:2.15-alpine
     command: ["--jetstream", "--store_dir", "/data", "--http_port", "8222"]
     ports: ["127.0.0.1:4222:4222"]
     volumes: ["nats:/data"]
@@ -14,9 +15,22 @@ services:
     build: &build
       context: .
       dockerfile: deploy/Dockerfile
-    command: ["serve", "--http", "0.0.0.0:8470", "--log-format", "console"]
+    # A container listens beyond loopback, so it needs a token. A fixed default would be known to every web page.
+    entrypoint:
+      - sh
+      - -ec
+      - |
+        if [ -z "$$HALFHALT_HTTP_TOKEN" ]; then
+          export HALFHALT_HTTP_TOKEN="$$(python -c 'import secrets; print(secrets.token_hex(24))')"
+          echo "The dashboard is at http://127.0.0.1:8470, and its token is $$HALFHALT_HTTP_TOKEN"
+        fi
+        exec halfhalt "$$@"
+      - sh
+    command: ["serve", "--log-format", "console"]
     environment:
       NATS_URL: nats://nats:4222
+      HALFHALT_HTTP: 0.0.0.0:8470
+      HALFHALT_HTTP_TOKEN: ${HALFHALT_HTTP_TOKEN:-}
     ports: ["127.0.0.1:8470:8470"]
     depends_on:
       nats:

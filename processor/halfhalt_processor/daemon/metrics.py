@@ -21,6 +21,8 @@ class Metrics:
         self.webhook_messages = self._counter("webhook_messages", "Attempts to post to the webhook.", "status")
         for status in ("sent", "retried", "failed"):
             self.webhook_messages.labels(status)
+        self.commands.labels("cancel", "cap")  # so that an alert sees the first rise
+        self.outcomes.labels("cancel", "undelivered")
         self.reaction = Histogram(
             "halfhalt_reaction_seconds",
             "From the event that caused a finding to the receipt of its command, both as the log stored them.",
