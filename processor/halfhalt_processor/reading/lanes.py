@@ -37,6 +37,8 @@ class Lane(Struct, kw_only=True, omit_defaults=True):
     calls: int = 0
     tokens: int = 0
     cost: float = 0.0
+    dependencies: set[str] = set()
+    """What its steps and calls rely on."""
     rows: list[Row] = []
 
 
@@ -103,6 +105,7 @@ class _Builder:
             lane.rows.append(Row(kind=kind, start=at, output=_text(event.output), content=(0, _hash(event.output))))
 
     def _work(self, key: tuple[str, object], name: str, event: e.StepEvent | e.ToolEvent, at: float) -> None:
+        self.lane.dependencies.add(event.dependency or name or "model")
         starts = isinstance(event, e.StepStarted | e.ToolStarted)
         row = self._open.pop(key, None)
         if row and starts:
@@ -127,6 +130,7 @@ class _Builder:
             self.lane.cost += row.cost
 
     def _retry(self, event: e.Retry, at: float) -> None:
+        self.lane.dependencies.update(filter(None, [event.dependency]))
         key = ("call", event.tool_call_id) if event.tool_call_id else ("step", event.step)
         if row := self._open.get(key):
             row.attempts, row.output = row.attempts + 1, _output(event)

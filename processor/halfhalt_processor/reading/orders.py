@@ -174,8 +174,10 @@ async def _plan_release(client: Client, control: Control, processors: Processors
             planned.runs = await _reached(client, held.command.action, _aim(held.namespace, held.command), processors)
             planned.per_process = held.command.target.execution_id is None
         return planned
-    others = [one.id for one in status.silences] + [one.command_id for one in status.breakers]
-    if control.command_id in others or status.left_out or not processors.running:
+    # A breaker replaces its throttle every few seconds, and any throttle of the outage releases it.
+    outages = tuple(one.command_id.rstrip("0123456789") for one in status.breakers if one.command_id)
+    named = (control.command_id or "").startswith(outages) or control.command_id in [one.id for one in status.silences]
+    if named or status.left_out or not processors.running:
         return planned
     raise Refused(f"{control.command_id} is not in force; `halfhalt commands` lists what is")
 

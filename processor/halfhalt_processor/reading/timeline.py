@@ -174,6 +174,7 @@ def _place(lanes: dict[str, Lane], root: str, trail: Trail) -> None:
         processes = {receipt.emitter for receipt in one.receipts if receipt.execution_id is None}
         for lane in [lanes[target.execution_id]] if target.execution_id in lanes else lanes.values():
             held = lane.emitter in processes and target.agent in (None, lane.agent)
+            held = held and (target.dependency is None or target.dependency in lane.dependencies)
             held = held and one.time < (lane.ended_at or one.time + 1)
             named = lane.execution_id == target.execution_id
             if one.command.id not in explained and (named or held or lane.execution_id in reached):
