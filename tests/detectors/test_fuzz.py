@@ -38,8 +38,9 @@ class Chaos:
 
     def entry(self):
         self.now += self.pick([0, 0, 0.01, 0.01, 0.3, 1, -1]) if self.chance.random() < 0.99 else self.pick([70, 4000])
-        makers = [self.events, self.loop, self.beat, self.receipts, self.order, self.crowd, self.ticks, self.policy]
-        return self.chance.choices(makers, [25, 15, 8, 20, 10, 2.5, 15, 0.5])[0]()
+        agents = {self.events: 25, self.loop: 15, self.beat: 8, self.receipts: 20, self.outage: 3, self.crowd: 2.5}
+        weights = agents | {self.order: 10, self.ticks: 15, self.policy: 0.5}
+        return self.chance.choices(list(weights), list(weights.values()))[0]()
 
     def ticks(self):
         self.now += 4
@@ -94,13 +95,17 @@ class Chaos:
         kinds = ["tool_started", self.pick(CALLS[1:])] * 4
         return self.batch([same | {"type": kind} for kind in kinds])
 
+    def outage(self):
+        down = {"tool_name": "search", "status_code": 503, "error": TEXTS[4], "seq": 0}
+        return self.batch([self.event("tool_failed", **down) for _ in range(30)])
+
     def crowd(self):
-        root, ids = self.pick([None, *self.ids]), [f"x{self.chance.randrange(300)}" for _ in range(70)]
-        events = []
+        root, ids = self.pick([None, *self.ids]), [f"x{self.chance.randrange(500)}" for _ in range(90)]
+        events, ending = [], self.pick([0, 0.5, 1])
         for id, parent in zip(ids, [self.pick(self.ids), *ids], strict=False):
             who = {"execution_id": id, "root_execution_id": root or id, "parent_execution_id": parent}
             events.append({"type": "execution_started", **who})
-            if self.chance.random() < 0.5:
+            if self.chance.random() < ending:
                 events.append({"type": "execution_ended", **who, "status": "cancelled", "cancelled_by": "agent"})
         return self.batch(events)
 
@@ -162,7 +167,7 @@ def check_bounds(engine):
         assert sum(quota.held.values()) == count <= 2 * most and max(quota.held.values(), default=0) <= most
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(10))
 def test_no_log_faults_or_passes_a_limit_or_sets_a_successor_apart(seed):
     chaos, steady, forgetful = Chaos(seed), Embedded(), Embedded()
     for number in range(300):

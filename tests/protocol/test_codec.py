@@ -190,6 +190,15 @@ def test_too_large_or_deep_a_message_is_refused():
                 golden.decode(path, data)
 
 
+@pytest.mark.parametrize("depth", [20, 500])
+def test_deep_content_is_read_and_never_taken_for_a_repeat(depth):
+    text = "deep"
+    for _ in range(depth):
+        text = [text]
+    [event] = batch_of({**PROGRESS, "text": text}).events
+    assert event.output.partial
+
+
 ODD = [
     None,
     True,
