@@ -55,11 +55,13 @@ async def scan(
     caught_up = False
     try:
         while True:
-            messages = await _pull(client, request, subscription, caught_up, timeout)
-            caught_up = not messages
+            messages, caught_up = await _pull(client, request, subscription, caught_up, timeout)
+            if messages:
+                yield messages
             if caught_up and not follow:
                 return
-            yield messages
+            if caught_up:
+                yield []
     except nats.errors.Error as error:
         raise Unreachable(f"NATS stopped answering ({error})") from None
     finally:
@@ -109,8 +111,13 @@ async def _delete_consumer(client: Client, stream: str, name: str) -> None:
     await client.publish(f"$JS.API.CONSUMER.DELETE.{stream}.{name}", reply=client.new_inbox())
 
 
-async def _pull(client: Client, request: str, inbox: Subscription, wait: bool, timeout: float) -> list[Message]:
-    """The next messages. The count of pending ones can be too high for a wildcard, so only an empty pull is the end."""
+async def _pull(
+    client: Client, request: str, inbox: Subscription, wait: bool, timeout: float
+) -> tuple[list[Message], bool]:
+    """The next messages, and whether the server then had no more.
+
+    Its count of pending ones can be too high for a wildcard, and on a busy stream no pull is ever empty.
+    """
     pull, batch, patience = (_NEXT, 1, _WAIT + timeout) if wait else (_ALL_THERE_IS, _BATCH, _ASK_AGAIN_AFTER)
     messages: list[Message] = []
     await client.publish(request, pull, reply=inbox.subject)
@@ -128,13 +135,12 @@ async def _pull(client: Client, request: str, inbox: Subscription, wait: bool, t
             tokens = message.reply.split(".")
             sequence, _, stamp = tokens[5:8] if len(tokens) == 9 else tokens[7:10]
             messages.append(Message(message.subject, message.data, int(sequence), int(stamp) / 1e9))
-        elif _ends_pull(message.headers or {}):
+            continue
+        status, description = ((message.headers or {}).get(name, "") for name in ("Status", "Description"))
+        if "maxbytes" in description.lower():
             break
-    return messages
-
-
-def _ends_pull(headers: dict[str, str]) -> bool:
-    description = headers.get("Description", "")
-    if headers.get("Status") not in ("404", "408") and "maxbytes" not in description.lower():
-        raise Unreachable(f"NATS stopped the reading: {description or headers.get('Status')}")
-    return description != "Requests Pending"
+        if status not in ("404", "408"):
+            raise Unreachable(f"NATS stopped the reading: {description or status}")
+        if description != "Requests Pending":
+            return messages, True
+    return messages, False

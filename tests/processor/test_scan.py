@@ -1,0 +1,62 @@
+"""Every reading rests on `scan`, so it must end, and must end with everything."""
+
+import asyncio
+import contextlib
+
+import nats
+import pytest
+
+from halfhalt_processor.connection import Unreachable
+from halfhalt_processor.reading import scan as scanning
+from halfhalt_processor.reading.scan import read_all, scan
+
+
+@pytest.fixture
+async def client(nats_url):
+    client = await nats.connect(nats_url, allow_reconnect=False)
+    await client.jetstream(timeout=30).add_stream(name="S", subjects=["s.>"], max_msgs_per_subject=1)
+    yield client
+    await client.close()
+
+
+async def store(client, count, size=1):
+    for number in range(count - 1):
+        await client.publish(f"s.{number % 2}.{number}", b"x" * size)
+    await client.jetstream(timeout=30).publish(f"s.{(count - 1) % 2}.{count - 1}", b"x" * size)
+
+
+@pytest.mark.parametrize("count, size", [(2000, 1), (2001, 1), (30, 600_000)])
+@pytest.mark.parametrize("ask_again_after", [0.2, 0.001], ids=["prompt", "slow enough to be asked twice"])
+async def test_a_scan_of_several_pulls_has_each_message_once(client, monkeypatch, count, size, ask_again_after):
+    monkeypatch.setattr(scanning, "_ASK_AGAIN_AFTER", ask_again_after)
+    await store(client, count, size)
+    assert [message.sequence for message in await read_all(client, "S", "s.>")] == list(range(1, count + 1))
+    assert await read_all(client, "S", "s.none.*") == []
+
+
+async def test_a_scan_ends_while_its_keys_are_being_overwritten(client):
+    """That makes the server's count of pending messages too high."""
+
+    async def overwrite():
+        while True:
+            await store(client, 20)
+
+    await store(client, 20)
+    writing = asyncio.create_task(overwrite())
+    try:
+        for _ in range(20):
+            assert len({message.subject for message in await read_all(client, "S", "s.0.*")}) == 10
+    finally:
+        writing.cancel()
+
+
+async def test_following_says_when_it_has_caught_up_and_when_the_broker_has_gone(client, broker):
+    await store(client, 3)
+    async with contextlib.aclosing(scan(client, "S", "s.>", follow=True)) as reading:
+        assert [len(await anext(reading)), len(await anext(reading))] == [3, 0]
+        await store(client, 1)
+        assert [message.sequence for message in await anext(reading)] == [4]
+        broker.kill()
+        with pytest.raises(Unreachable, match="NATS stopped"):
+            async for _ in reading:
+                pass
