@@ -13,12 +13,15 @@ from halfhalt_processor.policy_lint import lint
 from halfhalt_processor.replay.calibration import CalibrationError, Gauge, Peak, limits, percent, with_limits
 from halfhalt_processor.replay.files import Files
 from halfhalt_processor.replay.report import counted
+from halfhalt_processor.replay.run import Run
 from halfhalt_processor.replay.source import InputError
 from halfhalt_processor.terminal import plain
+from halfhalt_protocol.events import ExecutionEvent
 from halfhalt_protocol.subjects import DEFAULT_NAMESPACE
 
 _NOTES = {
     "failed": "recorded as failed, and left out.",
+    "open": "still open when exported, and left out.",
     "unknown": "without a recorded outcome, taken as successful.",
     "unanswered": "without recorded results, so the loop thresholds may be too low.",
     "delegating": "with sub-agents. Live, their steps count towards the budget too: raise or remove budget.steps.",
@@ -64,11 +67,14 @@ def calibrate(
     rules: set[int] = set()
     try:
         policy = load_policy(policy_path)
-        gauge = Gauge(policy, namespace or DEFAULT_NAMESPACE)
+        gauge = Gauge(policy, namespace)
         with Files(files) as reader:
             for _, run in reader.runs():
                 if run.went_wrong:
                     seen["failed"] += 1
+                    continue
+                if run.exported and run.exported.status == "open":
+                    seen["open"] += 1
                     continue
                 run.agent = agent or run.agent
                 peaks.append(gauge.measure(run))
@@ -76,8 +82,8 @@ def calibrate(
                 seen["unknown"] += run.outcome != "success"
                 seen["delegating"] += any(call.waits_on == "sub-agent" for call in calls)
                 seen["unanswered"] += bool(calls) and not any(call.answered for call in calls)
-                for tool in {None, *(call.tool for call in calls)}:
-                    rules.update(policy.resolve(namespace or DEFAULT_NAMESPACE, run.agent, tool).rules)
+                for names in _names(run, namespace):
+                    rules.update(policy.resolve(*names).rules)
         limit = limits(peaks, share)
         calibrated, number = with_limits(policy, limit, namespace, agent)
     except (CalibrationError, InputError, PolicyError) as error:
@@ -103,6 +109,22 @@ def calibrate(
     ]
     for line in lines + [f"Note: {note}" for note in notes]:
         click.echo(plain(line), err=True)
+
+
+def _names(run: Run, namespace: str | None) -> set[tuple[str, str, str | None]]:
+    """Each namespace, agent and tool for which the run has asked the policy."""
+    if not (tree := run.exported):
+        tools = {None, *(call.tool for step in run.steps for call in step.calls)}
+        return {(namespace or DEFAULT_NAMESPACE, run.agent, tool) for tool in tools}
+    events = [event for stored in tree.batches for event in stored.events if isinstance(event, ExecutionEvent)]
+    return {
+        (
+            namespace or tree.namespace,
+            run.agent if one.agent == tree.agent else one.agent,
+            getattr(one, "tool_name", None),
+        )
+        for one in events
+    }
 
 
 def _sets_limits(sections: Sections) -> bool:

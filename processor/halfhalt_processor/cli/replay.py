@@ -8,12 +8,11 @@ import click
 from halfhalt_detectors.policy import PolicyError
 from halfhalt_processor.policy_file import load_policy
 from halfhalt_processor.replay import report
-from halfhalt_processor.replay.events import sealed_events
 from halfhalt_processor.replay.files import Files
-from halfhalt_processor.replay.player import Verdict, play
+from halfhalt_processor.replay.judge import judge
+from halfhalt_processor.replay.player import Verdict
 from halfhalt_processor.replay.source import InputError
 from halfhalt_processor.terminal import plain
-from halfhalt_protocol.subjects import DEFAULT_NAMESPACE
 
 _EXPECTATIONS: dict[str, tuple[Callable[[Verdict], bool], str]] = {
     "quiet": (lambda verdict: not verdict.commands, "would have got a command"),
@@ -28,7 +27,7 @@ _MAX_NAMED = 5
 @click.option(
     "--policy", "policy_path", metavar="FILE", envvar="HALFHALT_POLICY", help="Instead of the default policy."
 )
-@click.option("--namespace", metavar="NAME", default=DEFAULT_NAMESPACE, help="Judge the runs as this namespace's.")
+@click.option("--namespace", metavar="NAME", help="Judge the runs as this namespace's.")
 @click.option("--agent", metavar="NAME", help="Judge the runs as this agent's, whatever the recording says.")
 @click.option(
     "--expect",
@@ -39,16 +38,16 @@ _MAX_NAMED = 5
 def replay(
     files: tuple[str, ...],
     policy_path: str | None,
-    namespace: str,
+    namespace: str | None,
     agent: str | None,
     expect: str | None,
     as_json: bool,
 ) -> None:
     """Show what a policy would have done to recorded runs.
 
-    FILES are files, folders, or - for standard input, plain or gzipped. The format is recognised: halfhalt's runs,
-    OpenAI or Anthropic messages, Claude Code or Codex transcripts, ATIF, or OpenTelemetry and OpenInference spans.
-    Nothing is sent anywhere.
+    FILES are files, folders, or - for standard input, plain or gzipped. The format is recognised: halfhalt's
+    exports and runs, OpenAI or Anthropic messages, Claude Code or Codex transcripts, ATIF, or OpenTelemetry and
+    OpenInference spans. Nothing is sent anywhere.
 
     \b
     Examples:
@@ -63,7 +62,7 @@ def replay(
         with Files(files) as reader:
             for file, run in reader.runs():
                 run.agent = agent or run.agent
-                verdict = play(sealed_events(run), policy, namespace)
+                verdict = judge(run, policy, namespace)
                 summary.add(run, verdict)
                 for where, fault in verdict.faults.items():
                     if where not in faults:

@@ -19,7 +19,7 @@ from halfhalt_processor.reading.processors import Processors, read_processors
 from halfhalt_processor.reading.runs import OPEN, find_runs, recent_runs
 from halfhalt_processor.reading.scan import explained
 from halfhalt_processor.reading.status import read_status
-from halfhalt_processor.summaries import RunSummary
+from halfhalt_processor.summaries import BreakerSummary, RunSummary
 from halfhalt_protocol import subjects
 from halfhalt_protocol.audit import CommandRecord, ReceiptRecord, SilenceRecord
 from halfhalt_protocol.commands import Command
@@ -27,6 +27,7 @@ from halfhalt_protocol.control import Control, control_id, decode_control
 from halfhalt_protocol.errors import ProtocolError
 from halfhalt_protocol.log import Order
 
+NOT_SENT = "no processor is running, so nothing was sent; start `halfhalt serve`"
 _LASTING = ("block", "throttle", "pause")
 _INHERITED = ("cancel", "pause", "resume")
 
@@ -75,7 +76,7 @@ async def plan(client: Client, action: str, control: Control, *, queue: bool = F
         raise Refused(str(error)) from None
     processors = await read_processors(client)
     if not processors.running and not queue:
-        raise Refused("no processor is running, so nothing was sent; start `halfhalt serve`")
+        raise Refused(NOT_SENT)
     if action == "silence":
         return Plan(action=action, control=control)
     if action == "release":
@@ -131,6 +132,11 @@ def describe_target(control: Control) -> str:
     return ", ".join(parts)
 
 
+def is_breakers(breaker: BreakerSummary, command_id: str) -> bool:
+    """A breaker replaces its throttle every few seconds, and any throttle of the outage releases it."""
+    return breaker.command_id is not None and command_id.startswith(breaker.command_id.rstrip("0123456789"))
+
+
 def _id_of(record: object) -> str | None:
     if isinstance(record, CommandRecord):
         return record.command.id
@@ -168,16 +174,15 @@ def _subtree(tree: list[RunSummary], top: RunSummary) -> list[RunSummary]:
 async def _plan_release(client: Client, control: Control, processors: Processors) -> Plan:
     status = await read_status(client)
     planned = Plan(action="release", control=control)
+    if any(is_breakers(one, control.command_id or "") for one in status.breakers):
+        return planned  # this throttle may be replaced before the release is read, and then no one answers
     held = next((one for one in status.commands if one.command.id == control.command_id), None)
     if held and control.namespace in (None, held.namespace):
         if held.command.action in _LASTING:
             planned.runs = await _reached(client, held.command.action, _aim(held.namespace, held.command), processors)
             planned.per_process = held.command.target.execution_id is None
         return planned
-    # A breaker replaces its throttle every few seconds, and any throttle of the outage releases it.
-    outages = tuple(one.command_id.rstrip("0123456789") for one in status.breakers if one.command_id)
-    named = (control.command_id or "").startswith(outages) or control.command_id in [one.id for one in status.silences]
-    if named or status.left_out or not processors.running:
+    if control.command_id in [one.id for one in status.silences] or status.left_out or not processors.running:
         return planned
     raise Refused(f"{control.command_id} is not in force; `halfhalt commands` lists what is")
 

@@ -3,6 +3,7 @@
 import asyncio
 
 from msgspec import Struct
+from msgspec.structs import replace
 from nats.aio.client import Client
 
 from halfhalt_processor.daemon.roster import ALL_PARTITIONS
@@ -11,6 +12,7 @@ from halfhalt_processor.reading.runs import partition_summaries
 from halfhalt_processor.summaries import BreakerSummary, CommandInForce, EmitterSummary, SilenceInForce
 
 _EMITTER_KEPT = 60.0
+_LAG_KEPT = 30.0  # a partition that has caught up and gone idle does not report again
 
 
 class Partition(Struct, kw_only=True):
@@ -40,7 +42,7 @@ async def read_status(client: Client) -> Status:
     processors, summaries = await asyncio.gather(read_processors(client), partition_summaries(client))
     now = processors.now
     owners = {partition: one.name for one in processors.all if one.alive for partition in one.partitions}
-    lags = {summary.partition: summary.lag for summary in summaries}
+    lags = {one.partition: one.lag for one in summaries if now - (one.time + one.lag) < _LAG_KEPT}
 
     # Each partition has its own copy of an operator's order, and its own part of a heartbeat.
     beats = sorted((emitter for one in summaries for emitter in one.emitters), key=lambda emitter: emitter.seen_at)
@@ -57,4 +59,17 @@ async def read_status(client: Client) -> Status:
         silences=sorted(silences.values(), key=lambda one: one.expires_at),
         breakers=[breaker for one in summaries for breaker in one.breakers],
         left_out=sum(one.left_out for one in summaries),
+    )
+
+
+def within(status: Status, namespace: str | None) -> Status:
+    """Without what concerns only other namespaces."""
+    if namespace is None:
+        return status
+    return replace(
+        status,
+        emitters=[one for one in status.emitters if one.namespace == namespace],
+        commands=[one for one in status.commands if one.namespace == namespace],
+        silences=[one for one in status.silences if one.control.namespace in (None, namespace)],
+        breakers=[one for one in status.breakers if one.namespace == namespace],
     )

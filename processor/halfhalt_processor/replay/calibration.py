@@ -19,8 +19,7 @@ from halfhalt_detectors.detector import Context, Verdicts
 from halfhalt_detectors.loop import LoopDetector, LoopSettings, LoopWindow
 from halfhalt_detectors.policy import Policy, Resolved
 from halfhalt_processor.policy_edit import with_rule, with_values
-from halfhalt_processor.replay.events import sealed_events
-from halfhalt_processor.replay.player import play
+from halfhalt_processor.replay.judge import judge
 from halfhalt_processor.replay.run import Run
 from halfhalt_protocol.events import Event
 from halfhalt_protocol.findings import Finding
@@ -58,7 +57,7 @@ class _Probe(LoopDetector):
 class Gauge:
     """Measures runs under a policy's tool kinds and loop settings, with nothing stepping in."""
 
-    def __init__(self, policy: Policy, namespace: str = DEFAULT_NAMESPACE) -> None:
+    def __init__(self, policy: Policy, namespace: str | None = None) -> None:
         self._probe = _Probe()
         detectors = tuple(self._probe if isinstance(d, LoopDetector) else d for d in policy.detectors)
         self._policy = Policy(policy.text, observe=True, detectors=detectors)
@@ -66,8 +65,11 @@ class Gauge:
 
     def measure(self, run: Run) -> Peak:
         self._probe.peak = 0.0
-        for where, fault in play(sealed_events(run), self._policy, self._namespace).faults.items():
+        verdict = judge(run, self._policy, self._namespace)
+        for where, fault in verdict.faults.items():
             raise CalibrationError(f"{where} failed on run {run.id}: {fault}")
+        if run.exported:
+            return Peak(self._probe.peak, verdict.total.steps)
         # A turn ends with a reply that calls nothing. Live it counts as a step, also where it was not recorded.
         ends = [*(before for before, step in pairwise(run.steps) if step.user_before), *run.steps[-1:]]
         return Peak(self._probe.peak, len(run.steps) + sum(bool(step.calls) for step in ends))

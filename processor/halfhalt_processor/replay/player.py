@@ -21,7 +21,7 @@ from halfhalt_protocol.events import (
     ToolStarted,
 )
 from halfhalt_protocol.findings import Finding
-from halfhalt_protocol.log import Batch
+from halfhalt_protocol.log import Batch, Entry
 from halfhalt_protocol.subjects import DEFAULT_NAMESPACE
 
 _EMITTER = "replay"
@@ -78,13 +78,13 @@ class Verdict(Struct):
 
 def play(events: Iterable[ExecutionEvent], policy: Policy, namespace: str = DEFAULT_NAMESPACE) -> Verdict:
     """Judge one tree's events. Their `time` stands for the log's."""
-    player = _Player(policy, namespace)
+    player = Player(policy, namespace)
     for event in events:
         player.take(event)
     return player.finish()
 
 
-class _Player:
+class Player:
     def __init__(self, policy: Policy, namespace: str) -> None:
         self._engine = Embedded(policy)
         self._pulse = Pulse(policy, namespace)
@@ -97,31 +97,36 @@ class _Player:
         self._refused: dict[tuple[str | None, str], str] = {}
 
     def take(self, event: ExecutionEvent) -> None:
-        if self._began is None:
-            self._began = event.time
         if event.root_execution_id not in self._cancelled:
             for heartbeat in self._pulse.before(event):
                 if event.root_execution_id not in self._cancelled:
-                    self._publish(heartbeat)
+                    self._publish(heartbeat, heartbeat.time)
             self._pulse.note(event)
-        self._now = max(self._now, event.time)
-        self._verdict.total.count(event)
-        if self._cancelled and not self._cancelled.isdisjoint(
-            (event.execution_id, event.parent_execution_id, event.root_execution_id)
-        ):
-            self._cancelled.add(event.execution_id)
-            self._verdict.saved.count(event)
-        else:
-            self._publish(self._gate(event) if self._blocks or self._refused else event)
+        if self._count(event, event.time):
+            self._publish(self._gate(event, event.time) if self._blocks or self._refused else event, event.time)
 
     def finish(self) -> Verdict:
         self._verdict.total.seconds = self._now - (self._began or 0.0)
         self._verdict.saved.seconds = self._now - self._judged_until
         return self._verdict
 
-    def _gate(self, event: ExecutionEvent) -> ExecutionEvent:
+    def _count(self, event: ExecutionEvent, now: float) -> bool:
+        """Returns whether the event would still have happened."""
+        if self._began is None:
+            self._began = now
+        self._now = max(self._now, now)
+        self._verdict.total.count(event)
+        if self._cancelled and not self._cancelled.isdisjoint(
+            (event.execution_id, event.parent_execution_id, event.root_execution_id)
+        ):
+            self._cancelled.add(event.execution_id)
+            self._verdict.saved.count(event)
+            return False
+        return True
+
+    def _gate(self, event: ExecutionEvent, now: float) -> ExecutionEvent:
         """A call that is blocked or interrupted never gets its recorded result."""
-        if isinstance(event, ToolStarted) and self._is_blocked(event):
+        if isinstance(event, ToolStarted) and self._is_blocked(event, now):
             self._refused[event.execution_id, event.tool_call_id] = "blocked"
         elif isinstance(event, ToolCompleted | ToolFailed) and (
             refused := self._refused.pop((event.execution_id, event.tool_call_id), None)
@@ -130,20 +135,23 @@ class _Player:
             return seal(ToolFailed(refused=refused, **{name: getattr(event, name) for name in shared}))
         return event
 
-    def _is_blocked(self, event: ToolStarted) -> bool:
+    def _is_blocked(self, event: ToolStarted, now: float) -> bool:
         args = event.input.masked if event.input else 0
         return any(
             call.tool_name == event.tool_name and call.args in (0, args)
             for until, block in self._blocks.values()
-            if event.time < until and block.target.execution_id == event.execution_id
+            if now < until and block.target.execution_id == event.execution_id
             for call in block.calls
         )
 
-    def _publish(self, event: Event) -> None:
-        now, events = event.time, [event]
+    def _publish(self, event: Event, now: float, emitter: str = _EMITTER) -> None:
+        self._apply(Batch(namespace=self._namespace, emitter=emitter, events=[event]), now)
+
+    def _apply(self, entry: Entry, now: float) -> None:
         self._judged_until = max(self._judged_until, now)
-        while events:
-            output = self._engine.apply(Batch(namespace=self._namespace, emitter=_EMITTER, events=events), now)
+        entries = [entry]
+        for entry in entries:  # grows by the receipts
+            output = self._engine.apply(entry, now)
             for where, error in output.faults:
                 self._verdict.faults.setdefault(where, f"{type(error).__name__}: {error}")
             for record in output.records:
@@ -151,13 +159,21 @@ class _Player:
                     self._verdict.moments.append(Moment(self._verdict.total.calls - 1, record.finding))
                 elif isinstance(record, CommandRecord):
                     self._note_command(record)
-            events = []
+            receipts: dict[str, list[Event]] = {}
             for addressed in self._engine.deliveries():
-                command, execution_id = addressed.delivery.command, addressed.address.execution_id
+                command, address = addressed.delivery.command, addressed.address
+                if command and self._is_recorded(command):
+                    continue
                 if command:
                     self._obey(command, now)
                 if delivered := command or addressed.delivery.finding:
-                    events.append(Receipt(id=delivered.id, status="applied", execution_id=execution_id, time=now))
+                    receipt = Receipt(id=delivered.id, status="applied", execution_id=address.execution_id, time=now)
+                    receipts.setdefault(address.emitter, []).append(receipt)
+            entries += [Batch(namespace=self._namespace, emitter=to, events=own) for to, own in receipts.items()]
+
+    def _is_recorded(self, command: Command) -> bool:
+        """Whether the recording already shows the agent's answer to it."""
+        return False
 
     def _note_command(self, record: CommandRecord) -> None:
         for moment in reversed(self._verdict.moments):

@@ -91,7 +91,7 @@ class Summary:
         fate = 3 if verdict.cancelled else 2 if verdict.commands else 1 if verdict.moments else 0
         self._fates[fate] += 1
         self._good_fates[fate] += run.outcome == "success" and not run.went_wrong
-        self._untimed += not is_timed(run)
+        self._untimed += not (run.exported or is_timed(run))
         self._without_calls += not verdict.total.calls
         self._unanswered += sum(not call.answered for step in run.steps for call in step.calls)
 

@@ -4,6 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from halfhalt_processor.replay.exported import ExportedTree
 from halfhalt_protocol.snapshot import Snapshot
 
 UNRECORDED = Snapshot({}, 0, partial=True)
@@ -49,6 +50,8 @@ class Run(Struct, kw_only=True):
     ended_by: str = ""
     line: int = 0
     """Where it begins in its file, if it is one JSON value."""
+    exported: ExportedTree | None = None
+    """In place of `steps`, for a tree from `halfhalt export`."""
 
     @property
     def went_wrong(self) -> bool:

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Any, Protocol
 
-from halfhalt_processor.replay.formats import atif, claude_code, codex, messages, runs, traces
+from halfhalt_processor.replay.formats import atif, claude_code, codex, export, messages, runs, traces
 from halfhalt_processor.replay.run import Run
 from halfhalt_processor.replay.source import InputError, Source
 
 KNOWN = (
-    "runs (objects with a list of `calls`), OpenAI and Anthropic messages, Claude Code and Codex transcripts, ATIF, "
-    "and OpenTelemetry or OpenInference spans"
+    "exports, runs (objects with a list of `calls`), OpenAI and Anthropic messages, Claude Code and Codex transcripts, "
+    "ATIF, and OpenTelemetry or OpenInference spans"
 )
 _LOOK_AHEAD = 100
 
@@ -23,7 +23,7 @@ class _Format(Protocol):
 
 
 # The last two search inside a value, so they come after those that know their own at a glance.
-_FORMATS: tuple[_Format, ...] = (runs, atif, claude_code, codex, traces, messages)
+_FORMATS: tuple[_Format, ...] = (export, runs, atif, claude_code, codex, traces, messages)
 
 
 class UnknownFormat(InputError):

@@ -1,0 +1,125 @@
+"""`halfhalt commands`."""
+
+from collections.abc import Sequence
+
+import click
+import msgspec
+from nats.aio.client import Client
+
+from halfhalt_processor.cli import operator as shared
+from halfhalt_processor.cli.operator import Operator, operator_command
+from halfhalt_processor.cli.options import DURATION
+from halfhalt_processor.cli.screen import Cell, Column, Screen, counted, iso_time, joined, span, styled
+from halfhalt_processor.cli.wording import action_text, matcher_text, namespace_text, outcome_text, target_text, terms
+from halfhalt_processor.reading.audit import Intervention, Trail, join, read_records
+from halfhalt_processor.reading.processors import Processors, read_processors
+from halfhalt_processor.reading.status import read_status, within
+from halfhalt_processor.summaries import CommandInForce, SilenceInForce
+from halfhalt_protocol.audit import SilenceRecord
+from halfhalt_protocol.commands import Command
+
+_ROWS = 30
+_NAMES = Column("ID"), Column("NAMESPACE", spare=2), Column("ACTION"), Column("TARGET")
+
+
+@operator_command("halfhalt commands", "halfhalt commands --since 12h --manual")
+@click.option("--since", type=DURATION, help="List all that were given in this time instead, with their outcomes.")
+@click.option("--manual", is_flag=True, help="Only those that people gave.")
+@click.option("--cancels", is_flag=True, help="Add cancels, which stay in force for a day, for late descendants.")
+@shared.limit_option(_ROWS)
+@click.option("-q", "--quiet", is_flag=True, help="Print only ids.")
+@shared.iso_option
+def commands(
+    operator: Operator, since: float | None, manual: bool, cancels: bool, limit: int | None, quiet: bool
+) -> None:
+    """List the commands and silences in force, and who gave them.
+
+    `halfhalt release` takes their ids.
+    """
+    most = shared.limited(limit, _ROWS)
+    if since:
+        _history(operator, since, manual, most, quiet)
+        return
+    screen, status = operator.screen, within(operator.run(read_status), operator.namespace)
+    held = [one for one in status.commands if not manual or _is_manual(one.command)]
+    listed: list[SilenceInForce | CommandInForce] = [*status.silences]
+    listed += sorted(
+        (one for one in held if cancels or one.command.action != "cancel"), key=lambda one: not _is_manual(one.command)
+    )
+    if _print_for_scripts(screen, listed[:most], quiet):
+        pass
+    elif listed:
+        rows = [
+            (*_names(one), iso_time(one.expires_at) if screen.iso else span(one.expires_at - status.now), _why(one))
+            for one in listed[:most]
+        ]
+        screen.table((*_NAMES, Column("ENDS" if screen.iso else "LEFT", spare=1, right=True)), rows, details="WHY")
+        more = f"And {len(listed) - most:,} more; --limit 0 shows all. " if len(listed) > most else ""
+        screen.note(f"{more}To lift one: halfhalt release ID")
+    elif status.running:
+        but = f", but for {counted(len(held), 'cancel')} (--cancels)" if held else ""
+        screen.note(f"Nothing is in force{operator.where}{but}. --since 1h lists what was given.")
+    if not status.running:
+        raise click.ClickException(shared.NO_PROCESSOR)
+    if status.left_out:
+        screen.warn("there may be more than the summaries can hold; --since lists all that were given")
+
+
+def _history(operator: Operator, since: float, manual: bool, most: int, quiet: bool) -> None:
+    async def read(client: Client) -> tuple[Processors, Trail]:
+        processors = await read_processors(client)
+        return processors, join(await read_records(client, since=processors.now - since, namespace=operator.namespace))
+
+    screen, (processors, trail) = operator.screen, operator.run(read)
+    given: list[SilenceRecord | Intervention] = [*trail.silences]
+    given += [one for one in trail.commands if not manual or _is_manual(one.command)]
+    given.sort(key=lambda one: one.time)
+    if _print_for_scripts(screen, given[-most:], quiet):
+        pass
+    elif given:
+        rows = [(screen.ago(one.time, processors.now), *_names(one), _outcome(one), _why(one)) for one in given[-most:]]
+        names = Column("ID", spare=3), *_NAMES[1:]
+        screen.table((Column("WHEN", spare=1, right=True), *names, Column("OUTCOME")), rows, details="WHY")
+        if len(given) > most:
+            screen.note(f"The latest {most} of {len(given):,}; --limit 0 shows all.")
+    else:
+        screen.note(f"No commands were given{operator.where} in the last {span(since)}.")
+    operator.warn_if_unwatched(processors)
+
+
+_Listed = SilenceInForce | SilenceRecord | CommandInForce | Intervention
+_SILENCES = SilenceInForce, SilenceRecord
+
+
+def _print_for_scripts(screen: Screen, listed: Sequence[_Listed], quiet: bool) -> bool:
+    for one in listed if screen.as_json or quiet else ():
+        id, action = (one.id, "silence") if isinstance(one, _SILENCES) else (one.command.id, one.command.action)
+        if screen.as_json:
+            screen.data({"id": id, "action": action} | msgspec.structs.asdict(one))
+        else:
+            screen.line(id)
+    return screen.as_json or quiet
+
+
+def _is_manual(command: Command) -> bool:
+    return command.finding_id is None and command.issuer != "agent"
+
+
+def _names(one: _Listed) -> tuple[Cell, ...]:
+    if isinstance(one, _SILENCES):
+        return one.id, "", styled("silence", "bold magenta"), matcher_text(one.control)
+    return one.command.id, namespace_text(one.namespace), action_text(one.command), target_text(one.command)
+
+
+def _why(one: _Listed) -> Cell:
+    given = one.control if isinstance(one, _SILENCES) else one.command
+    asked = terms(given) if isinstance(given, Command) else given.duration and f"for {span(given.duration)}"
+    by = joined(asked or "", f"by {given.issuer}" + ":" * bool(given.reason))
+    by.stylize("dim")
+    return joined(by, given.reason)
+
+
+def _outcome(one: SilenceRecord | Intervention) -> Cell:
+    if isinstance(one, SilenceRecord):
+        return ""
+    return joined(outcome_text(one), styled(one.lift.cause, "dim") if one.lift else "", between=", ")

@@ -1,0 +1,176 @@
+"""How an operator's order is given: show whom it reaches, ask, store it, and tell what came of it."""
+
+import asyncio
+import functools
+import getpass
+import os
+import socket
+import sys
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any
+
+import click
+import msgspec
+from nats.aio.client import Client
+
+from halfhalt_detectors.orders import command_of
+from halfhalt_processor.cli.operator import NAME, Operator, patiently
+from halfhalt_processor.cli.options import DURATION, Command, option, options
+from halfhalt_processor.cli.screen import Screen, counted, joined, styled
+from halfhalt_processor.cli.wording import matcher_text, terms
+from halfhalt_processor.reading.orders import Outcome, Plan, Refused, describe_target, give, plan
+from halfhalt_processor.terminal import plain
+from halfhalt_protocol.control import Control
+from halfhalt_protocol.log import Order
+
+_NAMED = 5
+_AT_ONCE = 32
+_LASTING = ("throttle", "pause", "silence")
+_FAILURES = {
+    "queued": "no processor has read it, so it takes effect when one does; see `halfhalt status`",
+    "pending": "the agent has not answered, and it is still being sent; see `halfhalt commands --since 5m`",
+    "undelivered": "the agent did not answer; its process may have died",
+    "unsupported": "the agent cannot do that, or is in a shielded block",
+    "unknown": "the process does not know that run",
+    "stale": "the run had already ended",
+    "ended": "the run had already ended",
+    "withdrawn": "it was lifted before the agent answered",
+}
+
+
+def _whoami() -> str:
+    try:
+        user = os.environ.get("SUDO_USER") or getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        user = str(os.getuid())
+    return f"{user}@{socket.gethostname()}"
+
+
+issuer_option = option("--issuer", type=NAME, default=_whoami, help="Who is recorded. By default user@host.")
+
+Aim = Callable[[Client], Awaitable[list[Control]]]
+"""Finds an order's targets, and gives a control for each."""
+
+
+@dataclass(frozen=True)
+class Manner:
+    reason: str
+    issuer: str
+    force: bool
+    wait: float
+    queue: bool
+
+
+def order_options(command: Command) -> Command:
+    """Add --reason and its kin. The command gets them as `manner`."""
+
+    @options(
+        click.option("-r", "--reason", default="", help="Why, for the audit trail."),
+        issuer_option,
+        click.option("-f", "--force", is_flag=True, help="Do not ask first. Needed where there is no terminal."),
+        option("--wait", type=DURATION, default="3s", show_default=True, help="For the receipts."),
+        click.option("--queue", is_flag=True, help="If no processor is running, leave it for the next that starts."),
+    )
+    @functools.wraps(command)
+    def with_manner(operator: Operator, **given: Any) -> None:
+        command(operator, Manner(**{name: given.pop(name) for name in Manner.__annotations__}), **given)
+
+    return with_manner
+
+
+def order(operator: Operator, manner: Manner, action: str, aim: Aim, about: dict[str, str] | None = None) -> None:
+    """`about` describes the commands that a release names, by their ids."""
+    screen = operator.screen
+
+    async def prepare(client: Client, controls: list[Control] | None = None) -> list[Plan]:
+        plans = []
+        for control in controls or await patiently(lambda: aim(client)):
+            signed = msgspec.structs.replace(control, reason=manner.reason, issuer=manner.issuer)
+            plans.append(await plan(client, action, signed, queue=manner.queue))
+        return plans
+
+    async def carry_out(client: Client, agreed: list[Control] | None) -> list[Outcome]:
+        turns = asyncio.Semaphore(_AT_ONCE)
+
+        async def give_one(planned: Plan) -> Outcome:
+            async with turns:
+                outcome = await give(client, planned, manner.wait)
+            _tell(screen, planned, outcome, _describe(planned, about or {}))
+            return outcome
+
+        # The fleet has moved on while the person was thinking, so even what was agreed is planned again.
+        return await asyncio.gather(*map(give_one, await prepare(client, agreed)))
+
+    agreed = None
+    if not manner.force:
+        plans = operator.run(prepare)
+        _ask(action, [_describe(planned, about or {}) + _reach(planned) for planned in plans])
+        agreed = [planned.control for planned in plans]
+    outcomes = operator.run(lambda client: carry_out(client, agreed))
+    if failed := [one for one in outcomes if not (one.ok or (manner.queue and one.status == "queued"))]:
+        status = failed[0].status
+        raise Refused(f"{', '.join(one.id for one in failed)} not confirmed: {_FAILURES.get(status, status)}")
+    if action in _LASTING and not screen.as_json:
+        screen.note(f"To undo: halfhalt release {' '.join(one.id for one in outcomes)}")
+
+
+def _describe(planned: Plan, about: dict[str, str]) -> str:
+    action, control = planned.action, planned.control
+    if action == "release":
+        return f"release {about.get(control.command_id or '', control.command_id)}"
+    command = command_of(Order(action=action, control=control))
+    target = matcher_text(control) if action == "silence" else describe_target(control)
+    if named := next((run for run in planned.runs if run.execution_id == control.execution_id), None):
+        target = (
+            target.replace(named.execution_id, f"{named.execution_id} ({named.agent})", 1) if named.agent else target
+        )
+    return " ".join(filter(None, (action, target, terms(command))))
+
+
+def _reach(planned: Plan) -> str:
+    runs, control = planned.runs, planned.control
+    if planned.action == "release":
+        return ""
+    if planned.action == "silence":
+        return ": findings are still recorded, but detectors give no commands, and lift those in force"
+    if control.execution_id:
+        return f", with {counted(len(runs) - 1, 'open descendant')}" if len(runs) > 1 else ""
+    agents = Counter(run.agent for run in runs)
+    names = ", ".join(f"{count:,} {agent}" for agent, count in agents.most_common(_NAMED))
+    whose = f" ({names}{', …' * (len(agents) > _NAMED)})" if len(agents) > 1 else ""
+    later = ", and those that start meanwhile" if planned.per_process else ", and their descendants"
+    return f": {counted(len(runs), 'open run')}{whose}{later * (planned.per_process or planned.action == 'cancel')}"
+
+
+def _ask(action: str, lines: list[str]) -> None:
+    if not (sys.stdin and sys.stdin.isatty()):
+        more = f" (and {len(lines) - 1} more)" if lines[1:] else ""
+        raise Refused(f"there is no terminal to ask on, so nothing was sent; add --force to {lines[0]}{more}")
+    for line in lines:
+        click.echo(plain(f"This will {line}."), err=True)
+    click.echo(
+        f"{action.capitalize()}? [y/N] " if action != "cancel" else "Cancel for good? [y/N] ", err=True, nl=False
+    )
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise Refused("nothing was sent")
+
+
+def _tell(screen: Screen, planned: Plan, outcome: Outcome, what: str) -> None:
+    if screen.as_json:
+        screen.data(msgspec.structs.asdict(outcome) | {"ok": outcome.ok})
+        return
+    answers = Counter(one.status for one in outcome.answers)
+    noun = "process" if planned.per_process else "run"
+    if outcome.status == "queued" or not answers:
+        result = outcome.status.replace("_", " ") if planned.action != "release" or not outcome.ok else "done"
+    elif answers.total() == 1 and not planned.per_process:
+        result = "no receipt" if outcome.status == "pending" else outcome.status
+    else:
+        words = {"pending": "no receipt from", "applied": "applied by"}
+        result = ", ".join(f"{words.get(name, name + ' for')} {counted(n, noun)}" for name, n in answers.items())
+    screen.wrapped("", joined(f"{outcome.id}  {what}:", styled(result, "green" if outcome.ok else "bold red")))
+    silent = [one for one in outcome.answers if one.status == "pending"]
+    for one in silent[:_NAMED] if outcome.status == "pending" and answers.total() > 1 else ():
+        screen.line(f"  no receipt from {f'run {one.execution_id}' if one.execution_id else f'emitter {one.emitter}'}")

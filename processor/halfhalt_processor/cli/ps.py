@@ -1,0 +1,140 @@
+"""`halfhalt ps`."""
+
+from collections import Counter
+
+import click
+from nats.aio.client import Client
+
+from halfhalt_processor.cli import operator as shared
+from halfhalt_processor.cli.operator import Operator, operator_command
+from halfhalt_processor.cli.options import DURATION
+from halfhalt_processor.cli.screen import Cell, Column, Screen, counted, iso_time, joined, span, styled
+from halfhalt_processor.cli.wording import money, namespace_text, pasted, status_text
+from halfhalt_processor.reading.processors import Processors, read_processors
+from halfhalt_processor.reading.runs import OPEN, recent_runs
+from halfhalt_processor.summaries import RunSummary
+
+_ENDED = ("completed", "cancelled", "error")
+_STATUSES = (*OPEN, "waiting", "paused", "throttled", *_ENDED)
+_HOUR = 3600.0
+_ROWS = 40
+
+
+@operator_command(
+    "halfhalt ps --troubled", "halfhalt ps --agent coder --label region=eu --status cancelled --since 12h"
+)
+@shared.agent_option
+@shared.label_option
+@click.option(
+    "--status",
+    "statuses",
+    type=click.Choice(_STATUSES, False),
+    metavar="STATUS",
+    multiple=True,
+    help=f"One of {', '.join(_STATUSES)}. May be repeated.",
+)
+@click.option("--troubled", is_flag=True, help="Only those that are lost, or have not recovered from a finding.")
+@click.option("--since", type=DURATION, help="Add those that ended in this time; 1h if --status asks for such.")
+@shared.limit_option(_ROWS)
+@click.option("-q", "--quiet", is_flag=True, help="Print only ids.")
+@shared.iso_option
+def ps(
+    operator: Operator,
+    agent: str | None,
+    labels: tuple[tuple[str, str], ...],
+    statuses: tuple[str, ...],
+    troubled: bool,
+    since: float | None,
+    limit: int | None,
+    quiet: bool,
+) -> None:
+    """List open runs, the troubled ones first."""
+    period = since or _HOUR * any(status in _ENDED for status in statuses)
+
+    async def read(client: Client) -> tuple[Processors, list[RunSummary]]:
+        processors = await read_processors(client)
+        return processors, await recent_runs(client, processors.now - period, operator.namespace, processors)
+
+    processors, runs = operator.run(read)
+    runs = [
+        run
+        for run in runs
+        if (period or run.status in OPEN)
+        and shared.matches(agent, run.agent)
+        and shared.has_labels(labels, run.labels)
+        and (run.troubled or not troubled)
+        and (not statuses or run.status in statuses or status_text(run.status, run.waiting).plain in statuses)
+    ]
+    runs.sort(key=_urgency)
+    shown, screen = runs[: shared.limited(limit, _ROWS)], operator.screen
+    if screen.as_json:
+        for run in shown:
+            screen.data(run)
+    elif quiet:
+        for run in shown:
+            screen.line(run.execution_id)
+    elif shown:
+        _draw(screen, shown, processors.now)
+        _sum_up(screen, runs, shown)
+    elif processors.running:
+        narrowed = " that match" if agent or labels or statuses or troubled else ""
+        hint = f", open or ended in the last {span(period)}." if period else ". --since 1h adds those that have ended."
+        screen.note(f"No {'' if period else 'open '}runs{narrowed}{operator.where}{hint}")
+    if not processors.running:
+        raise click.ClickException(shared.NO_PROCESSOR)
+    operator.warn_if_unwatched(processors)
+
+
+def _urgency(run: RunSummary) -> tuple[bool, bool, bool, float]:
+    """A lost run costs nothing more, so it comes after the troubled ones that are still at work."""
+    is_open = run.status in OPEN
+    return not is_open, not run.troubled, run.status == "lost", run.started_at if is_open else -run.seen_at
+
+
+def _draw(screen: Screen, runs: list[RunSummary], now: float) -> None:
+    columns = (
+        Column("ID"),
+        Column("NAMESPACE", spare=1),
+        Column("AGENT", cut=True),
+        Column("STATUS"),
+        Column("STARTED" if screen.iso else "AGE", spare=2, right=True),
+        Column("TOOK", spare=5, right=True),
+        Column("STEPS", spare=3, right=True),
+        Column("CALLS", spare=7, right=True),
+        Column("COST", spare=6, right=True),
+        Column("DOING", spare=4, cut=True),
+    )
+    rows = [
+        (
+            styled(run.execution_id, "bold" if run.troubled else ""),
+            namespace_text(run.namespace),
+            run.agent,
+            status_text(run.status, run.waiting),
+            iso_time(run.started_at) if screen.iso else span(now - run.started_at),
+            "" if run.status in OPEN else span(run.seen_at - run.started_at),
+            f"{run.steps:,}",
+            f"{run.calls:,}",
+            money(run.cost),
+            run.doing or "",
+            _trouble(run),
+        )
+        for run in runs
+    ]
+    screen.table(columns, rows, details="TROUBLE")
+
+
+def _trouble(run: RunSummary) -> Cell:
+    found = run.last_finding
+    if found is None or not (run.troubled or run.status in _ENDED):
+        return ""
+    name = styled(f"{found.detector}:", "bold yellow" if run.troubled else "dim")
+    return joined(name, found.message, run.last_action and styled(f"[{run.last_action} applied]", "cyan"))
+
+
+def _sum_up(screen: Screen, runs: list[RunSummary], shown: list[RunSummary]) -> None:
+    counts = Counter(status_text(run.status, run.waiting).plain for run in runs)
+    line = f"{counted(len(runs), 'run')}: {', '.join(f'{count:,} {name}' for name, count in counts.most_common())}"
+    line += f"; {troubled:,} troubled." if (troubled := sum(run.troubled for run in runs)) else "."
+    screen.note(line + (f" {len(shown)} are shown; --limit 0 shows all." if len(shown) < len(runs) else ""))
+    if shown[0].troubled:
+        screen.note(f"To see why: halfhalt show {pasted(shown[0].execution_id)}")

@@ -1,0 +1,116 @@
+"""`halfhalt show`."""
+
+import sys
+
+import click
+from nats.aio.client import Client
+
+from halfhalt_processor.cli import operator as shared
+from halfhalt_processor.cli.drawing import LaneDrawing, draw_tree
+from halfhalt_processor.cli.operator import NAME, Operator, operator_command
+from halfhalt_processor.cli.screen import Screen, counted
+from halfhalt_processor.cli.tail import follow
+from halfhalt_processor.cli.wording import pasted, target_text
+from halfhalt_processor.reading.lanes import Lane
+from halfhalt_processor.reading.processors import read_processors
+from halfhalt_processor.reading.status import Status, read_status
+from halfhalt_processor.reading.timeline import Timeline, read_timeline
+
+_TREES = 3
+_LANES = 30
+_TIMELINES = 6
+_ROWS = 80
+
+
+@operator_command(
+    "halfhalt show 9f2c41d07be3a865",
+    "halfhalt show request-8841 --all --color always | less -R",
+    json_help="Print one JSON object for each tree, with all that --all shows.",
+)
+@click.argument("id", type=NAME)
+@click.option("-a", "--all", "everything", is_flag=True, help="Leave out no tree, execution or row, and cut no text.")
+@click.option("--unfold", is_flag=True, help="Give each repeat a row of its own.")
+@click.option("-f", "--follow", "following", is_flag=True, help="Then go on as `halfhalt tail ID`.")
+@shared.iso_option
+def show(operator: Operator, id: str, everything: bool, unfold: bool, following: bool) -> None:
+    """Draw a run's tree and timeline, with findings and commands.
+
+    ID is an execution, correlation, session or trace id. Repeats are folded. Times count from the start of the tree.
+    """
+    screen = operator.screen
+    everything = everything or screen.as_json
+    rows, lanes = (sys.maxsize, sys.maxsize) if everything else (_ROWS, _LANES)
+
+    async def work(client: Client) -> None:
+        processors = await read_processors(client)
+        trees = await operator.trees(client, id, processors)
+        if not everything and len(trees) > _TREES:
+            screen.note(f"The latest {_TREES} of {counted(len(trees), 'tree')} with this id; --all shows the others.")
+            trees = trees[-_TREES:]
+        open_ones = []
+        for tree in trees:
+            timeline = await read_timeline(
+                client, *tree, max_rows=rows, max_lanes=lanes, folded=not unfold, processors=processors, focus=id
+            )
+            if timeline is None:
+                raise operator.unknown(id, processors)
+            open_ones += [timeline] * (timeline.ended_at is None)
+            if screen.as_json:
+                screen.data(timeline)
+                continue
+            if tree != trees[0]:
+                screen.line()
+            _draw(screen, timeline, id, everything)
+        operator.warn_if_unwatched(processors)
+        if open_ones and following:
+            still_open = [(one.namespace, one.root_execution_id) for one in open_ones]
+            await follow(operator, client, since=processors.now, trees=still_open)
+        elif open_ones and not screen.as_json:
+            _suggest(screen, open_ones, await read_status(client))
+
+    operator.run(work)
+
+
+def _draw(screen: Screen, timeline: Timeline, id: str, everything: bool) -> None:
+    lanes = timeline.executions
+    chosen = lanes if everything else _chosen(lanes, id)
+    if len(lanes) > 1:
+        draw_tree(screen, timeline)
+    for lane in chosen:
+        if len(lanes) > 1:
+            screen.line()
+        LaneDrawing(screen, timeline, lane, everything).draw()
+    if len(chosen) < len(lanes):
+        screen.note(f"{len(chosen)} of {len(lanes)} timelines are drawn. For another, show its id; for all, add --all.")
+
+
+def _chosen(lanes: list[Lane], id: str) -> list[Lane]:
+    """A descendant that is asked for by its id; or else the top, and those with findings or still open."""
+    if named := [lane for lane in lanes[1:] if lane.execution_id == id]:
+        return named
+
+    def interest(lane: Lane) -> tuple[bool, bool, bool]:
+        return lane is lanes[0], any(row.finding for row in lane.rows), lane.ended_at is None
+
+    ids = {lane.execution_id for lane in sorted(lanes, key=interest)[-_TIMELINES:]}
+    return [lane for lane in lanes if lane.execution_id in ids]
+
+
+def _suggest(screen: Screen, timelines: list[Timeline], status: Status) -> None:
+    lanes = [(one.namespace, lane) for one in timelines for lane in one.executions if lane.ended_at is None]
+    for held in status.commands:
+        command, target = held.command, held.command.target
+        if command.action != "cancel" and any(
+            namespace == held.namespace
+            and target.execution_id in (None, lane.execution_id)
+            and target.agent in (None, lane.agent)
+            and (target.execution_id or not target.dependency or _is_throttled(lane))
+            for namespace, lane in lanes
+        ):
+            screen.note(f"To lift the {command.action} on {target_text(command)}: halfhalt release {command.id}")
+    if troubled := next((lane for _, lane in lanes if lane.troubled and lane.status == "running"), None):
+        screen.note(f"To end the troubled run: halfhalt cancel {pasted(troubled.execution_id)}")
+
+
+def _is_throttled(lane: Lane) -> bool:
+    return any(row.kind == "wait" and row.name == "throttle" and row.outcome == "open" for row in lane.rows)

@@ -1,0 +1,145 @@
+"""`halfhalt status`."""
+
+import asyncio
+
+import click
+import msgspec
+from nats.aio.client import Client
+
+from halfhalt_processor.cli import operator as shared
+from halfhalt_processor.cli.operator import Operator, operator_command
+from halfhalt_processor.cli.screen import Column, Screen, counted, joined, span, styled
+from halfhalt_processor.cli.wording import matcher_text, namespace_text
+from halfhalt_processor.reading.runs import OPEN, recent_runs
+from halfhalt_processor.reading.status import Status, read_status, within
+from halfhalt_processor.summaries import RunSummary
+
+_BEHIND = 2.0  # seconds, past which a processor holds its commands back
+_ROWS = 10
+_BREAKER_STYLES = {"closed": "green", "open": "bold red"}
+
+
+@operator_command("halfhalt status", "halfhalt status --json | jq .breakers", json_help="Print one JSON object.")
+@shared.limit_option(_ROWS)
+@shared.iso_option
+def status(operator: Operator, limit: int | None) -> None:
+    """Show the health of processors, emitters and breakers.
+
+    The exit status is 1 if a partition has no processor.
+    """
+
+    async def read(client: Client) -> tuple[Status, list[RunSummary]]:
+        return await asyncio.gather(read_status(client), recent_runs(client, None, operator.namespace))
+
+    found, runs = operator.run(read)
+    found, runs, screen = (
+        within(found, operator.namespace),
+        [run for run in runs if run.status in OPEN],
+        operator.screen,
+    )
+    if screen.as_json:
+        counts = {"open_runs": len(runs), "troubled_runs": sum(run.troubled for run in runs)}
+        screen.data(msgspec.structs.asdict(found) | counts)
+    elif found.running:
+        _overview(screen, found, runs)
+        _processors(screen, found)
+        _breakers(screen, found, shared.limited(limit, _ROWS))
+        _emitters(screen, found, shared.limited(limit, _ROWS))
+    if not found.running:
+        raise click.ClickException(shared.NO_PROCESSOR)
+    if unowned := [one.name for one in found.partitions if one.owner is None]:
+        raise click.ClickException(f"no processor reads the partitions {' '.join(unowned)}; one should within seconds")
+
+
+def _overview(screen: Screen, found: Status, runs: list[RunSummary]) -> None:
+    def line(title: str, facts: str, problems: dict[str, object]) -> None:
+        shown = [styled(problem, "bold yellow") for problem, present in problems.items() if present]
+        screen.wrapped(styled(f"{title:<12}", "bold"), joined(facts, *shown, between=", "))
+
+    lag, unowned = max(one.lag for one in found.partitions), sum(one.owner is None for one in found.partitions)
+    alive = f"{sum(one.alive for one in found.processors)} alive" + f", lag {span(lag)}" * (lag <= _BEHIND)
+    behind = f"{span(lag)} behind, so commands are held back"
+    line("Processors", alive, {behind: lag > _BEHIND, f"{counted(unowned, 'partition')} unowned": unowned})
+    troubled = sum(run.troubled for run in runs)
+    line("Runs", f"{len(runs):,} open", {f"{troubled:,} troubled (halfhalt ps --troubled)": troubled})
+    dropped = sum(one.dropped for one in found.emitters)
+    heard = f"{len(found.emitters):,} heard in the last minute" + ", no drops" * (bool(found.emitters) and not dropped)
+    line("Emitters", heard, {f"{counted(dropped, 'event')} dropped": dropped})
+    holding = [one for one in found.breakers if one.state != "closed"]
+    line("Breakers", "" if holding else "all closed", {f"{one.dependency} is {one.state}": 1 for one in holding[:3]})
+    held = sum(one.command.action != "cancel" for one in found.commands)
+    silences: dict[str, object] = {f"a silence on {matcher_text(one.control)}": 1 for one in found.silences[:3]}
+    line("In force", f"{counted(held, 'command')} (halfhalt commands)" if held else "no commands", silences)
+    if found.left_out:
+        screen.warn(f"{found.left_out:,} emitters, commands or breakers did not fit into the summaries")
+
+
+def _processors(screen: Screen, found: Status) -> None:
+    lags = {one.name: one.lag for one in found.partitions}
+    rows = [
+        (
+            one.name,
+            styled("alive", "green") if one.alive else styled("silent", "bold red"),
+            screen.ago(one.renewed_at, found.now) if one.renewed_at else "",
+            span(max((lags.get(name, 0.0) for name in one.partitions), default=0.0)) if one.alive else "",
+            f"all {len(lags)}" if len(one.partitions) == len(lags) else " ".join(one.partitions) or "none (standby)",
+        )
+        for one in found.processors
+    ]
+    screen.line()
+    columns = Column("PROCESSOR", cut=True), Column("STATE"), Column("RENEWED", spare=1), Column("LAG", right=True)
+    screen.table(columns, rows, details="PARTITIONS")
+
+
+def _breakers(screen: Screen, found: Status, most: int) -> None:
+    rows = [
+        (
+            one.dependency,
+            namespace_text(one.namespace),
+            styled(one.state, _BREAKER_STYLES.get(one.state, "yellow")),
+            screen.ago(one.since, found.now),
+            f"{one.failures:,}",
+            f"{one.executions:,}",
+            f"{one.successes:,}",
+            one.reason,
+        )
+        for one in found.breakers
+    ]
+    names = Column("BREAKER", cut=True), Column("NAMESPACE"), Column("STATE"), Column("SINCE", spare=1)
+    counts = (Column(title, spare, right=True) for spare, title in enumerate(("FAILURES", "RUNS", "SUCCESSES"), 2))
+    if rows:
+        screen.line()
+        screen.table((*names, *counts), rows[:most], details="REASON")
+        _more(screen, len(rows) - most)
+
+
+def _emitters(screen: Screen, found: Status, most: int) -> None:
+    rows = [
+        (
+            one.emitter,
+            namespace_text(one.namespace),
+            one.host,
+            str(one.pid),
+            f"{one.cpu:.0%}",
+            f"{one.memory / 2**20:,.0f} MiB",
+            styled(f"{one.dropped:,}", "bold yellow" if one.dropped else ""),
+            screen.ago(one.seen_at, found.now),
+        )
+        for one in found.emitters[:most]
+    ]
+    names = (
+        Column("EMITTER", spare=5),
+        Column("NAMESPACE", spare=2),
+        Column("HOST", cut=True),
+        Column("PID", right=True),
+    )
+    use = Column("CPU", spare=3, right=True), Column("MEMORY", spare=4, right=True), Column("DROPPED", right=True)
+    if rows:
+        screen.line()
+        screen.table((*names, *use, Column("HEARD", spare=1)), rows)
+        _more(screen, len(found.emitters) - most)
+
+
+def _more(screen: Screen, count: int) -> None:
+    if count > 0:
+        screen.note(f"And {count:,} more; --limit 0 shows all.")

@@ -1,0 +1,93 @@
+"""How runs, findings and commands are put into words, the same in every command."""
+
+import shlex
+
+from rich.text import Text
+
+from halfhalt_processor.cli.screen import joined, span, styled
+from halfhalt_processor.reading.audit import Case, Intervention
+from halfhalt_protocol.commands import Command
+from halfhalt_protocol.control import Control
+from halfhalt_protocol.subjects import DEFAULT_NAMESPACE
+
+_STATUS_STYLES = {"running": "", "completed": "green", "cancelled": "red", "error": "red", "lost": "red"}
+_WAITS = {"person": "waiting", "pause": "paused", "throttle": "throttled"}
+_WITHHELD = {"observe": "observe mode", "nudge": "nudge mode", "cap": "max_cancels_per_minute"}
+_OUTCOME_STYLES = {"applied": "green", "undelivered": "bold red", "unsupported": "red"}
+
+
+def status_text(status: str, waiting: str | None = None) -> Text:
+    if status == "running" and waiting:
+        return styled(_WAITS.get(waiting, "waiting"), "cyan")
+    return styled(status, _STATUS_STYLES.get(status, "yellow"))
+
+
+def namespace_text(namespace: str | None) -> str:
+    """Nothing for the default one, so that those who use no other never see the column."""
+    return "" if namespace in (None, DEFAULT_NAMESPACE) else str(namespace)
+
+
+def money(cost: float) -> str:
+    return f"${cost:,.2f}" if cost >= 0.005 else ""
+
+
+def pasted(id: str) -> str:
+    """An id as the last argument of a command that someone will paste into a shell."""
+    return "-- " * id.startswith("-") + shlex.quote(id)
+
+
+def action_text(command: Command) -> Text:
+    return styled(command.action, "bold red" if command.action == "cancel" else "bold cyan")
+
+
+def terms(command: Command) -> str:
+    """What a command asks for, besides its action."""
+    parts = [", ".join(dict.fromkeys(call.tool_name or call.tool_call_id for call in command.calls))]
+    parts += [command.releases or ""] if command.action == "release" else []
+    parts += [f"to {command.rate:.3g}/s"] if command.rate else []
+    parts += [f"for {span(command.duration)}"] if command.duration else []
+    return " ".join(filter(None, parts))
+
+
+def target_text(command: Command) -> str:
+    target = command.target
+    named = (("", target.execution_id), ("agent ", target.agent), ("dependency ", target.dependency))
+    everyone = "" if command.action == "release" else "all runs"
+    return ", ".join(name + value for name, value in named if value) or everyone
+
+
+def matcher_text(control: Control) -> str:
+    named = {
+        "run": control.execution_id,
+        "agent": control.agent,
+        "detector": control.detector,
+        "tool": control.tool_name,
+        "dependency": control.dependency,
+        "namespace": control.namespace,
+    }
+    return ", ".join(f"{name} {value}" for name, value in named.items() if value) or "everything"
+
+
+def answer_text(status: str) -> Text:
+    return styled("no receipt" if status == "pending" else status, _OUTCOME_STYLES.get(status, "yellow"))
+
+
+def withheld_text(withheld: str) -> Text:
+    return styled(f"not sent ({_WITHHELD.get(withheld, withheld)})", "magenta")
+
+
+def outcome_text(one: Intervention) -> Text:
+    return withheld_text(one.withheld) if one.withheld else answer_text(one.outcome)
+
+
+def response_text(case: Case) -> Text:
+    """What was done about a finding, or would have been, in two words."""
+    if case.silenced_by:
+        return styled(f"silenced by {case.silenced_by}", "dim")
+    if not case.commands:
+        return styled("reported", "dim")
+    # A breaker gives many throttles, and only those that find someone to hold get a receipt.
+    one = next((one for one in reversed(case.commands) if one.receipts), case.commands[-1])
+    if one.withheld:
+        return styled(f"would {one.command.action}" + " (cap)" * (one.withheld == "cap"), "magenta")
+    return joined(action_text(one.command), answer_text(one.outcome))

@@ -1,0 +1,156 @@
+"""Cuts trees out of the log, each with the heartbeats, ticks and breaker changes that the engine saw beside it."""
+
+import contextlib
+import math
+from collections.abc import AsyncGenerator, Callable
+
+from msgspec.structs import replace
+from nats.aio.client import Client
+
+from halfhalt_processor.daemon.streams import AUDIT, EVENTS
+from halfhalt_processor.reading.audit import decode_records, join
+from halfhalt_processor.reading.scan import read_all, scan
+from halfhalt_processor.replay.exported import EXPORT_VERSION, ExportedTree, Sent, Stored
+from halfhalt_protocol import codec, subjects
+from halfhalt_protocol.audit import CommandRecord, FindingRecord
+from halfhalt_protocol.errors import ProtocolError
+from halfhalt_protocol.events import ExecutionEnded, ExecutionEvent, ExecutionStarted, Heartbeat, OpenExecution
+from halfhalt_protocol.log import Batch, BreakerChanged, Entry, Forwarded, Tick
+
+# As long as the engine waits for more: of a tree that has ended, and of one that is lost.
+_ENDED_FOR, _LOST_FOR = 30.0, 3600.0
+_ROUNDING = 0.001
+
+Wanted = Callable[[str, ExecutionEvent], bool]
+"""Takes a namespace and the start of a root."""
+
+
+async def export_period(
+    client: Client, since: float, until: float, wanted: Wanted
+) -> AsyncGenerator[ExportedTree, None]:
+    """The trees whose root started between the two times, each to its end."""
+    for partition in subjects.PARTITIONS:
+        async with contextlib.aclosing(_cut(client, partition, since, until, wanted)) as trees:
+            async for tree in trees:
+                yield tree
+
+
+async def export_tree(client: Client, namespace: str, root: str) -> AsyncGenerator[ExportedTree, None]:
+    """None if its events have expired, and perhaps several if the root's id was used again much later."""
+    first, last = math.inf, 0.0
+    async for messages in scan(client, EVENTS, subjects.events(namespace, root)):
+        first, last = min(first, messages[0].time), messages[-1].time
+    if last:
+        cutting = _cut(client, subjects.partition_of(root), first - _ROUNDING, last, None, (namespace, root))
+        async with contextlib.aclosing(cutting) as trees:
+            async for tree in trees:
+                yield tree
+
+
+class _Cutting:
+    def __init__(self, namespace: str, first: ExecutionEvent) -> None:
+        id = first.root_execution_id
+        self.tree = ExportedTree(
+            halfhalt_export=EXPORT_VERSION, id=id, namespace=namespace, agent=first.agent, status="open", batches=[]
+        )
+        self.start: ExecutionStarted | None = None
+        self.open: set[str] = set()
+        self._known: set[str] = set()
+
+    def add(self, stored: Stored) -> None:
+        self.tree.batches.append(stored)
+        for event in stored.events:
+            if not isinstance(event, ExecutionEvent):
+                continue
+            id, is_root = event.execution_id, event.execution_id == self.tree.id
+            if isinstance(event, ExecutionEnded):
+                self.open.discard(id)
+                self.tree.status = event.status if is_root else self.tree.status
+            elif isinstance(event, ExecutionStarted) or id not in self._known:
+                self.open.add(id)
+            if isinstance(event, ExecutionStarted) and is_root:
+                self.start, self.tree.agent, self.tree.status = self.start or event, event.agent, "open"
+            self._known.add(id)
+
+    def is_over(self, now: float) -> bool:
+        return now - self.tree.batches[-1].time > (_LOST_FOR if self.open else _ENDED_FOR)
+
+
+async def _cut(
+    client: Client,
+    partition: str,
+    since: float,
+    until: float,
+    wanted: Wanted | None,
+    only: tuple[str, str] | None = None,
+) -> AsyncGenerator[ExportedTree, None]:
+    """Reads a partition's log once, and holds only the trees that are open at one time."""
+    cuttings: dict[str, _Cutting] = {}
+    subject = only and subjects.events(*only)
+
+    def finish(over: list[str]) -> list[ExportedTree]:
+        done = [cuttings.pop(key) for key in over]
+        # A descendant's events may come before its root's, so only now is it known whether the tree is wanted.
+        trees = [one.tree for one in done if not wanted or (one.start and wanted(one.tree.namespace, one.start))]
+        for tree in trees:
+            tree.sent = sent.get((tree.namespace, tree.id), [])
+        return trees
+
+    sent = await _read_sent(client, subjects.audit(partition, *only) if only else _audit_of(partition), since)
+    async with contextlib.aclosing(scan(client, EVENTS, subjects.log(partition), since=since)) as reading:
+        async for messages in reading:
+            for message in messages:
+                shared = message.subject.endswith((".process", ".entry"))
+                cutting = cuttings.get(message.subject)
+                if cuttings if shared else cutting or (message.time <= until and subject in (None, message.subject)):
+                    with contextlib.suppress(ProtocolError):
+                        entry = codec.decode_entry(message.subject, message.data)
+                        _add(cuttings, None if shared else message.subject, entry, message.time)
+            now = messages[-1].time
+            for tree in finish([key for key, one in cuttings.items() if one.is_over(now)]):
+                yield tree
+            if now > until and not cuttings:
+                break
+    for tree in finish(list(cuttings)):
+        yield tree
+
+
+def _add(cuttings: dict[str, _Cutting], subject: str | None, entry: Entry, time: float) -> None:
+    if isinstance(entry, Batch) and subject:
+        if subject not in cuttings:
+            if not (first := next((one for one in entry.events if isinstance(one, ExecutionEvent)), None)):
+                return
+            cuttings[subject] = _Cutting(entry.namespace, first)
+        cuttings[subject].add(Stored(time=time, emitter=entry.emitter, events=entry.events))  # type: ignore[arg-type]
+    elif isinstance(entry, Batch):
+        for beat in (event for event in entry.events if isinstance(event, Heartbeat)):
+            parts: dict[str, list[OpenExecution]] = {}
+            for one in beat.executions:
+                parts.setdefault(one.root_execution_id, []).append(one)
+            for root, own in parts.items():
+                if cutting := cuttings.get(subjects.events(entry.namespace, root)):
+                    cutting.add(Stored(time=time, emitter=entry.emitter, events=[replace(beat, executions=own)]))
+    else:
+        change = entry.entry if isinstance(entry, Forwarded) else None
+        for tree in (cutting.tree for cutting in cuttings.values() if cutting.open):
+            if isinstance(entry, Tick):
+                tree.ticks.append(round(time, 3))
+            elif isinstance(change, BreakerChanged) and change.namespace == tree.namespace:
+                tree.breakers.append((time, change))
+
+
+def _audit_of(partition: str) -> str:
+    return subjects.ALL_AUDIT.replace(">", f"{partition}.>")
+
+
+async def _read_sent(client: Client, subject: str, since: float) -> dict[tuple[str, str], list[Sent]]:
+    records = decode_records(await read_all(client, AUDIT, subject, since))
+    sent: dict[tuple[str, str], list[Sent]] = {}
+    for case in join(record for record in records if isinstance(record, FindingRecord | CommandRecord)).findings:
+        found = case.finding
+        where = {name: getattr(found, name) for name in ("execution_id", "detector", "key", "step", "time")}
+        for one in case.commands:
+            if not one.withheld:
+                given = Sent(id=one.command.id, action=one.command.action, **where)
+                sent.setdefault((case.namespace or "", found.root_execution_id), []).append(given)
+    return sent

@@ -1,0 +1,49 @@
+"""The export format: one JSON object for each tree, with all of the log that the engine judged it by.
+
+Fields are only added. Times are the log's.
+"""
+
+from msgspec import Struct
+
+from halfhalt_protocol.events import AnyEvent
+from halfhalt_protocol.limits import Count, Instant, Name
+from halfhalt_protocol.log import BreakerChanged
+
+EXPORT_VERSION = 1
+
+
+class Stored(Struct, kw_only=True):
+    """One message of an emitter. Of a heartbeat, only the part about this tree."""
+
+    time: Instant
+    emitter: Name
+    events: list[AnyEvent]
+
+
+class Sent(Struct, kw_only=True):
+    """A command that the daemon sent, so the events already show when and how the agent took it."""
+
+    id: str
+    action: str
+    execution_id: Name
+    detector: str
+    key: str
+    step: Count
+    time: Instant
+    """These last five are its finding's, by which a replay knows it again."""
+
+
+class ExportedTree(Struct, kw_only=True, omit_defaults=True):
+    halfhalt_export: int
+    """The format's version."""
+    id: Name
+    namespace: Name
+    agent: Name
+    status: Name
+    """The root's: completed, cancelled or error; or open, if the file does not have its end."""
+    outcome: str = ""
+    """success or failure. Never written by us: it is for people who know better than `status`."""
+    batches: list[Stored]
+    ticks: list[Instant] = []
+    breakers: list[tuple[Instant, BreakerChanged]] = []
+    sent: list[Sent] = []

@@ -1,0 +1,75 @@
+"""The verdict on a run of any format."""
+
+from msgspec.structs import replace
+
+from halfhalt_detectors.policy import Policy
+from halfhalt_processor.replay.events import sealed_events
+from halfhalt_processor.replay.exported import ExportedTree, Stored
+from halfhalt_processor.replay.player import Player, Verdict, play
+from halfhalt_processor.replay.run import Run
+from halfhalt_protocol.commands import Command
+from halfhalt_protocol.events import ExecutionEvent, Receipt
+from halfhalt_protocol.log import Entry, Tick
+from halfhalt_protocol.subjects import DEFAULT_NAMESPACE
+
+
+def judge(run: Run, policy: Policy, namespace: str | None = None) -> Verdict:
+    """`namespace` is by default the one in which the run was recorded."""
+    if run.exported:
+        return _LogPlayer(policy, namespace or run.exported.namespace, run.exported, run.agent).play()
+    return play(sealed_events(run), policy, namespace or DEFAULT_NAMESPACE)
+
+
+class _LogPlayer(Player):
+    """Plays an exported tree with its own heartbeats and ticks.
+
+    A command that the daemon sent too is answered by the recorded receipt, or never, just as it was then. So the same
+    policy climbs each ladder at the same calls. Any other command is taken at once.
+    """
+
+    def __init__(self, policy: Policy, namespace: str, tree: ExportedTree, agent: str) -> None:
+        super().__init__(policy, namespace)
+        self._tree, self._agent = tree, agent
+        self._sent = {(s.execution_id, s.detector, s.key, s.step, s.time, s.action): s.id for s in tree.sent}
+        self._ours: dict[str, str] = {}
+        """Our id for each of the daemon's commands that we have given too."""
+        self._steps = 0
+
+    def play(self) -> Verdict:
+        tree = self._tree
+        log: list[tuple[float, Stored | Entry]] = [(stored.time, stored) for stored in tree.batches]
+        log += [(time, replace(change, namespace=self._namespace)) for time, change in tree.breakers]
+        log += [(time, Tick()) for time in tree.ticks]
+        for time, entry in sorted(log, key=lambda timed: timed[0]):
+            if isinstance(entry, Stored):
+                self._read(entry)
+            elif tree.id not in self._cancelled:
+                self._apply(entry, time)
+        verdict = self.finish()
+        verdict.total.steps = max(verdict.total.steps, self._steps)  # where none are reported, calls count
+        verdict.saved.seconds = max(verdict.saved.seconds, 0.0)
+        return verdict
+
+    def _read(self, stored: Stored) -> None:
+        for event in stored.events:
+            if isinstance(event, ExecutionEvent):
+                if event.agent == self._tree.agent != self._agent:
+                    event = replace(event, agent=self._agent)
+                # What a cancelled descendant did is still read, or its siblings would seem to have lost events.
+                if self._count(event, stored.time):
+                    event = self._gate(event, stored.time)
+            elif isinstance(event, Receipt):
+                if event.id not in self._ours:
+                    continue
+                event = replace(event, id=self._ours[event.id])
+            if self._tree.id not in self._cancelled:
+                self._publish(event, stored.time, stored.emitter)
+        if tree := self._engine.engine.forest.trees.get((self._namespace, self._tree.id)):
+            self._steps = max(self._steps, tree.steps)
+
+    def _is_recorded(self, command: Command) -> bool:
+        found = next((m.finding for m in reversed(self._verdict.moments) if m.finding.id == command.finding_id), None)
+        key = found and (found.execution_id, found.detector, found.key, found.step, found.time, command.action)
+        if key in self._sent:
+            self._ours[self._sent[key]] = command.id
+        return key in self._sent
