@@ -67,7 +67,7 @@ async def _coder(run: halfhalt.Execution) -> str:
         await _think(run, 0.8)
         await _use(run, "read_file", text, 0.3, path=path)
     for attempt in range(40):
-        await _think(run, 0.8 if attempt < 4 else 5.0)
+        await _think(run, 0.8 if attempt < 4 else 4.0)
         await _use(run, "shell", "ModuleNotFoundError: No module named 'yaml'", command="python build.py")
     return "Gave up."
 

@@ -10,7 +10,7 @@ from halfhalt_processor.daemon.streams import AUDIT
 from halfhalt_processor.reading.audit import Case, Intervention, audit_filter, decode_records, join
 from halfhalt_processor.web.dashboard.queries import AuditQuery
 from halfhalt_processor.web.dashboard.reach import Reach
-from halfhalt_protocol.audit import LiftRecord, Record, SilenceRecord
+from halfhalt_protocol.audit import Record, SilenceRecord
 
 MAX_RECORDS = 10_000
 _MAX_LISTED = 20
@@ -25,7 +25,7 @@ class AuditEntry(Struct, kw_only=True, omit_defaults=True):
     finding: Case | None = None
     command: Intervention | None = None
     silence: SilenceRecord | None = None
-    lift: LiftRecord | None = None
+    released_at: float | None = None
     """Of a silence."""
     left_out: int = 0
     """A finding's earlier commands, or a command's earlier receipts."""
@@ -83,7 +83,7 @@ class AuditTable:
 def _entries(records: list[Record]) -> list[AuditEntry]:
     trail = join(records)
     explained = {one.command.id for case in trail.findings for one in case.commands}
-    lifts = {record.command_id: record for record in records if isinstance(record, LiftRecord)}
+    released = {one.command.releases: one.time for one in trail.commands}
     entries = [
         AuditEntry(id=case.finding.id, kind="finding", time=case.time, namespace=case.namespace, finding=case)
         for case in trail.findings
@@ -94,7 +94,14 @@ def _entries(records: list[Record]) -> list[AuditEntry]:
         if one.command.id not in explained
     ]
     entries += [
-        AuditEntry(id=s.id, kind="silence", time=s.time, namespace=s.control.namespace, silence=s, lift=lifts.get(s.id))
+        AuditEntry(
+            id=s.id,
+            kind="silence",
+            time=s.time,
+            namespace=s.control.namespace,
+            silence=s,
+            released_at=released.get(s.id),
+        )
         for s in trail.silences
     ]
     return sorted(entries, key=lambda entry: entry.time)[::-1]

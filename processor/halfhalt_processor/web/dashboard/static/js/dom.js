@@ -74,7 +74,8 @@ function patch(node, child) {
 
 function set(node, name, value) {
   if (name.startsWith("on") || PROPERTIES.has(name)) node[name] = value ?? null;
-  else if (name === "style") node.style.cssText = value ?? ""; // the content policy forbids the attribute
+  else if (name === "style")
+    node.style.cssText = value ?? ""; // the content policy forbids the attribute
   else if (value == null || value === false) node.removeAttribute(name);
   else node.setAttribute(name, value === true ? "" : plain(value));
 }

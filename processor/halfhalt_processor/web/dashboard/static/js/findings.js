@@ -26,10 +26,17 @@ export const detectorBadge = (finding) =>
 
 export const actionBadge = (action) => badge(action === "cancel" ? "red" : "violet", icon(action), action);
 
-export function outcomeBadge({ outcome, withheld }) {
+export function outcomeBadge({ outcome, withheld, command }) {
+  // No agent answers the release of a silence or a breaker.
+  if (outcome === "pending" && command?.action === "release") return h("span.outcome.grey", "no receipt");
   const [tone, title] = OUTCOMES.get(outcome) ?? ["grey"];
   const text = withheld ? `withheld by ${WITHHELD.get(withheld) ?? withheld}` : outcome;
-  return h("span.outcome", { class: tone, title }, icon(outcome === "applied" ? "ok" : tone === "red" ? "troubled" : "wait"), text);
+  return h(
+    "span.outcome",
+    { class: tone, title },
+    icon(outcome === "applied" ? "ok" : tone === "red" ? "troubled" : "wait"),
+    text,
+  );
 }
 
 /** Whom a command is for, or what a silence matches. */
@@ -47,7 +54,9 @@ export function target({ execution_id, agent, dependency, detector, tool_name },
 
 export function terms({ action, rate, calls = [] }) {
   if (action === "throttle") return rate ? `${rounded(rate)} calls a second` : "nothing passes";
-  return action === "block" || action === "interrupt" ? [...new Set(calls.map((call) => call.tool_name))].join(", ") : "";
+  return action === "block" || action === "interrupt"
+    ? [...new Set(calls.map((call) => call.tool_name))].join(", ")
+    : "";
 }
 
 export const inForce = (status, id) =>
@@ -74,23 +83,41 @@ export const commandFacts = (one, status) => h("dl.facts", commandRows(one, stat
 
 function commandRows(one, status) {
   const { command, receipts, lift } = one;
-  const about = joined(terms(command), command.duration && `for ${duration(command.duration)}`, !command.finding_id && `by ${command.issuer}`);
+  const about = joined(
+    terms(command),
+    command.duration && `for ${duration(command.duration)}`,
+    !command.finding_id && `by ${command.issuer}`,
+  );
   const receipt = (record) =>
     h(
       ".line",
       outcomeBadge({ outcome: record.status }),
-      h("span.muted", joined(`after ${duration(record.time - one.time)}`, receipts.length > 1 && shortId(record.execution_id ?? record.emitter))),
+      h(
+        "span.muted",
+        joined(
+          `after ${duration(record.time - one.time)}`,
+          receipts.length > 1 && shortId(record.execution_id ?? record.emitter),
+        ),
+      ),
     );
   return [
     fact(
       "Command",
-      h(".line", actionBadge(command.action), h("span.muted", about), inForce(status, command.id) && releaseButton(status, command.id, `this ${command.action}`)),
-      command.action === "nudge" && command.text && h("details", h("summary", "What the model is told"), h("blockquote", command.text)),
+      h(
+        ".line",
+        actionBadge(command.action),
+        h("span.muted", about),
+        inForce(status, command.id) && releaseButton(status, command.id, `this ${command.action}`),
+      ),
+      command.action === "nudge" &&
+        command.text &&
+        h("details", h("summary", "What the model is told"), h("blockquote", command.text)),
     ),
     fact(
       "Receipt",
       receipts.length ? receipts.slice(-MOST_RECEIPTS).map(receipt) : h(".line", outcomeBadge(one)),
-      receipts.length > MOST_RECEIPTS && h(".muted", `and ${count(receipts.length - MOST_RECEIPTS, "other")}; in all, ${one.outcome}`),
+      receipts.length > MOST_RECEIPTS &&
+        h(".muted", `and ${count(receipts.length - MOST_RECEIPTS, "other")}; in all, ${one.outcome}`),
     ),
     lift && fact("Lifted", h("span.muted", `${capital(lift.cause)}, after ${duration(lift.time - one.time)}`)),
   ];
@@ -102,7 +129,10 @@ function meter(finding) {
   const share = (value) => Math.max(0, value / (1.25 * Math.max(score, threshold) || 1));
   return h(
     ".line",
-    h("span.meter", { class: troubleTone(finding), style: `--score: ${share(score)}; --threshold: ${share(threshold)}` }),
+    h("span.meter", {
+      class: troubleTone(finding),
+      style: `--score: ${share(score)}; --threshold: ${share(threshold)}`,
+    }),
     h("span", "score ", h("b", shown(score)), h("span.muted", `, threshold ${shown(threshold)}`)),
   );
 }

@@ -36,4 +36,8 @@ const PATHS = lookup({
 });
 
 export const icon = (name, otherwise = "other") =>
-  h("svg.icon", { viewBox: "0 0 16 16", "aria-hidden": "true" }, h("path", { d: PATHS.get(name) ?? PATHS.get(otherwise) }));
+  h(
+    "svg.icon",
+    { viewBox: "0 0 16 16", "aria-hidden": "true" },
+    h("path", { d: PATHS.get(name) ?? PATHS.get(otherwise) }),
+  );

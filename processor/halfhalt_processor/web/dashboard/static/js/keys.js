@@ -26,13 +26,28 @@ const HELP = {
 };
 
 export function showHelp() {
-  const line = ([keys, text]) => h("div", h("dt", keys.split(" ").map((key, index) => [index && keys === "1 5" && "–", h("kbd", key)])), h("dd", text));
+  const line = ([keys, text]) =>
+    h(
+      "div",
+      h(
+        "dt",
+        keys.split(" ").map((key, index) => [index && keys === "1 5" && "–", h("kbd", key)]),
+      ),
+      h("dd", text),
+    );
   openDialog(() =>
     h(
       ".help",
       h("h2", { id: "dialog-title" }, "Keys"),
-      h(".pair", Object.entries(HELP).map(([title, lines]) => h("section", h("h3", title), h("dl", lines.map(line))))),
-      h("footer", h("span.muted", "Every action asks before it is sent."), h("button", { onclick: closeDialog }, "Close")),
+      h(
+        ".pair",
+        Object.entries(HELP).map(([title, lines]) => h("section", h("h3", title), h("dl", lines.map(line)))),
+      ),
+      h(
+        "footer",
+        h("span.muted", "Every action asks before it is sent."),
+        h("button", { onclick: closeDialog }, "Close"),
+      ),
     ),
   );
 }

@@ -18,7 +18,15 @@ const LATE_AFTER = 5000;
 const PAGES = new Map(Object.entries({ runs, run, breakers, commands, audit, status: fleet }));
 const NO_PAGE = { title: () => "Not found", view: () => empty("lost", "There is no such page") };
 
-const state = { route: current(), status: null, data: null, error: null, late: false, updatedAt: 0, list: link("runs") };
+const state = {
+  route: current(),
+  status: null,
+  data: null,
+  error: null,
+  late: false,
+  updatedAt: 0,
+  list: link("runs"),
+};
 let turn = 0;
 let timer;
 
@@ -53,7 +61,12 @@ function navigate() {
   const [before, route] = [state.route, current()];
   const moved = route.page !== before.page || !(page().keeps?.(state.data, route) ?? true);
   const list = route.page === "run" ? state.list : location.hash || link("runs");
-  update({ route, list, data: moved ? null : state.data, error: moved && state.error?.status < 500 && state.error.status ? null : state.error });
+  update({
+    route,
+    list,
+    data: moved ? null : state.data,
+    error: moved && state.error?.status < 500 && state.error.status ? null : state.error,
+  });
   if (moved || route.query.offset !== before.query.offset) scrollTo(0, 0);
   if (moved) document.querySelector("main")?.focus({ preventScroll: true });
   refresh();

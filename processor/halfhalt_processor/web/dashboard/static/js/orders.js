@@ -10,14 +10,25 @@ import { local } from "./storage.js";
 
 const ACTIONS = {
   nudge: { key: "n", about: "The model reads your text in its next step." },
-  pause: { key: "p", seconds: 3600, about: "The run and its descendants wait at their next gate, until they are resumed or the time is up." },
+  pause: {
+    key: "p",
+    seconds: 3600,
+    about: "The run and its descendants wait at their next gate, until they are resumed or the time is up.",
+  },
   resume: { key: "p", about: "The run and its descendants go on from where they wait." },
   throttle: { key: "l", seconds: 300, about: "Calls wait at the gate, so that they pass no faster than the rate." },
   silence: { key: "s", seconds: 3600, about: "Findings are still recorded, but cause no command and no alert." },
   release: { key: "r", about: "It ends now, before its time." },
   cancel: { key: "c", about: "The run and all its descendants end, in any process. This cannot be undone." },
 };
-const DURATIONS = { 60: "1 minute", 300: "5 minutes", 900: "15 minutes", 3600: "1 hour", 14400: "4 hours", 86400: "1 day" };
+const DURATIONS = {
+  60: "1 minute",
+  300: "5 minutes",
+  900: "15 minutes",
+  3600: "1 hour",
+  14400: "4 hours",
+  86400: "1 day",
+};
 const NOT_DONE = {
   queued: "is stored, but no processor has read it yet. It takes effect when one does",
   pending: "has no receipt yet. It is sent again until one comes or it expires; the audit trail will say which",
@@ -65,7 +76,9 @@ function ask(action, title, scopes) {
     const asked = scope;
     reach = failure = null;
     if (action === "silence" || action === "release") return;
-    const answer = await post(`plans/${action}`, { ...asked, ...(action === "nudge" && { text: "." }) }).catch((error) => error);
+    const answer = await post(`plans/${action}`, { ...asked, ...(action === "nudge" && { text: "." }) }).catch(
+      (error) => error,
+    );
     if (asked !== scope) return;
     if (answer instanceof Error) failure = sentence(answer.message);
     else reach = `It reaches ${count(answer.runs, "open run")}.`;
@@ -81,7 +94,13 @@ function ask(action, title, scopes) {
     [sending, failure] = [true, null];
     redraw();
     try {
-      const outcome = await post(`orders/${action}`, { ...scope, ...numbers, reason, text, issuer: issuer.trim() || "dashboard" });
+      const outcome = await post(`orders/${action}`, {
+        ...scope,
+        ...numbers,
+        reason,
+        text,
+        issuer: issuer.trim() || "dashboard",
+      });
       if (redraw()) closeDialog();
       tell(outcome.ok, describe(outcome));
     } catch (error) {
@@ -116,7 +135,11 @@ function ask(action, title, scopes) {
         "footer",
         h("span.muted", { "aria-live": "polite" }, sending ? "Waiting for the receipt…" : reach),
         h("button", { type: "button", onclick: closeDialog }, "Close"),
-        h("button.primary", { class: action === "cancel" && "danger", "aria-disabled": sending && "true" }, action === "cancel" ? "Cancel for good" : capital(action)),
+        h(
+          "button.primary",
+          { class: action === "cancel" && "danger", "aria-disabled": sending && "true" },
+          action === "cancel" ? "Cancel for good" : capital(action),
+        ),
       ),
     ),
   );
@@ -128,14 +151,36 @@ function fields(action, issuer) {
   const { seconds } = ACTIONS[action];
   const options = Object.entries(DURATIONS).map(([value, text]) => h("option", { value }, text));
   return [
-    action === "nudge" && field("Text for the model", "textarea", { name: "text", required: true, maxlength: 4000, rows: 3, autofocus: true }),
+    action === "nudge" &&
+      field("Text for the model", "textarea", {
+        name: "text",
+        required: true,
+        maxlength: 4000,
+        rows: 3,
+        autofocus: true,
+      }),
     seconds &&
       h(
         ".pair",
-        action === "throttle" && field("Calls a second", "input", { name: "rate", type: "number", min: 0, max: 1e6, step: "any", value: "0.5", title: "With 0, nothing passes." }),
+        action === "throttle" &&
+          field("Calls a second (0 holds all)", "input", {
+            name: "rate",
+            type: "number",
+            required: true,
+            min: 0,
+            max: 1e6,
+            step: "any",
+            value: "0.5",
+          }),
         field("For", "select", { name: "duration", value: String(seconds) }, options),
       ),
-    field("Reason", "input", { name: "reason", maxlength: 4000, placeholder: "For the audit trail", autocomplete: "off", autofocus: true }),
+    field("Reason", "input", {
+      name: "reason",
+      maxlength: 4000,
+      placeholder: "For the audit trail",
+      autocomplete: "off",
+      autofocus: true,
+    }),
     field("Your name", "input", { name: "issuer", maxlength: 100, value: issuer, placeholder: "dashboard" }),
   ];
 }

@@ -6,7 +6,14 @@ import { icon } from "./icons.js";
 import { change, changed } from "./route.js";
 
 export const PAGE_SIZE = 50;
-const PERIODS = { "15m": "15 minutes", "1h": "hour", "6h": "6 hours", "24h": "24 hours", "7d": "7 days", "30d": "30 days" };
+const PERIODS = {
+  "15m": "15 minutes",
+  "1h": "hour",
+  "6h": "6 hours",
+  "24h": "24 hours",
+  "7d": "7 days",
+  "30d": "30 days",
+};
 const TONES = lookup({
   running: "blue",
   troubled: "amber",
@@ -21,8 +28,8 @@ export const badge = (tone, ...text) => h("span.badge", { class: tone }, text);
 
 export const code = (text) => h("code", text);
 
-/** Our own messages put commands between backticks. */
-export const prose = (text) => text.split("`").map((part, index) => (index % 2 ? code(part) : part));
+/** Our messages put names and commands between backticks. */
+export const prose = (text) => text.split(/`([\w.:/ -]{1,80})`/).map((part, index) => (index % 2 ? code(part) : part));
 
 export const ago = (time, now) => h("time", { title: moment(time) }, `${age(now - time)} ago`);
 
@@ -54,8 +61,17 @@ export function table(name, columns, rows) {
   return h(
     "table",
     { class: name },
-    h("thead", h("tr", heads.map(([title, kind]) => h("th", { class: kind, scope: "col" }, title)))),
-    h("tbody", rows.map(({ cells, ...props }) => h("tr", { "data-row": true, tabindex: "-1", ...props }, cells.map(cell)))),
+    h(
+      "thead",
+      h(
+        "tr",
+        heads.map(([title, kind]) => h("th", { class: kind, scope: "col" }, title)),
+      ),
+    ),
+    h(
+      "tbody",
+      rows.map(({ cells, ...props }) => h("tr", { "data-row": true, tabindex: "-1", ...props }, cells.map(cell))),
+    ),
   );
 }
 
@@ -64,15 +80,28 @@ let typing;
 export function search(value, hint) {
   const oninput = ({ target }) => {
     clearTimeout(typing);
-    typing = setTimeout(() => target.isConnected && change({ q: target.value }), 200);
+    typing = setTimeout(() => target === document.activeElement && change({ q: target.value }), 200);
   };
   // While someone types, the box is ahead of the address.
   const box = document.activeElement;
-  const props = { type: "search", value: box?.id === "search" ? box.value : (value ?? ""), placeholder: hint, oninput };
+  const props = {
+    type: "search",
+    value: box?.id === "search" ? box.value : (value ?? ""),
+    placeholder: hint,
+    oninput,
+    onchange: ({ target }) => target.isConnected && change({ q: target.value }),
+  };
   return h(
     "label.search",
     icon("search"),
-    h("input", { id: "search", "aria-label": hint, maxlength: 1000, autocomplete: "off", spellcheck: "false", ...props }),
+    h("input", {
+      id: "search",
+      "aria-label": hint,
+      maxlength: 1000,
+      autocomplete: "off",
+      spellcheck: "false",
+      ...props,
+    }),
     h("kbd", { "aria-hidden": "true" }, "/"),
   );
 }
@@ -81,11 +110,20 @@ export function search(value, hint) {
 export function menu(name, label, value, choices) {
   const all = choices.some(([one]) => one === value) ? choices : [...choices, [value, value]];
   const onchange = ({ target }) => change({ [name]: target.value });
-  return h("select", { key: name, "aria-label": label, value, onchange }, all.map(([one, text]) => h("option", { key: one, value: one }, text)));
+  return h(
+    "select",
+    { key: name, "aria-label": label, value, onchange },
+    all.map(([one, text]) => h("option", { key: one, value: one }, text)),
+  );
 }
 
 export const periodMenu = (value) =>
-  menu("since", "Period", value, Object.entries(PERIODS).map(([one, text]) => [one, `Last ${text}`]));
+  menu(
+    "since",
+    "Period",
+    value,
+    Object.entries(PERIODS).map(([one, text]) => [one, `Last ${text}`]),
+  );
 
 export function tabs(name, value, choices) {
   const tab = ([one, text, total]) =>
@@ -101,12 +139,19 @@ export function tabs(name, value, choices) {
 export function pager(query, shown, total) {
   const offset = Number(query.offset) || 0;
   const step = (text, key, to, possible) =>
-    h("a.button", { href: possible && changed({ offset: to }), "aria-disabled": !possible && "true", "data-key": key }, text);
+    h(
+      "a.button",
+      { href: possible && changed({ offset: to }), "aria-disabled": !possible && "true", "data-key": key },
+      text,
+    );
   return (
     (total > PAGE_SIZE || offset > 0) &&
     h(
       "footer.pager",
-      h("span.muted", shown ? `${number(offset + 1)} to ${number(offset + shown)} of ${number(total)}` : `${number(total)} in all`),
+      h(
+        "span.muted",
+        shown ? `${number(offset + 1)} to ${number(offset + shown)} of ${number(total)}` : `${number(total)} in all`,
+      ),
       step("Previous", "[", Math.max(0, Math.min(offset, total) - PAGE_SIZE), offset > 0),
       step("Next", "]", offset + PAGE_SIZE, offset + shown < total),
     )

@@ -25,14 +25,27 @@ export function shell(state, content) {
       { tabindex: "-1" },
       h(".notices", { role: "alert" }, outage ? outageNotice(outage, state) : status && warnings(status)),
       refused
-        ? empty("troubled", "This page cannot be shown", h("p", prose(sentence(error.message))), h("a.button", { href: link("runs") }, "See all runs"))
-        : h(".page", { key, class: outage && "stale", "aria-busy": !data && !outage && "true" }, content || (!outage && h("p.loading", "Loading…"))),
+        ? empty(
+            "troubled",
+            "This page cannot be shown",
+            h("p", prose(sentence(error.message))),
+            h("a.button", { href: link("runs") }, "See all runs"),
+          )
+        : h(
+            ".page",
+            { key, class: outage && "stale", "aria-busy": !data && !outage && "true" },
+            content || (!outage && h("p.loading", "Loading…")),
+          ),
     ),
   ];
 }
 
 function outageOf({ error, late }) {
-  if (error?.status === 0) return ["The daemon does not answer.", "Check that `halfhalt serve` is running, or open another processor's address."];
+  if (error?.status === 0)
+    return [
+      "The daemon does not answer.",
+      "Check that `halfhalt serve` is running, or open another processor's address.",
+    ];
   if (error?.status === 429) return ["The daemon is busy.", "Detection comes first."];
   if (error?.status >= 500) return ["The daemon cannot read from NATS.", sentence(error.message)];
   return late && ["The daemon is slow to answer.", "It is busy, or it is waiting for NATS."];
@@ -49,16 +62,38 @@ function warnings(status) {
   const total = status.silences.filter(({ control }) => !MATCHERS.some((name) => control[name]));
   const more = h("a", { href: link("status") }, "See the status.");
   return [
-    !status.running && notice("red", "troubled", h("b", "No processor is running."), " Nothing is being detected, and this is what was last known. Start ", code("halfhalt serve"), "."),
-    status.running && unowned && notice("amber", "troubled", h("b", `No processor reads ${count(unowned, "partition")}.`), " Runs there are not watched until one takes over. ", more),
-    lag > 10 && notice("amber", "wait", h("b", "Detection is behind the log."), " Findings and this page come late. ", more),
+    !status.running &&
+      notice(
+        "red",
+        "troubled",
+        h("b", "No processor is running."),
+        " Nothing is being detected, and this is what was last known. Start ",
+        code("halfhalt serve"),
+        ".",
+      ),
+    status.running &&
+      unowned &&
+      notice(
+        "amber",
+        "troubled",
+        h("b", `No processor reads ${count(unowned, "partition")}.`),
+        " Runs there are not watched until one takes over. ",
+        more,
+      ),
+    lag > 10 &&
+      notice("amber", "wait", h("b", "Detection is behind the log."), " Findings and this page come late. ", more),
     total.map(({ id, control, expires_at }) =>
       notice(
         "violet",
         "silence",
         h(
           ".line",
-          h("span", h("b", `Every detector is silenced${control.namespace ? ` in ${control.namespace}` : ""}`), ` until ${moment(expires_at)}, by ${control.issuer ?? "operator"}. `, control.reason),
+          h(
+            "span",
+            h("b", `Every detector is silenced${control.namespace ? ` in ${control.namespace}` : ""}`),
+            ` until ${moment(expires_at)}, by ${control.issuer ?? "operator"}. `,
+            control.reason,
+          ),
           releaseButton(status, id, "this silence"),
         ),
       ),
@@ -68,7 +103,8 @@ function warnings(status) {
 
 function bar({ route, status, updatedAt }, outage) {
   const open = status?.breakers.filter((breaker) => breaker.state !== "closed").length;
-  const held = status && status.commands.filter(({ command }) => command.action !== "cancel").length + status.silences.length;
+  const held =
+    status && status.commands.filter(({ command }) => command.action !== "cancel").length + status.silences.length;
   const pages = [
     ["runs", "Runs"],
     ["breakers", "Breakers", open && h("span.total.red", number(open))],
@@ -77,7 +113,8 @@ function bar({ route, status, updatedAt }, outage) {
     ["status", "Status"],
   ];
   const here = route.page === "run" ? "runs" : route.page;
-  const tab = ([page, ...text], index) => h("a", { href: link(page), "aria-current": page === here && "page", "data-key": index + 1 }, text);
+  const tab = ([page, ...text], index) =>
+    h("a", { href: link(page), "aria-current": page === here && "page", "data-key": index + 1 }, text);
   const pulse = outage ? (updatedAt ? `${age((Date.now() - updatedAt) / 1000)} old` : "Offline") : status && "Live";
   return h(
     "header.bar",
@@ -87,8 +124,16 @@ function bar({ route, status, updatedAt }, outage) {
       ".tools",
       status?.read_only && badge("grey", "read-only"),
       pulse && h("span.pulse", { class: outage ? "red" : "green" }, pulse),
-      h("button.quiet", { onclick: switchTheme, "aria-label": "Dark or light", title: "Dark or light", "data-key": "d" }, icon("theme")),
-      h("button.quiet.wide-only", { onclick: showHelp, "aria-label": "Keys", title: "Keys", "data-key": "?" }, icon("keys")),
+      h(
+        "button.quiet",
+        { onclick: switchTheme, "aria-label": "Dark or light", title: "Dark or light", "data-key": "d" },
+        icon("theme"),
+      ),
+      h(
+        "button.quiet.wide-only",
+        { onclick: showHelp, "aria-label": "Keys", title: "Keys", "data-key": "?" },
+        icon("keys"),
+      ),
     ),
   );
 }
@@ -99,12 +144,24 @@ function signIn() {
     session.set("token", event.target.elements.token.value.trim());
     dispatchEvent(new Event("refresh"));
   };
-  const input = h("input", { name: "token", type: "password", required: true, pattern: " *[!-~]+ *", autofocus: true, autocomplete: "current-password" });
+  const input = h("input", {
+    name: "token",
+    type: "password",
+    required: true,
+    pattern: " *[!-~]+ *",
+    autofocus: true,
+    autocomplete: "current-password",
+  });
   return h(
     "form.card.sign-in",
     { onsubmit },
     h("h1.brand", h("img", { src: "static/icon.svg", alt: "" }), "halfhalt"),
-    h("p.muted", "This daemon needs its token, the value of ", code("HALFHALT_HTTP_TOKEN"), ". It is kept until you close this tab."),
+    h(
+      "p.muted",
+      "This daemon needs its token, the value of ",
+      code("HALFHALT_HTTP_TOKEN"),
+      ". It is kept until you close this tab.",
+    ),
     h("label.field", h("span", "Token"), input),
     h("div", { role: "alert" }, session.get("token") && notice("red", "troubled", "The daemon refused that token.")),
     h("button.primary", "Open the dashboard"),

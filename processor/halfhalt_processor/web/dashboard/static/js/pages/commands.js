@@ -4,7 +4,7 @@ import { h } from "../dom.js";
 import { actionBadge, target, terms } from "../findings.js";
 import { age, count, moment, number } from "../format.js";
 import { orderButton, releaseButton } from "../orders.js";
-import { empty, heading, PAGE_SIZE, pager, table } from "../parts.js";
+import { empty, heading, PAGE_SIZE, pager, prose, table } from "../parts.js";
 
 const COLUMNS = [["Action", "state"], "Target", "Reason", "By", ["Ends in", "figure"], ["Actions", "do"]];
 
@@ -14,7 +14,13 @@ export default {
   view(_data, { query }, status) {
     const cancels = status.commands.filter(({ command }) => command.action === "cancel").length;
     const all = [
-      ...status.silences.map(({ id, control, expires_at }) => ({ ...control, id, action: "silence", target: control, expires_at })),
+      ...status.silences.map(({ id, control, expires_at }) => ({
+        ...control,
+        id,
+        action: "silence",
+        target: control,
+        expires_at,
+      })),
       ...status.commands.map(({ namespace, command, expires_at }) => ({ ...command, namespace, expires_at })),
     ].filter((one) => one.action !== "cancel");
     const shown = all.slice(Number(query.offset) || 0).slice(0, PAGE_SIZE);
@@ -22,17 +28,28 @@ export default {
       heading(
         "Commands in force",
         "Blocks, throttles, pauses and silences. Each runs out by itself, or when you release it.",
-        orderButton(status, "silence", "every detector, in every namespace", [["Everything", {}]], { text: "Silence everything" }),
+        orderButton(status, "silence", "every detector, in every namespace", [["Everything", {}]], {
+          text: "Silence everything",
+        }),
       ),
       h(
         "section.card",
         shown.length
-          ? table("held", COLUMNS, shown.map((one) => row(one, status)))
+          ? table(
+              "held",
+              COLUMNS,
+              shown.map((one) => row(one, status)),
+            )
           : empty("release", "Nobody is held", h("p", "What a detector or an operator puts in force appears here.")),
         pager(query, shown.length, all.length),
       ),
-      cancels && h("p.footnote", `Besides these, ${count(cancels, "cancel")} will stop any descendant that starts late.`),
-      status.left_out && h("p.footnote", `${number(status.left_out)} more commands, silences or processes had no room in the summaries.`),
+      cancels &&
+        h("p.footnote", `Besides these, ${count(cancels, "cancel")} will stop any descendant that starts late.`),
+      status.left_out &&
+        h(
+          "p.footnote",
+          `${number(status.left_out)} more commands, silences or processes had no room in the summaries.`,
+        ),
     ];
   },
 };
@@ -43,7 +60,7 @@ function row(one, status) {
     cells: [
       actionBadge(one.action),
       [target(one.target ?? {}, one.namespace), h(".muted", terms(one))],
-      one.reason && h("span.message", { title: one.reason }, one.reason),
+      one.reason && h("span.message", { title: one.reason }, prose(one.reason)),
       h("span.muted", one.issuer ?? "operator"),
       h("time", { title: moment(one.expires_at) }, age(one.expires_at - status.now)),
       releaseButton(status, one.id, `this ${one.action}`),

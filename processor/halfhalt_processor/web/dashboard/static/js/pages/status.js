@@ -5,7 +5,15 @@ import { count, duration, number, shortId } from "../format.js";
 import { ago, badge, empty, heading, PAGE_SIZE, pager, table } from "../parts.js";
 
 const PROCESSORS = [["State", "state"], "Processor", "Partitions", ["Lag", "figure"]];
-const EMITTERS = ["Host", "Emitter", "Namespace", ["CPU", "figure"], ["Memory", "figure"], ["Dropped", "figure"], ["Heard", "figure"]];
+const EMITTERS = [
+  "Host",
+  "Emitter",
+  "Namespace",
+  ["CPU", "figure"],
+  ["Memory", "figure"],
+  ["Dropped", "figure"],
+  ["Heard", "figure"],
+];
 
 export default {
   title: () => "Status",
@@ -15,7 +23,15 @@ export default {
     const processors = status.processors.map(({ name, alive }) => {
       const own = status.partitions.filter((partition) => partition.owner === name);
       const lag = own.length && duration(Math.max(...own.map((partition) => partition.lag)));
-      return { key: name, cells: [badge(`dotted ${alive ? "green" : "red"}`, alive ? "alive" : "gone"), h("span.mono", name), chips(own), lag] };
+      return {
+        key: name,
+        cells: [
+          badge(`dotted ${alive ? "green" : "red"}`, alive ? "alive" : "gone"),
+          h("span.mono", name),
+          chips(own),
+          lag,
+        ],
+      };
     });
     if (unowned.length) processors.push({ cells: [badge("dotted red", "unowned"), "Nobody", chips(unowned), ""] });
     const shown = status.emitters.slice(Number(query.offset) || 0).slice(0, PAGE_SIZE);
@@ -25,9 +41,20 @@ export default {
       h("section.card", h("header", h("h2", "Processors")), table("processors", PROCESSORS, processors)),
       h(
         "section.card",
-        h("header", h("h2", "Emitters"), h("span.muted", `${number(status.emitters.length)} heard in the last minute, ${count(dropped, "event")} dropped`)),
+        h(
+          "header",
+          h("h2", "Emitters"),
+          h(
+            "span.muted",
+            `${number(status.emitters.length)} heard in the last minute, ${count(dropped, "event")} dropped`,
+          ),
+        ),
         shown.length
-          ? table("emitters", EMITTERS, shown.map((emitter) => row(emitter, status.now)))
+          ? table(
+              "emitters",
+              EMITTERS,
+              shown.map((emitter) => row(emitter, status.now)),
+            )
           : empty("running", "No emitter has been heard", h("p", "A process sends heartbeats while it has open runs.")),
         pager(query, shown.length, status.emitters.length),
       ),
@@ -36,7 +63,12 @@ export default {
 };
 
 const chips = (partitions) =>
-  h("span.chips", partitions.map(({ name, lag, owner }) => h("code", { class: !owner ? "red" : lag > 10 && "amber", title: `Lag ${duration(lag)}` }, name)));
+  h(
+    "span.chips",
+    partitions.map(({ name, lag, owner }) =>
+      h("code", { class: !owner ? "red" : lag > 10 && "amber", title: `Lag ${duration(lag)}` }, name),
+    ),
+  );
 
 function row({ namespace, emitter, host, pid, cpu, memory, dropped, seen_at }, now) {
   return {

@@ -9,7 +9,12 @@ import { runLink } from "../route.js";
 import { endOf } from "./troubles.js";
 
 const WAITS = lookup({ person: "Waiting for a person", pause: "Paused", throttle: "Throttled" });
-const TITLES = lookup({ gap: "Nothing under way", message: "User message", progress: "Progress", restart: "Started again" });
+const TITLES = lookup({
+  gap: "Nothing under way",
+  message: "User message",
+  progress: "Progress",
+  restart: "Started again",
+});
 const ICONS = lookup({ gap: "stall", retry: "loop", progress: "ok", restart: "resume" });
 
 export function activity(lane, timeline) {
@@ -29,20 +34,51 @@ export function activity(lane, timeline) {
     if (one.finding) {
       const { finding, commands } = one.finding;
       const sent = commands.slice(0, 1).map((each) => [actionBadge(each.command.action), outcomeBadge(each)]);
-      return item(one.start, `marked ${troubleTone(finding)}`, finding.detector, h(".line", h("b", `${words(finding.detector)}: ${words(finding.kind)}`), sent));
+      return item(
+        one.start,
+        `marked ${troubleTone(finding)}`,
+        finding.detector,
+        h(".line", h("b", `${words(finding.detector)}: ${words(finding.kind)}`), sent),
+      );
     }
     if (one.command) {
       const { action, issuer } = one.command.command;
-      return item(one.start, "marked violet", action, h(".line", h("b", `${action} by ${issuer}`), outcomeBadge(one.command)));
+      return item(
+        one.start,
+        "marked violet",
+        action,
+        h(".line", h("b", `${action} by ${issuer}`), outcomeBadge(one.command)),
+      );
     }
     if (one.rows) {
       const title = h(".line", h("b", `${number(one.count)} times`), spent(one));
-      return item(one.start, "repeat", "loop", [title, h(".round", one.rows.map((each) => h("div", work(each, lane, true))))], took);
+      return item(
+        one.start,
+        "repeat",
+        "loop",
+        [
+          title,
+          h(
+            ".round",
+            one.rows.map((each) => h("div", work(each, lane, true))),
+          ),
+        ],
+        took,
+      );
     }
-    return item(one.start, one.kind === "call" && "call", ICONS.get(one.kind) ?? (one.kind === "left_out" ? "other" : one.kind), work(one, lane), took);
+    return item(
+      one.start,
+      one.kind === "call" && "call",
+      ICONS.get(one.kind) ?? (one.kind === "left_out" ? "other" : one.kind),
+      work(one, lane),
+      took,
+    );
   }
 
-  const ending = [h(".line", stateBadge(lane.status), lane.cancelled_by && h("span.muted", `by ${lane.cancelled_by}`)), preview(lane.response)];
+  const ending = [
+    h(".line", stateBadge(lane.status), lane.cancelled_by && h("span.muted", `by ${lane.cancelled_by}`)),
+    preview(lane.response),
+  ];
   return h(
     "ol.activity",
     { key: lane.execution_id },
@@ -58,16 +94,24 @@ const spent = ({ tokens, cost }) => h("span.muted", joined(tokens && `${compact(
 
 function work(row, lane, repeated) {
   const { kind, name, outcome = "ok", attempts = 1 } = row;
-  if (kind === "left_out") return h("span.muted", `${row.count === 0 ? "Some" : number(row.count ?? 1)} rows are left out`);
+  if (kind === "left_out")
+    return h("span.muted", `${row.count === 0 ? "Some" : number(row.count ?? 1)} rows are left out`);
   if (kind === "child") {
-    return h(".line", h("a.name", { href: runLink(lane.namespace, row.id) }, name || "(no name)"), stateBadge(outcome === "open" ? "running" : outcome));
+    return h(
+      ".line",
+      h("a.name", { href: runLink(lane.namespace, row.id) }, name || "(no name)"),
+      stateBadge(outcome === "open" ? "running" : outcome),
+    );
   }
   const title = kind === "wait" ? (WAITS.get(name) ?? name) : TITLES.get(kind);
-  const tone = outcome === "open" ? "blue" : outcome === "failed" ? "red" : outcome === "unfinished" ? "grey" : "violet";
+  const tone =
+    outcome === "open" ? "blue" : outcome === "failed" ? "red" : outcome === "unfinished" ? "grey" : "violet";
   return [
     h(
       ".line",
-      kind === "step" ? h("span.muted", repeated ? "Step" : `Step ${row.step ?? 0}`, name && ` · ${name}`) : h("b", { class: !title && "mono" }, title ?? (kind === "retry" ? `retry ${name ?? ""}` : name)),
+      kind === "step"
+        ? h("span.muted", repeated ? "Step" : `Step ${row.step ?? 0}`, name && ` · ${name}`)
+        : h("b", { class: !title && "mono" }, title ?? (kind === "retry" ? `retry ${name ?? ""}` : name)),
       row.input && h("span.preview", row.input),
       !repeated && spent(row),
       attempts > 1 && badge("amber", kind === "retry" ? `attempt ${number(attempts)}` : count(attempts, "attempt")),

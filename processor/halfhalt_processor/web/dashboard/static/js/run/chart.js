@@ -10,8 +10,16 @@ import { endOf, troublesOf } from "./troubles.js";
 
 const STEPS = [0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600];
 const WAITS = lookup({ person: "waits for a person", pause: "paused", throttle: "throttled" });
-const LEGEND = [["step", "step"], ["call", "call"], ["failed", "failed"], ["refused", "refused"], ["wait", "waiting"], ["gap", "gap"]];
-const FLAG_LEVELS = 3;
+const LEGEND = [
+  ["step", "step"],
+  ["call", "call"],
+  ["failed", "failed"],
+  ["refused", "refused"],
+  ["wait", "waiting"],
+  ["gap", "gap"],
+];
+const MOST_LEVELS = 4;
+const OVERLAP = 0.002; // seconds that do not make work parallel
 // In pixels.
 const TICK_ROOM = 90;
 const LETTER = 6.4;
@@ -22,7 +30,9 @@ export function chart(timeline, lanes, selected, query) {
   const length = Math.max((timeline.ended_at ?? timeline.now) - origin, 0.05);
   const zoomed = Number(query.to) - Number(query.from) >= 0.01 && Number(query.to) < 1e9;
   const [from, to] = zoomed ? [Number(query.from), Number(query.to)] : [0, length * 1.015];
-  const width = document.querySelector(".axis")?.clientWidth || (innerWidth > 720 ? Math.min(innerWidth, 1360) - 290 : innerWidth - 50);
+  const width =
+    document.querySelector(".axis")?.clientWidth ||
+    (innerWidth > 720 ? Math.min(innerWidth, 1360) - 290 : innerWidth - 50);
   const scale = { origin, from, to, width, now: timeline.now, at: (time) => (time - origin - from) / (to - from) };
   const ticks = ticksOf(scale);
   return h(
@@ -30,16 +40,32 @@ export function chart(timeline, lanes, selected, query) {
     h(
       "header",
       h("h2", "Timeline"),
-      zoomed ? h("a.button.small", { href: changed({ from: null, to: null }) }, "Show the whole run") : h("span.muted.wide-only", "Drag to zoom"),
-      h("ul.legend", LEGEND.map(([kind, text]) => h("li", h("span.span", { class: kind }), text))),
+      zoomed
+        ? h("a.button.small", { href: changed({ from: null, to: null }) }, "Show the whole run")
+        : h("span.muted.wide-only", "Drag to zoom"),
+      h(
+        "ul.legend",
+        LEGEND.map(([kind, text]) => h("li", h("span.span", { class: kind }), text)),
+      ),
     ),
-    h(".lane.ruler", h("span"), h(".axis", ticks.map(({ at, text }) => at < 1 - 30 / width && h("span", { style: `--at: ${at}` }, text)))),
+    h(
+      ".lane.ruler",
+      h("span"),
+      h(
+        ".axis",
+        ticks.map(({ at, text }) => at < 1 - 30 / width && h("span", { style: `--at: ${at}` }, text)),
+      ),
+    ),
     h(
       ".lanes",
       { style: `--first: ${ticks[0].at}; --every: ${ticks[0].every}`, onpointerdown: (event) => drag(event, scale) },
       lanes.map((lane) => laneOf(lane, lane === selected && lanes.length > 1, scale, query)),
     ),
-    timeline.executions_left_out && h("p.footnote", `${count(timeline.executions_left_out, "more execution")} had no room. Those with findings come first.`),
+    timeline.executions_left_out &&
+      h(
+        "p.footnote",
+        `${count(timeline.executions_left_out, "more execution")} had no room. Those with findings come first.`,
+      ),
   );
 }
 
@@ -49,33 +75,56 @@ function ticksOf({ from, to, width }) {
   const first = Math.ceil(from / step);
   return Array.from({ length: Math.max(1, Math.floor(to / step) - first + 1) }, (_, index) => {
     const time = (first + index) * step;
-    return { at: (time - from) / (to - from), every: step / (to - from), text: stopwatch(time, step < 0.1 ? 2 : step < 1 ? 1 : 0) };
+    return {
+      at: (time - from) / (to - from),
+      every: step / (to - from),
+      text: stopwatch(time, step < 0.1 ? 2 : step < 1 ? 1 : 0),
+    };
   });
 }
 
 function laneOf(lane, selected, scale, { from, to, repeats }) {
   const state = stateOf(lane);
   const last = lane.ended_at ?? scale.now;
-  const troubles = troublesOf(lane, scale.now).map((trouble) => band(trouble, scale)).filter(Boolean);
+  const troubles = troublesOf(lane, scale.now)
+    .map((trouble) => band(trouble, scale))
+    .filter(Boolean);
   const flags = flagsOf(lane, scale);
-  const levels = Math.max(0, ...flags.map((flag) => flag.level + 1));
+  const place = stacker();
+  const work = lane.rows.filter((row) => !(row.finding || row.command || row.kind === "child"));
+  const bars = work.map((row) => ({
+    level: place(row.start, endOf(row, last) - OVERLAP),
+    view: bar(row, last, scale),
+  }));
+  const height = (all) => Math.max(0, ...all.map((one) => one.level + 1));
   const href = link("run", { namespace: lane.namespace, from, to, repeats }, lane.execution_id);
   return h(
     ".lane",
     { key: lane.execution_id, class: selected && "selected", "data-row": true, tabindex: "-1" },
     h(
       "a.label",
-      { href, style: `--depth: ${Math.min(lane.depth, 6)}`, "aria-current": selected && "true", title: lane.execution_id },
+      {
+        href,
+        style: `--depth: ${Math.min(lane.depth, 6)}`,
+        "aria-current": selected && "true",
+        title: lane.execution_id,
+      },
       lane.depth && icon("child"),
       h("b.cut", lane.agent || "(no name)"),
       h("span.state", { class: toneOf(state) }, words(state)),
     ),
     h(
       ".track",
-      { style: `--banded: ${troubles.length ? 1 : 0}; --levels: ${levels}` },
+      { style: `--banded: ${troubles.length ? 1 : 0}; --bars: ${height(bars) || 1}; --flags: ${height(flags)}` },
       troubles,
       span("life", lane.started_at, last, scale),
-      lane.rows.map((row) => bars(row, last, scale)),
+      [...Map.groupBy(bars, (one) => one.level)].map(([level, all]) =>
+        h(
+          ".level",
+          { style: `--level: ${level}` },
+          all.map((one) => one.view),
+        ),
+      ),
       flags.map((flag) => flag.view),
     ),
   );
@@ -85,7 +134,10 @@ function laneOf(lane, selected, scale, { from, to, repeats }) {
 function span(kind, start, end, scale, title, text) {
   const [left, right] = [Math.max(scale.at(start), 0), Math.min(scale.at(end), 1)];
   const fits = text && (right - left) * scale.width > text.length * LETTER + 8;
-  return right >= left && h("span.span", { class: kind, title, style: `--at: ${left}; --size: ${right - left}` }, fits && text);
+  return (
+    right >= left &&
+    h("span.span", { class: kind, title, style: `--at: ${left}; --size: ${right - left}` }, fits && text)
+  );
 }
 
 function kindOf({ kind, outcome }) {
@@ -94,8 +146,7 @@ function kindOf({ kind, outcome }) {
   return ["ok", "open", "unfinished"].includes(outcome) ? kind : "refused";
 }
 
-function bars(row, last, scale) {
-  if (row.finding || row.command || row.kind === "child") return null;
+function bar(row, last, scale) {
   const end = endOf(row, last);
   if (row.rows) return rounds(row, scale);
   const text = {
@@ -122,25 +173,41 @@ function band({ finding, start, end }, scale) {
   const [left, right] = [Math.max(scale.at(start), 0), Math.min(scale.at(end), 1)];
   const name = words(finding.kind === "lost" ? finding.kind : finding.detector);
   const text = finding.detector === "stall" ? `${name}, ${age(end - start)}` : name;
-  const props = { class: `${troubleTone(finding)} ${left > 0.8 ? "late" : ""}`, title: finding.message, style: `--at: ${left}; --size: ${right - left}` };
+  const props = {
+    class: `${troubleTone(finding)} ${left > 0.8 ? "late" : ""}`,
+    title: finding.message,
+    style: `--at: ${left}; --size: ${right - left}`,
+  };
   return right >= left && h("span.band", props, h("span", icon(finding.detector, "troubled"), text));
 }
 
-/** Each goes on the first level that has room for it. */
+/** Gives a function that puts each stretch on the first level that has room for it. */
+function stacker() {
+  const taken = Array(MOST_LEVELS).fill(-Infinity);
+  return (start, end) => {
+    const free = taken.findIndex((until) => until <= start);
+    const level = free < 0 ? taken.indexOf(Math.min(...taken)) : free;
+    taken[level] = Math.max(taken[level], end);
+    return level;
+  };
+}
+
 function flagsOf(lane, scale) {
-  const taken = Array(FLAG_LEVELS).fill(-Infinity);
+  const place = stacker();
   return lane.rows.flatMap((row) => {
     const at = scale.at(row.start);
     const one = row.command ?? row.finding?.commands[0];
     if (!(row.finding || row.command) || at < 0 || at > 1) return [];
     const finding = row.finding?.finding;
-    const text = one ? one.command.action + (one.outcome === "applied" ? "" : `, ${one.outcome}`) : row.finding.silenced_by ? "silenced" : "reported";
+    const text = one
+      ? one.command.action + (one.outcome === "applied" ? "" : `, ${one.outcome}`)
+      : row.finding.silenced_by
+        ? "silenced"
+        : "reported";
     const size = FLAG + text.length * LETTER;
     const flipped = at * scale.width + size > scale.width;
     const left = at * scale.width - (flipped ? size : 0);
-    const free = taken.findIndex((until) => until <= left);
-    const level = free < 0 ? taken.indexOf(Math.min(...taken)) : free;
-    taken[level] = Math.max(taken[level], left + size);
+    const level = place(left, left + size);
     const tone = !one ? troubleTone(finding) : one.command.action === "cancel" ? "red" : "violet";
     const props = {
       class: `${tone} ${flipped ? "flipped" : ""} ${one?.outcome === "applied" ? "" : "hollow"}`,
@@ -159,10 +226,12 @@ function reveal(lane, id) {
 }
 
 function drag(down, { from, to }) {
-  if (down.button || down.pointerType === "touch" || !down.target.closest(".track") || down.target.closest("button")) return;
+  if (down.button || down.pointerType === "touch" || !down.target.closest(".track") || down.target.closest("button"))
+    return;
   const lanes = down.currentTarget;
   const box = document.querySelector(".axis").getBoundingClientRect();
-  const ends = ({ clientX }) => [down.clientX, clientX].map((x) => Math.min(Math.max(x, box.left), box.right)).sort((a, b) => a - b);
+  const ends = ({ clientX }) =>
+    [down.clientX, clientX].map((x) => Math.min(Math.max(x, box.left), box.right)).sort((a, b) => a - b);
   const chart = lanes.parentElement; // whose style no drawing touches
   const dragging = new AbortController();
   const on = (name, listener) => addEventListener(name, listener, { signal: dragging.signal });

@@ -10,7 +10,8 @@ export function troublesOf(lane, now) {
   const troubles = [];
   for (const { start: at, finding: found } of lane.rows.filter((row) => row.finding)) {
     const { finding } = found;
-    const [start, end] = finding.detector === "stall" ? stalled(lane, finding, at, last) : repeated(lane, finding, at, last);
+    const [start, end] =
+      finding.detector === "stall" ? stalled(lane, finding, at, last) : repeated(lane, finding, at, last);
     const same = troubles.findLast((one) => one.finding.detector === finding.detector && one.end >= start);
     if (same) Object.assign(same, { start: Math.min(same.start, start), end: Math.max(same.end, end) });
     else if (end > start) troubles.push({ finding, start: Math.max(start, lane.started_at), end });
