@@ -61,10 +61,16 @@ test-adapters: .venv-adapters/.frameworks .venv-camel/.frameworks nats-server te
 		$(NEEDS_$*) hypothesis mypy pytest pytest-asyncio pytest-timeout
 	@touch $@
 
-.PHONY: bench-breaker
-bench-breaker: $(VENV)/.installed nats-server
-	$(BIN)/pip install -q --disable-pip-version-check -c constraints.txt -e '.[bench]'
-	$(BIN)/python bench/breaker.py --repeat 3 --plot docs/breaker.png
+.PHONY: bench bench-smoke bench-breaker
+NEEDS_bench := -e '.[bench]'
+bench: .venv-bench/.frameworks nats-server
+	@.venv-bench/bin/python -m bench
+
+bench-smoke: .venv-bench/.frameworks nats-server
+	.venv-bench/bin/python -m bench --smoke
+
+bench-breaker: .venv-bench/.frameworks nats-server
+	.venv-bench/bin/python bench/breaker.py --repeat 3 --plot docs/breaker.png
 
 .PHONY: test-recipes
 NEEDS_recipes := -e . fastapi gunicorn huey uvicorn

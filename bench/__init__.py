@@ -1,0 +1,1 @@
+"""What halfhalt costs, each figure beside a baseline from the same run. docs/performance.md has the method."""

@@ -1,0 +1,7 @@
+"""Every measure in turn: `python -m bench`. Each also runs alone, as `python -m bench.latency`."""
+
+from bench import agent, host, imports, latency, memory, scale, sizing, throughput
+from bench.table import main
+
+if __name__ == "__main__":
+    main(*(module.measure for module in (agent, host, imports, throughput, latency, memory, scale, sizing)))
