@@ -1,8 +1,11 @@
 """A successor carries on where its predecessor stopped, whatever stopped it."""
 
 import asyncio
+from dataclasses import replace
+from datetime import UTC, datetime
 
 import pytest
+from nats.js import JetStreamContext
 from nats.js.api import StreamConfig
 
 from halfhalt_processor.daemon import Daemon, Retention
@@ -176,6 +179,23 @@ async def test_state_from_a_deleted_stream_is_not_used(settings, wire, running):
     recorded = [record.command.id for record in await wire.records(CommandRecord) if record.root_execution_id == RUN]
     assert recorded == [old, new]
     assert count(daemon, "problems_total", problem="snapshot_ignored")
+
+
+@pytest.mark.parametrize("aged_out", [False, True])
+async def test_snapshots_outlive_a_restore_that_dates_the_stream_anew(settings, wire, monkeypatch, aged_out):
+    async with Daemon(settings()):
+        await wire.start(RUN)
+    if aged_out:
+        await wire.start(id_in("4"))
+        await wire.js.purge_stream("HALFHALT_EVENTS", keep=1)
+    restored_at, stream_info = datetime.now(UTC), JetStreamContext.stream_info
+
+    async def as_on_a_newer_server(js, name):
+        return replace(await stream_info(js, name), created=restored_at)
+
+    monkeypatch.setattr(JetStreamContext, "stream_info", as_on_a_newer_server)
+    async with Daemon(settings()) as daemon:
+        assert not count(daemon, "problems_total", problem="snapshot_ignored")
 
 
 async def test_a_large_snapshot_goes_in_chunks_and_old_ones_are_removed(settings, wire, monkeypatch):

@@ -1,7 +1,9 @@
 """The broker as an owner sees it: every write checks the lease first."""
 
 import asyncio
+import math
 from dataclasses import dataclass, field
+from datetime import datetime
 
 from nats.aio.client import Client
 from nats.js import JetStreamContext
@@ -50,6 +52,11 @@ class Link:
             return await self.js.stream_info(stream)
         except NotFoundError:
             raise StreamReplaced(f"the stream {stream} was deleted") from None
+
+    async def oldest_event_time(self) -> float:
+        """nats-py leaves this out of a stream's info."""
+        state = (await self.js._api_request(f"$JS.API.STREAM.INFO.{streams.EVENTS}", timeout=self.js._timeout))["state"]
+        return datetime.fromisoformat(state["first_ts"]).timestamp() if state["messages"] else math.inf
 
     async def look_at_events(self) -> None:
         known = self.events

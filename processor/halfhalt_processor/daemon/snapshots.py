@@ -50,8 +50,10 @@ class Snapshots:
         except KeyNotFoundError as error:
             self._revision, head = error.entry.revision if error.entry else 0, None
         await self._link.look_at_events()  # the head may be newer than our last look
-        choices = (head, Head(_VERSION, *published), Head(_VERSION))
-        await self._commit(next(choice for choice in choices if choice and self._is_of_this_log(choice)))
+        for choice in (head, Head(_VERSION, *published), Head(_VERSION)):
+            if choice and await self._is_of_this_log(choice):
+                await self._commit(choice)
+                break
         return head in (None, self.head)
 
     async def restore(self, machine: Machine) -> None:
@@ -101,10 +103,16 @@ class Snapshots:
     def _chunk(self, epoch: int, number: int) -> str:
         return f"chunk.{self._partition}.{epoch}.{number}"
 
-    def _is_of_this_log(self, head: Head) -> bool:
+    async def _is_of_this_log(self, head: Head) -> bool:
         events = self._link.events
         created = events.created.timestamp() if events.created else 0.0
-        return not head.sequence or (head.time >= created and head.sequence <= events.state.last_seq)
+        if head.sequence > events.state.last_seq:
+            return False
+        if not head.sequence or head.time >= created:
+            return True
+        # Newer servers date a restored stream from the restore. Its messages are then older than it is.
+        first = await self._link.oldest_event_time()
+        return first < created and (head.time >= first or head.sequence < events.state.first_seq)
 
 
 def _decode(data: bytes | None) -> Head | None:
