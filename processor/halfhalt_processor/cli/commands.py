@@ -9,8 +9,16 @@ from nats.aio.client import Client
 from halfhalt_processor.cli import operator as shared
 from halfhalt_processor.cli.operator import Operator, operator_command
 from halfhalt_processor.cli.options import DURATION
-from halfhalt_processor.cli.screen import Cell, Column, Screen, counted, iso_time, joined, span, styled
-from halfhalt_processor.cli.wording import action_text, matcher_text, namespace_text, outcome_text, target_text, terms
+from halfhalt_processor.cli.screen import Cell, Column, Screen, iso_time, joined, span, styled
+from halfhalt_processor.cli.wording import (
+    action_text,
+    matcher_text,
+    namespace_text,
+    outcome_text,
+    target_text,
+    terms,
+    why_text,
+)
 from halfhalt_processor.reading.audit import Intervention, Trail, join, read_records
 from halfhalt_processor.reading.processors import Processors, read_processors
 from halfhalt_processor.reading.status import read_status, within
@@ -57,8 +65,7 @@ def commands(
         more = f"And {len(listed) - most:,} more; --limit 0 shows all. " if len(listed) > most else ""
         screen.note(f"{more}To lift one: halfhalt release ID")
     elif status.running:
-        but = f", but for {counted(len(held), 'cancel')} (--cancels)" if held else ""
-        screen.note(f"Nothing is in force{operator.where}{but}. --since 1h lists what was given.")
+        screen.note(f"No block, throttle, pause or silence is in force{operator.where}.")
     if not status.running:
         raise click.ClickException(shared.NO_PROCESSOR)
     if status.left_out:
@@ -108,18 +115,21 @@ def _is_manual(command: Command) -> bool:
 def _names(one: _Listed) -> tuple[Cell, ...]:
     if isinstance(one, _SILENCES):
         return one.id, "", styled("silence", "bold magenta"), matcher_text(one.control)
-    return one.command.id, namespace_text(one.namespace), action_text(one.command), target_text(one.command)
+    command = one.command
+    target = command.target.execution_id or target_text(command)
+    return command.id, namespace_text(one.namespace), action_text(command), target
 
 
 def _why(one: _Listed) -> Cell:
-    given = one.control if isinstance(one, _SILENCES) else one.command
-    asked = terms(given) if isinstance(given, Command) else given.duration and f"for {span(given.duration)}"
-    by = joined(asked or "", f"by {given.issuer}" + ":" * bool(given.reason))
-    by.stylize("dim")
-    return joined(by, given.reason)
+    if isinstance(one, _SILENCES):
+        duration = one.control.duration
+        return joined(f"for {span(duration)}" if duration else "", why_text(one.control), between=", ")
+    target = one.command.target
+    asked = joined(target.dependency if target.execution_id else "", terms(one.command))
+    return joined(asked, why_text(one.command), between=", ")
 
 
 def _outcome(one: SilenceRecord | Intervention) -> Cell:
-    if isinstance(one, SilenceRecord):
-        return ""
+    if isinstance(one, SilenceRecord) or (one.command.action == "release" and not one.receipts):
+        return ""  # no agent had to answer
     return joined(outcome_text(one), styled(one.lift.cause, "dim") if one.lift else "", between=", ")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
-from halfhalt_processor.cli.screen import Cell, Column, Screen, counted, iso_time, joined, span, styled
+from halfhalt_processor.cli.screen import Cell, Column, Screen, clip, counted, iso_time, joined, span, styled
 from halfhalt_processor.cli.wording import (
     action_text,
     answer_text,
@@ -13,6 +13,7 @@ from halfhalt_processor.cli.wording import (
     status_text,
     target_text,
     terms,
+    why_text,
     withheld_text,
 )
 from halfhalt_processor.reading.audit import Case, Intervention
@@ -24,6 +25,7 @@ from halfhalt_protocol.subjects import DEFAULT_NAMESPACE
 _DEEPEST = 8
 _EVIDENCE = 5
 _LEAST_PREVIEW = 16
+_ROOM_FOR_FACTS = 55
 _WAITS = {"person": "for a person", "pause": "paused", "throttle": "throttled"}
 
 
@@ -68,6 +70,7 @@ class LaneDrawing:
 
     def __init__(self, screen: Screen, timeline: Timeline, lane: Lane, whole: bool) -> None:
         self._screen, self._timeline, self._lane, self._whole = screen, timeline, lane, whole
+        self._told: set[str] = set()
         self._blank = " " * len(self._stamp(timeline.started_at))
 
     def draw(self) -> None:
@@ -81,7 +84,7 @@ class LaneDrawing:
     def _head(self) -> None:
         screen, lane, timeline = self._screen, self._lane, self._timeline
         took = span((lane.ended_at or timeline.now) - lane.started_at)
-        state = joined(_status(lane), f"after {took}" if lane.ended_at else f"({took} old)")
+        state = joined(_status(lane), f"after {took}" if lane.ended_at else "")
         screen.wrapped("", joined(styled(lane.agent, "bold"), styled(lane.execution_id, "bold"), state, between="  "))
         started = f"started {screen.ago(lane.started_at, timeline.now)}"
         tokens = counted(lane.tokens, "token") if lane.tokens else ""
@@ -107,9 +110,13 @@ class LaneDrawing:
         if row.finding:
             self._case(row.finding)
         elif row.command:
-            self._command(row.command, row.start)
+            # A breaker renews its throttle every few seconds. The first tells the story, and the waits the rest.
+            cause = row.command.command.finding_id or row.command.command.id
+            if cause not in self._told or self._whole:
+                self._command(row.command, row.start)
+            self._told.add(cause)
         elif row.kind == "repeat":
-            facts = ", ".join(filter(None, (took, counted(row.tokens, "token") if row.tokens else "", money(row.cost))))
+            facts = _facts(row, money(row.cost), took)
             count = joined(styled(f"{row.count:,} times", "bold yellow"), styled(f"({facts})", "dim"))
             screen.clipped(self._lead(time, "repeat", "yellow", "┌") + count)
             for inner in row.rows:
@@ -124,13 +131,12 @@ class LaneDrawing:
             self._work(self._lead(time, "child", mark=mark), joined(row.name, row.id, state), "", "", took)
         else:
             name = _WAITS.get(row.name, row.name) if row.kind == "wait" else row.name
-            facts = ", ".join(filter(None, (_attempts(row), counted(row.tokens, "token") if row.tokens else "")))
-            if row.outcome == "open":
-                head = joined(styled(name, "bold"), styled(f"(open for {took})", "bold yellow"))
-            else:
-                flaw = "" if row.outcome in ("", "ok") else styled(row.outcome, "red")
-                head = joined(styled(name, {"call": "bold", "wait": "cyan"}.get(row.kind, "")), flaw)
-                facts = ", ".join(filter(None, (facts, "" if row.end is None else took)))
+            is_open = row.outcome == "open"
+            flaw = styled(f"open for {took}", "bold yellow") if is_open else styled(row.outcome, "red")
+            attempts = styled(f"({row.attempts:,} attempts)", "yellow") if row.attempts > 1 else ""
+            style = {"call": "bold", "wait": "cyan"}.get(row.kind, "")
+            head = joined(styled(name, style), flaw if row.outcome != "ok" else "", attempts)
+            facts = _facts(row, "" if is_open or row.end is None else took)
             self._work(self._lead(time, row.kind, mark=mark), head, row.input, row.output, facts)
 
     def _work(self, lead: Text, head: Cell, given: str, got: str, facts: str) -> None:
@@ -140,12 +146,12 @@ class LaneDrawing:
         if self._whole:
             self._screen.wrapped(lead, joined(head, first, arrow, second, tail))
             return
-        room = self._screen.width - lead.cell_len - joined(head, first and " ", arrow, second and " ", tail).cell_len
-        room += bool(first) + bool(second)
-        if first.cell_len + second.cell_len > room:
-            first.truncate(max(room - second.cell_len, room // 2, _LEAST_PREVIEW), overflow="ellipsis")
-            second.truncate(max(room - first.cell_len, _LEAST_PREVIEW), overflow="ellipsis")
-        self._screen.clipped(lead + joined(head, first, arrow, second, tail))
+        room = self._screen.width - lead.cell_len
+        tail = tail if room >= _ROOM_FOR_FACTS or not (first or second) else Text()
+        room -= tail.cell_len + bool(tail)
+        shared = room - joined(head, arrow).cell_len - bool(first) - bool(second and head)
+        first = clip(first, max(shared - second.cell_len, shared // 2, _LEAST_PREVIEW))
+        self._screen.clipped(lead + joined(clip(joined(head, first, arrow, second), room), tail))
 
     def _case(self, case: Case) -> None:
         screen, finding, under = self._screen, case.finding, self._lead(None)
@@ -168,19 +174,17 @@ class LaneDrawing:
         command = one.command
         wide = f"({target_text(command)})" if command.target.execution_id is None else ""
         head = joined(action_text(command), wide, terms(command))
-        lift = f"lifted after {span(one.lift.time - one.time)} ({one.lift.cause})" if one.lift else ""
+        lift = ""
+        if one.lift and one.lift.cause not in ("ended", "replaced"):
+            lift = f"lifted after {span(one.lift.time - one.time)} ({one.lift.cause})"
         text = joined(head + ":", joined(_receipts(one), lift, between=", "), styled(f"[{command.id}]", "dim"))
         self._screen.wrapped(self._lead(time, "command", "cyan", ">"), text)
         if time is not None:
-            said = f'"{command.text}"' if command.action == "nudge" and command.text != command.reason else ""
-            why = joined(
-                styled(f"by {command.issuer}" + ":" * bool(command.reason or said), "dim"), command.reason, said
-            )
-            self._screen.wrapped(self._lead(None), why)
+            self._screen.wrapped(self._lead(None), why_text(command))
 
 
-def _attempts(row: Row) -> str:
-    return counted(row.attempts, "attempt") if row.attempts > 1 else ""
+def _facts(row: Row, *others: str) -> str:
+    return ", ".join(filter(None, (counted(row.tokens, "token") if row.tokens else "", *others)))
 
 
 def _receipts(one: Intervention) -> Text:

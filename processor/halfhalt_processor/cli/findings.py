@@ -16,6 +16,14 @@ from halfhalt_protocol.audit import Record
 
 _ROWS = 20
 _HOUR = 3600.0
+_SUMMARY_COLUMNS = (
+    Column("NAMESPACE"),
+    Column("AGENT", cut=True),
+    Column("DETECTOR"),
+    Column("KIND", spare=1),
+    Column("FINDINGS", spare=2, right=True),
+    Column("RUNS", right=True),
+)
 
 
 @operator_command(
@@ -127,13 +135,11 @@ def _sum_up(screen: Screen, cases: list[Case]) -> None:
             names = {"namespace": namespace, "agent": agent, "detector": detector, "kind": kind}
             screen.data({**names, "findings": len(group), "runs": runs, "sent": sent, "withheld": withheld})
         else:
-            done = _tally(sent), styled(_tally(withheld), "magenta")
-            rows.append((namespace_text(namespace), agent, detector, kind, f"{len(group):,}", f"{runs:,}", *done))
+            done = joined(_tally("sent", sent), styled(_tally("would have sent", withheld), "magenta"), between="; ")
+            rows.append((namespace_text(namespace), agent, detector, kind, f"{len(group):,}", f"{runs or ''}", done))
     if rows:
-        names_ = Column("NAMESPACE"), Column("AGENT", cut=True), Column("DETECTOR"), Column("KIND", spare=1)
-        counts = Column("FINDINGS", spare=2, right=True), Column("RUNS", right=True)
-        screen.table((*names_, *counts, Column("SENT"), Column("WOULD HAVE SENT")), rows)
+        screen.table(_SUMMARY_COLUMNS, rows, details="COMMANDS")
 
 
-def _tally(actions: Counter[str]) -> str:
-    return ", ".join(counted(count, action) for action, count in actions.items())
+def _tally(verb: str, actions: Counter[str]) -> str:
+    return f"{verb} {', '.join(counted(count, action) for action, count in actions.items())}" if actions else ""

@@ -30,7 +30,7 @@ _AT_ONCE = 32
 _LASTING = ("throttle", "pause", "silence")
 _FAILURES = {
     "queued": "no processor has read it, so it takes effect when one does; see `halfhalt status`",
-    "pending": "the agent has not answered, and it is still being sent; see `halfhalt commands --since 5m`",
+    "pending": "an agent has not answered, and may be dead or cut off. It is still being sent; see `halfhalt tail`",
     "undelivered": "the agent did not answer; its process may have died",
     "unsupported": "the agent cannot do that, or is in a shielded block",
     "unknown": "the process does not know that run",
@@ -112,6 +112,8 @@ def order(operator: Operator, manner: Manner, action: str, aim: Aim, about: dict
     if failed := [one for one in outcomes if not (one.ok or (manner.queue and one.status == "queued"))]:
         status = failed[0].status
         raise Refused(f"{', '.join(one.id for one in failed)} not confirmed: {_FAILURES.get(status, status)}")
+    if action in ("throttle", "pause") and not any(one.answers for one in outcomes) and outcomes[0].ok:
+        screen.warn("no open run matches just now; it holds for those that start")
     if action in _LASTING and not screen.as_json:
         screen.note(f"To undo: halfhalt release {' '.join(one.id for one in outcomes)}")
 
@@ -122,10 +124,9 @@ def _describe(planned: Plan, about: dict[str, str]) -> str:
         return f"release {about.get(control.command_id or '', control.command_id)}"
     command = command_of(Order(action=action, control=control))
     target = matcher_text(control) if action == "silence" else describe_target(control)
-    if named := next((run for run in planned.runs if run.execution_id == control.execution_id), None):
-        target = (
-            target.replace(named.execution_id, f"{named.execution_id} ({named.agent})", 1) if named.agent else target
-        )
+    if run := next((run for run in planned.runs if run.execution_id == control.execution_id), None):
+        facts = ", ".join(filter(None, (run.agent, run.status * (run.status == "lost"))))
+        target = target.replace(f"run {run.execution_id}", f"run {run.execution_id} ({facts})", bool(facts))
     return " ".join(filter(None, (action, target, terms(command))))
 
 
@@ -154,7 +155,8 @@ def _ask(action: str, lines: list[str]) -> None:
         f"{action.capitalize()}? [y/N] " if action != "cancel" else "Cancel for good? [y/N] ", err=True, nl=False
     )
     if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-        raise Refused("nothing was sent")
+        click.echo("Nothing was sent.", err=True)
+        sys.exit(1)
 
 
 def _tell(screen: Screen, planned: Plan, outcome: Outcome, what: str) -> None:
@@ -168,9 +170,14 @@ def _tell(screen: Screen, planned: Plan, outcome: Outcome, what: str) -> None:
     elif answers.total() == 1 and not planned.per_process:
         result = "no receipt" if outcome.status == "pending" else outcome.status
     else:
-        words = {"pending": "no receipt from", "applied": "applied by"}
-        result = ", ".join(f"{words.get(name, name + ' for')} {counted(n, noun)}" for name, n in answers.items())
-    screen.wrapped("", joined(f"{outcome.id}  {what}:", styled(result, "green" if outcome.ok else "bold red")))
+        result = ", ".join(_answered(status, counted(count, noun)) for status, count in answers.items())
+    screen.line(joined(f"{outcome.id}  {what}:", styled(result, "green" if outcome.ok else "bold red")))
     silent = [one for one in outcome.answers if one.status == "pending"]
     for one in silent[:_NAMED] if outcome.status == "pending" and answers.total() > 1 else ():
         screen.line(f"  no receipt from {f'run {one.execution_id}' if one.execution_id else f'emitter {one.emitter}'}")
+
+
+def _answered(status: str, who: str) -> str:
+    if status in ("stale", "ended"):
+        return f"{who} had ended"
+    return {"applied": "applied by", "pending": "no receipt from"}.get(status, f"{status} for") + f" {who}"

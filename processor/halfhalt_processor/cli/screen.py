@@ -15,7 +15,7 @@ from halfhalt_processor.terminal import plain
 
 _ENDLESS = 100_000
 _GAP = 2
-_LEAST_WRAP = 30
+_LEAST_WRAP = 40
 _NAME_WIDTHS = (32, 20, 12)
 
 Cell = Text | str
@@ -43,9 +43,9 @@ def joined(*cells: Cell | None, between: str = " ") -> Text:
 
 def span(seconds: float) -> str:
     """As options take it: 0.4s, 45s, 3m05s, 2h10m, 6d04h."""
-    if seconds < 9.95:
+    if seconds < 9.95 and (seconds % 1 or not seconds):
         return f"{max(seconds, 0):.1f}s"
-    minutes, rest = divmod(round(seconds), 60)
+    minutes, rest = divmod(max(1, round(seconds)), 60)
     parts = [(minutes // 1440, "d"), (minutes // 60 % 24, "h"), (minutes % 60, "m"), (rest, "s")]
     (first, unit), *others = parts[next(index for index, (count, _) in enumerate(parts) if count) :]
     return f"{first}{unit}" + "".join(f"{count:02}{unit}" for count, unit in others[:1] if count)
@@ -74,7 +74,7 @@ class Screen:
         return self._out.width if sys.stdout.isatty() else _ENDLESS
 
     def ago(self, time: float, now: float) -> str:
-        return iso_time(time) if self.iso else f"{span(max(1, now - time)).replace('.0s', 's')} ago"
+        return iso_time(time) if self.iso else f"{span(max(1, round(now - time)))} ago"
 
     def data(self, value: object) -> None:
         """One JSON object, with every field. It is ASCII, so it is safe on a terminal too."""
@@ -85,7 +85,7 @@ class Screen:
         _print(self._out, _text(text))
 
     def clipped(self, text: Cell) -> None:
-        self.line(_clip(_text(text), self.width))
+        self.line(clip(_text(text), self.width))
 
     def wrapped(self, lead: Cell, text: Cell) -> None:
         """`text` after `lead`, and in its column on further lines."""
@@ -117,7 +117,7 @@ class Screen:
         def draw(row: Sequence[Text]) -> Text:
             line = Text()
             for index, width in widths.items():
-                cell = _clip(row[index], width)
+                cell = clip(row[index], width)
                 padding = " " * (width - cell.cell_len)
                 line += Text.assemble(*((padding, cell) if columns[index].right else (cell, padding)), " " * _GAP)
             return line + row[-1] if beside else line
@@ -154,7 +154,7 @@ def _text(cell: Cell) -> Text:
     return cell if isinstance(cell, Text) else styled(cell)
 
 
-def _clip(text: Text, width: int) -> Text:
+def clip(text: Text, width: int) -> Text:
     if text.cell_len > width:
         text = text.copy()
         text.truncate(max(width, 1), overflow="ellipsis")

@@ -10,7 +10,7 @@ from halfhalt_processor.cli.drawing import LaneDrawing, draw_tree
 from halfhalt_processor.cli.operator import NAME, Operator, operator_command
 from halfhalt_processor.cli.screen import Screen, counted
 from halfhalt_processor.cli.tail import follow
-from halfhalt_processor.cli.wording import pasted, target_text
+from halfhalt_processor.cli.wording import pasted
 from halfhalt_processor.reading.lanes import Lane
 from halfhalt_processor.reading.processors import read_processors
 from halfhalt_processor.reading.status import Status, read_status
@@ -18,7 +18,7 @@ from halfhalt_processor.reading.timeline import Timeline, read_timeline
 
 _TREES = 3
 _LANES = 30
-_TIMELINES = 6
+_DESCENDANTS = 5
 _ROWS = 80
 
 
@@ -81,19 +81,16 @@ def _draw(screen: Screen, timeline: Timeline, id: str, everything: bool) -> None
             screen.line()
         LaneDrawing(screen, timeline, lane, everything).draw()
     if len(chosen) < len(lanes):
-        screen.note(f"{len(chosen)} of {len(lanes)} timelines are drawn. For another, show its id; for all, add --all.")
+        screen.note(f"{len(chosen)} of {len(lanes)} timelines are drawn. Show another by its id, or add --all.")
 
 
 def _chosen(lanes: list[Lane], id: str) -> list[Lane]:
-    """A descendant that is asked for by its id; or else the top, and those with findings or still open."""
+    """A descendant that is asked for by its id; or else the top, and those with findings, or if none has any, all."""
     if named := [lane for lane in lanes[1:] if lane.execution_id == id]:
         return named
 
-    def interest(lane: Lane) -> tuple[bool, bool, bool]:
-        return lane is lanes[0], any(row.finding for row in lane.rows), lane.ended_at is None
-
-    ids = {lane.execution_id for lane in sorted(lanes, key=interest)[-_TIMELINES:]}
-    return [lane for lane in lanes if lane.execution_id in ids]
+    below = [lane for lane in lanes[1:] if any(row.finding for row in lane.rows)] or lanes[1:]
+    return [lanes[0], *sorted(below, key=lambda lane: (lane.troubled, lane.ended_at is None))[-_DESCENDANTS:]]
 
 
 def _suggest(screen: Screen, timelines: list[Timeline], status: Status) -> None:
@@ -104,13 +101,9 @@ def _suggest(screen: Screen, timelines: list[Timeline], status: Status) -> None:
             namespace == held.namespace
             and target.execution_id in (None, lane.execution_id)
             and target.agent in (None, lane.agent)
-            and (target.execution_id or not target.dependency or _is_throttled(lane))
+            and target.dependency in (None, *lane.dependencies)
             for namespace, lane in lanes
         ):
-            screen.note(f"To lift the {command.action} on {target_text(command)}: halfhalt release {command.id}")
+            screen.note(f"To lift the {command.action}: halfhalt release {command.id}")
     if troubled := next((lane for _, lane in lanes if lane.troubled and lane.status == "running"), None):
         screen.note(f"To end the troubled run: halfhalt cancel {pasted(troubled.execution_id)}")
-
-
-def _is_throttled(lane: Lane) -> bool:
-    return any(row.kind == "wait" and row.name == "throttle" and row.outcome == "open" for row in lane.rows)

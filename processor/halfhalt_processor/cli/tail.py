@@ -119,6 +119,10 @@ class _Sieve:
             else:
                 self._commands[command.id] = who
             return who
+        if isinstance(record, audit.LiftRecord) and record.cause == "ended":
+            return None
+        if isinstance(record, audit.ReceiptRecord) and record.command_id.endswith("-release"):
+            return None  # the lift has said it
         if isinstance(record, audit.ReceiptRecord) and record.execution_id:
             return self._wanted(item, record.execution_id)
         if isinstance(record, audit.ReceiptRecord | audit.LiftRecord):
@@ -189,7 +193,7 @@ def _record(record: audit.Record | None) -> tuple[str, Text]:
             return "finding", joined(styled(f"{finding.detector}:", "yellow"), finding.message, muted)
         case audit.CommandRecord(command=command, withheld=withheld):
             target = "" if command.target.execution_id else wording.target_text(command)
-            why = "" if command.finding_id else _why(command.issuer, command.reason)
+            why = "" if command.finding_id else wording.why_text(command)
             head = joined(wording.action_text(command), target, wording.terms(command))
             return "command", joined(head, withheld and wording.withheld_text(withheld), why, _id(command.id))
         case audit.ReceiptRecord():
@@ -199,12 +203,8 @@ def _record(record: audit.Record | None) -> tuple[str, Text]:
             return "lifted", joined(record.cause, _id(record.command_id))
         case audit.SilenceRecord(control=control):
             what = f"{wording.matcher_text(control)} for {span(control.duration or 0)}"
-            return "silence", joined(what, _why(control.issuer, control.reason), _id(record.id))
+            return "silence", joined(what, wording.why_text(control), _id(record.id))
     return "", Text()
-
-
-def _why(issuer: str, reason: str) -> str:
-    return f"by {issuer}: {reason}" if reason else f"by {issuer}"
 
 
 def _id(id: str) -> Text:

@@ -5,7 +5,9 @@ from typing import Any
 import click
 from nats.aio.client import Client
 
-from halfhalt_processor.cli.operator import NAME, NotFound, Operator, operator_command
+from halfhalt_detectors.breaker.settings import NAME as BREAKER
+from halfhalt_detectors.registry import BUILT_IN
+from halfhalt_processor.cli.operator import NAME, NotFound, Operator, matches, operator_command
 from halfhalt_processor.cli.options import DURATION
 from halfhalt_processor.cli.ordering import Manner, order, order_options
 from halfhalt_processor.cli.wording import matcher_text, target_text
@@ -14,6 +16,8 @@ from halfhalt_processor.reading.processors import read_processors
 from halfhalt_processor.reading.runs import find_runs
 from halfhalt_processor.reading.status import Status, read_status, within
 from halfhalt_protocol.control import Control
+
+_DETECTORS = (*(detector.name for detector in BUILT_IN), BREAKER)
 
 
 @operator_command(
@@ -67,7 +71,7 @@ def _in_force(status: Status, id: str) -> dict[str, str]:
 )
 @click.argument("id", type=NAME, required=False)
 @click.option("--agent", type=NAME, help="A name, or a pattern such as 'billing-*'.")
-@click.option("--detector", type=NAME, help="loop, stall, retry_storm, breaker, budget, or one of yours.")
+@click.option("--detector", type=NAME, help=f"{', '.join(_DETECTORS)}, or one of yours.")
 @click.option("--tool", type=NAME, help="A name or a pattern.")
 @click.option("--dependency", type=NAME, help="A name or a pattern.")
 @click.option("--for", "duration", type=DURATION, default="1h", show_default=True, help="How long.")
@@ -82,11 +86,14 @@ def silence(
     dependency: str | None,
     duration: float,
 ) -> None:
-    """Stop detectors from acting for a time; with no matcher, all of them.
+    """Stop detectors from acting, for a time.
 
-    All the matchers that you give must match. ID is an execution id; a root's covers its whole tree. What the
-    detectors have in force is lifted, and findings are still recorded. Commands by hand work as before.
+    With no matcher, this is the stop button for halfhalt itself. All that you give must match. ID is an execution id;
+    a root's covers its whole tree. What the detectors have in force is lifted, and findings are still recorded.
+    Commands by hand work as before.
     """
+    if detector and not any(matches(detector, name) for name in _DETECTORS):
+        operator.screen.warn(f"{detector} is not a built-in detector; those are {', '.join(_DETECTORS)}")
 
     async def aim(client: Client) -> list[Control]:
         processors = await read_processors(client)

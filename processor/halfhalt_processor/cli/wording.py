@@ -43,7 +43,6 @@ def action_text(command: Command) -> Text:
 def terms(command: Command) -> str:
     """What a command asks for, besides its action."""
     parts = [", ".join(dict.fromkeys(call.tool_name or call.tool_call_id for call in command.calls))]
-    parts += [command.releases or ""] if command.action == "release" else []
     parts += [f"to {command.rate:.3g}/s"] if command.rate else []
     parts += [f"for {span(command.duration)}"] if command.duration else []
     return " ".join(filter(None, parts))
@@ -52,7 +51,7 @@ def terms(command: Command) -> str:
 def target_text(command: Command) -> str:
     target = command.target
     named = (("", target.execution_id), ("agent ", target.agent), ("dependency ", target.dependency))
-    everyone = "" if command.action == "release" else "all runs"
+    everyone = command.releases or "all runs"
     return ", ".join(name + value for name, value in named if value) or everyone
 
 
@@ -68,6 +67,12 @@ def matcher_text(control: Control) -> str:
     return ", ".join(f"{name} {value}" for name, value in named.items() if value) or "everything"
 
 
+def why_text(given: Command | Control) -> Text:
+    said = given.text if isinstance(given, Command) and given.action == "nudge" and not given.finding_id else ""
+    because = joined(given.reason, f'"{said}"' if said not in ("", given.reason) else "")
+    return joined(styled(f"by {given.issuer}" + ":" * bool(because), "dim"), because)
+
+
 def answer_text(status: str) -> Text:
     return styled("no receipt" if status == "pending" else status, _OUTCOME_STYLES.get(status, "yellow"))
 
@@ -77,7 +82,12 @@ def withheld_text(withheld: str) -> Text:
 
 
 def outcome_text(one: Intervention) -> Text:
-    return withheld_text(one.withheld) if one.withheld else answer_text(one.outcome)
+    if one.withheld:
+        return withheld_text(one.withheld)
+    applied = sum(receipt.status == "applied" for receipt in one.receipts)
+    if applied and one.outcome != "applied":
+        return styled(f"applied by {applied:,} of {len(one.receipts):,}", "yellow")
+    return answer_text(one.outcome)
 
 
 def response_text(case: Case) -> Text:
@@ -87,7 +97,7 @@ def response_text(case: Case) -> Text:
     if not case.commands:
         return styled("reported", "dim")
     # A breaker gives many throttles, and only those that find someone to hold get a receipt.
-    one = next((one for one in reversed(case.commands) if one.receipts), case.commands[-1])
+    one = next((one for one in case.commands if one.receipts), case.commands[0])
     if one.withheld:
         return styled(f"would {one.command.action}" + " (cap)" * (one.withheld == "cap"), "magenta")
-    return joined(action_text(one.command), answer_text(one.outcome))
+    return joined(action_text(one.command), outcome_text(one))

@@ -84,9 +84,7 @@ async def plan(client: Client, action: str, control: Control, *, queue: bool = F
     runs = await _reached(client, action, control, processors)
     if not runs and (control.execution_id or action not in (*_LASTING, "resume")):
         raise Refused(f"no open run matches {describe_target(control)}, so nothing was sent; see `halfhalt ps`")
-    planned = Plan(action=action, control=control, runs=runs)
-    planned.per_process = action in _LASTING and not control.execution_id
-    return planned
+    return _with_runs(Plan(action=action, control=control), runs, action in _LASTING and not control.execution_id)
 
 
 async def give(client: Client, planned: Plan, wait: float = 5.0) -> Outcome:
@@ -113,7 +111,9 @@ async def give(client: Client, planned: Plan, wait: float = 5.0) -> Outcome:
     if not taken or "pending" in answers.values():
         status = "pending" if taken else "queued"
     else:
-        status = outcome_of(answers.values()) if answers else "in_force"
+        # An order for whole processes also holds for the runs to come.
+        given = [status for status in answers.values() if not (planned.per_process and status == "ended")]
+        status = outcome_of(given) if given else "in_force"
     return Outcome(
         id=id,
         action=action,
@@ -135,6 +135,13 @@ def describe_target(control: Control) -> str:
 def is_breakers(breaker: BreakerSummary, command_id: str) -> bool:
     """A breaker replaces its throttle every few seconds, and any throttle of the outage releases it."""
     return breaker.command_id is not None and command_id.startswith(breaker.command_id.rstrip("0123456789"))
+
+
+def _with_runs(planned: Plan, runs: list[RunSummary], per_process: bool) -> Plan:
+    """A lost run is listed for an hour, and must not make every wide order fail meanwhile."""
+    planned.runs = [run for run in runs if not (per_process and run.status == "lost")]
+    planned.per_process = per_process
+    return planned
 
 
 def _id_of(record: object) -> str | None:
@@ -179,8 +186,8 @@ async def _plan_release(client: Client, control: Control, processors: Processors
     held = next((one for one in status.commands if one.command.id == control.command_id), None)
     if held and control.namespace in (None, held.namespace):
         if held.command.action in _LASTING:
-            planned.runs = await _reached(client, held.command.action, _aim(held.namespace, held.command), processors)
-            planned.per_process = held.command.target.execution_id is None
+            runs = await _reached(client, held.command.action, _aim(held.namespace, held.command), processors)
+            return _with_runs(planned, runs, held.command.target.execution_id is None)
         return planned
     if control.command_id in [one.id for one in status.silences] or status.left_out or not processors.running:
         return planned

@@ -47,7 +47,9 @@ async def read_status(client: Client) -> Status:
     # Each partition has its own copy of an operator's order, and its own part of a heartbeat.
     beats = sorted((emitter for one in summaries for emitter in one.emitters), key=lambda emitter: emitter.seen_at)
     emitters = {(one.namespace, one.emitter): one for one in beats if now - one.seen_at < _EMITTER_KEPT}
-    commands = {held.command.id: held for one in summaries for held in one.commands if held.expires_at > now}
+    # Some may still list a throttle that its breaker has replaced.
+    in_force = [held for one in sorted(summaries, key=lambda one: one.time) for held in one.commands]
+    commands = {held.command.finding_id or held.command.id: held for held in in_force if held.expires_at > now}
     silences = {held.id: held for one in summaries for held in one.silences if held.expires_at > now}
     return Status(
         now=now,

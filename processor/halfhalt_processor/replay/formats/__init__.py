@@ -10,8 +10,8 @@ from halfhalt_processor.replay.run import Run
 from halfhalt_processor.replay.source import InputError, Source
 
 KNOWN = (
-    "exports, runs (objects with a list of `calls`), OpenAI and Anthropic messages, Claude Code and Codex transcripts, "
-    "ATIF, and OpenTelemetry or OpenInference spans"
+    "runs (objects with a list of `calls`), OpenAI and Anthropic messages, Claude Code and Codex transcripts, ATIF, "
+    "OpenTelemetry or OpenInference spans, and what `halfhalt export` writes"
 )
 _LOOK_AHEAD = 100
 
