@@ -79,8 +79,15 @@ test-recipes: .venv-recipes/.frameworks nats-server
 
 .PHONY: test-deploy
 NEEDS_deploy := -e . kubernetes-validate
-test-deploy: .venv-deploy/.frameworks nats-server .tools/bin/promtool
+test-deploy: .venv-deploy/.frameworks nats-server .tools/bin/promtool .tools/bin/nats .tools/newer/nats-server
 	PATH="$(abspath .venv-deploy/bin):$$PATH" pytest -q tests/access tests/deploy
+	PATH="$(abspath .tools/newer):$(abspath .venv-deploy/bin):$$PATH" pytest -q tests/access tests/deploy
+
+.tools/newer/nats-server:  # of the release that the files in deploy/ name
+	GOBIN=$(abspath $(@D)) go install github.com/nats-io/nats-server/v2@v2.15.3
+
+.tools/bin/nats:
+	GOBIN=$(abspath $(@D)) go install github.com/nats-io/natscli/nats@v0.5.0
 
 .tools/bin/promtool:
 	scripts/get-from-debian $(@D) prometheus prometheus promtool

@@ -13,6 +13,7 @@ kind: Service
 metadata:
   name: halfhalt
 spec:
+  sessionAffinity: ClientIP  # all hooks of a Claude Code session must reach one processor
   selector: {app.kubernetes.io/name: halfhalt}
   ports:
     - {name: http, port: 8470, targetPort: http}

@@ -80,26 +80,30 @@ def test_the_whole_product_works(server, caplog):
     def ask(*arguments):
         return cli(operator, *arguments, "--timeout", "30s")
 
+    def order(*arguments):
+        return json.loads(ask(*arguments, "--force", "--json", "--wait", "30s"))
+
     halfhalt.connect(server.url_of("agent-default"), heartbeat=0.1)
     loop_until_cancelled("looping")
     wait_until(lambda: "looping" in ask("findings", "--json"))
     with pytest.raises(halfhalt.ExecutionCancelled, match="wrong ticket"), halfhalt.execution("a", id="held") as run:
         wait_until(lambda: "held" in ask("ps", "--json"))
-        ask("nudge", "held", "Try the archive.")
+        order("nudge", "held", "--text", "Try the archive.")
         assert run.take_nudges() == ["Try the archive."]
-        pause = json.loads(ask("pause", "held", "--json"))
+        pause = order("pause", "held")
         wait_until(lambda: pause["id"] in ask("commands", "--json"))
-        ask("resume", "held")
-        throttle = json.loads(ask("throttle", "--dependency", "search", "--force", "--json"))
+        order("resume", "held")
+        throttle = order("throttle", "--dependency", "search")
         wait_until(lambda: throttle["id"] in ask("commands", "--json"))
-        ask("release", throttle["id"])
-        ask("silence", "--agent", "nobody")
-        assert ask("status")
-        ask("cancel", "held", "--reason", "wrong ticket", "--force")
+        order("release", throttle["id"])
+        order("silence", "--agent", "nobody")
+        assert ask("status") and "HALFHALT_EVENTS" in ask("info")
+        order("cancel", "held", "--reason", "wrong ticket")
         run.call("t", dict)
     assert halfhalt.flush(30)
     assert "search" in ask("show", "looping")
     assert "search" in ask("export", "looping")
+    assert "search" in ask("tail", "looping")
     assert not caplog.records
     assert server.daemon.metric("problems_total") == 0
     assert "Violation" not in (server.folder / "nats.log").read_text()

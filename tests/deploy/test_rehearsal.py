@@ -6,27 +6,15 @@ import re
 import shutil
 import subprocess
 import urllib.parse
-import urllib.request
 
 import pytest
 
 import halfhalt
 from tests.deploy.files import ROOT, from_compose, from_kubernetes, new_secrets, resource, services
 from tests.support.broker import free_port, wait_until
-from tests.support.shipped import DEPLOY, ShippedServer, cli, loop_until_cancelled
+from tests.support.shipped import DEPLOY, ShippedServer, cli, get, loop_until_cancelled
 
-_DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 pytestmark = pytest.mark.timeout(300)
-
-
-def get(port, path, token=None):
-    """The body of a 200, or None."""
-    headers = {"Authorization": f"Bearer {token}"} if token else {}
-    try:
-        with _DIRECT.open(urllib.request.Request(f"http://127.0.0.1:{port}{path}", None, headers), timeout=30) as reply:
-            return reply.read().decode()
-    except OSError:
-        return None
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import subprocess
+import urllib.request
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,7 @@ from tests.support.broker import NATS_SERVER, Broker, free_port, wait_until
 DEPLOY = Path(__file__).parents[2] / "deploy"
 USERS = ("processor", "operator", "agent-default", "agent-other", "route")
 PASSWORDS = {f"{user.upper().replace('-', '_')}_PASSWORD": f"s3cret-{user}" for user in USERS}
+_DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 class ShippedServer(Broker):
@@ -35,8 +37,22 @@ class ShippedServer(Broker):
         wait_until(self._answers, what="nats-server")
         return self
 
+    def is_healthy(self):
+        """In a cluster, only once there is a leader."""
+        return get(self.monitor, "/healthz")
+
     def url_of(self, user):
         return self.url.replace("://", f"://{user}:s3cret-{user}@")
+
+
+def get(port, path, token=None):
+    """The body of a 200, or None."""
+    headers = {"Authorization": f"Bearer {token}"} if token else {}
+    try:
+        with _DIRECT.open(urllib.request.Request(f"http://127.0.0.1:{port}{path}", None, headers), timeout=30) as reply:
+            return reply.read().decode()
+    except OSError:
+        return None
 
 
 def cli(url, *arguments):
