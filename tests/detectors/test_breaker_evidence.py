@@ -1,6 +1,7 @@
 """What opens a breaker, and the look-alikes that must not."""
 
 import random
+from itertools import islice
 
 import pytest
 from hypothesis import given, settings
@@ -9,7 +10,7 @@ from hypothesis import strategies as st
 from halfhalt_detectors.breaker.settings import MAX_DEPENDENCIES
 from halfhalt_protocol import events as e
 from halfhalt_protocol import subjects
-from halfhalt_protocol.log import Batch
+from halfhalt_protocol.log import Batch, TallyRequest
 from tests.support.outage import DOWN, Fleet
 from tests.support.script import World
 
@@ -19,6 +20,10 @@ QUIET = "[loop]\nenabled = false\n[retry_storm]\nenabled = false\n"
 
 def opened(world):
     return [finding.dependency for finding in world.findings if finding.detector == "breaker"]
+
+
+def asks(fleet):
+    return len({entry.number for entry in fleet.engines.forwarded if isinstance(entry, TallyRequest)})
 
 
 def rounds(act, runs=5, times=6, world=None, **options):
@@ -126,6 +131,54 @@ def test_callers_with_limits_of_their_own_throttle_no_one_else(others_call_every
     fleet.service = lambda agent: LIMITED if agent in limited else None
     fleet.run(6)
     assert fleet.commands() == []
+
+
+@pytest.mark.parametrize("healthy", [0, 1, 10])
+@pytest.mark.parametrize(
+    "failure",
+    [{"error": "invalid api key", "status_code": 401}, {"error": "insufficient_quota", "status_code": 429}],
+    ids=["bad key", "spent quota"],
+)
+def test_an_agent_with_a_bad_key_or_a_spent_quota_throttles_no_one_else_however_many_runs_it_has(failure, healthy):
+    fleet = Fleet()
+    others = fleet.add(healthy)
+    unlucky = fleet.add(12, every=0.3, agent="unlucky")
+    fleet.service = lambda agent: failure if agent in unlucky else None
+    fleet.run(3)
+    assert opened(fleet) == [] and [agent.done for agent in others] == [3] * healthy
+    assert {command.target.execution_id for command in fleet.commands()} <= {agent.run.id for agent in unlucky}
+    assert {finding.execution_id for finding in fleet.findings} == {agent.run.id for agent in unlucky}
+
+
+def test_an_ask_that_met_the_last_successes_does_not_delay_the_next():
+    world = Fleet(QUIET)
+    runs = [world.start(f"run-{n}") for n in range(200)]
+    elsewhere = next(run for run in runs if subjects.partition_of(run.id) == "0")
+    failing = (run for run in runs if subjects.partition_of(run.id) != "0")
+
+    def fail(number):
+        for run in islice(failing, number):
+            world.now += 0.005
+            run.end_call(run.begin_call("api", {}), **DOWN)
+
+    fail(20)
+    for _ in range(10):
+        elsewhere.end_call(elsewhere.begin_call("api", {}), result="late")
+    while not asks(world):
+        fail(1)
+    assert opened(world) == []
+    fail(50)  # a quarter of a second
+    assert opened(world) == ["api"]
+
+
+def test_a_dependency_that_fails_for_some_is_asked_about_twice_a_second():
+    fleet = Fleet(QUIET)
+    for n in range(1200):
+        fleet.now += 3 / 1200
+        run = fleet.start(f"run-{n}")
+        fails = subjects.partition_of(run.id) < "8"
+        run.end_call(run.begin_call("api", {}), **(DOWN if fails else {"result": "fine"}))
+    assert opened(fleet) == [] and 2 * 3 <= asks(fleet) <= 2 * 3 + 5
 
 
 def test_an_outage_is_seen_behind_a_caller_with_a_bad_key():

@@ -10,7 +10,8 @@ from halfhalt_detectors.silences import Silence
 from halfhalt_protocol.findings import Finding
 from halfhalt_protocol.log import Tally, TallyRequest
 
-_ASK_EVERY = 0.5
+_ASK_EVERY = 0.5  # on average, for a dependency that keeps failing for some
+_ASKS_IN_HAND = 4  # an outage's first ask often meets the last successes, and the next must not wait
 _ANSWER_WITHIN = 2.0
 _OVERRULED_FOR = 300.0
 
@@ -112,10 +113,11 @@ class Breakers:
     def _suspect(self, breaker: Breaker) -> None:
         """Partitions where all is well have said nothing, and what the others said may be old. So ask them all."""
         now, settings = self._journal.now, self.settings(breaker.namespace, breaker.dependency)
-        if not settings.enabled or now < max(breaker.overruled_until, breaker.asked_at + _ASK_EVERY):
+        if not settings.enabled or now < max(breaker.overruled_until, breaker.may_ask_at):
             return
         if find_outage(breaker.tallies.values(), settings, now):
             breaker.asked, breaker.asked_at, breaker.answered = self._journal.sequence, now, []
+            breaker.may_ask_at = max(breaker.may_ask_at, now - _ASKS_IN_HAND * _ASK_EVERY) + _ASK_EVERY
             request = TallyRequest(namespace=breaker.namespace, dependency=breaker.dependency, number=breaker.asked)
             for partition in self._partitions:
                 self._journal.forward(partition, request)

@@ -41,6 +41,7 @@ class Breaker(Struct, kw_only=True, omit_defaults=True):
     asked: int = 0
     """The number of the request for fresh tallies that is under way."""
     asked_at: float = 0.0
+    may_ask_at: float = 0.0
     answered: list[str] = []
     overruled_until: float = 0.0
 
