@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -11,6 +12,7 @@ from nats.js.errors import KeyWrongLastSequenceError
 
 from halfhalt._access import Access
 from halfhalt_detectors.engine import Engine
+from halfhalt_processor import summaries
 from halfhalt_processor.daemon import Daemon, Settings, streams
 from halfhalt_processor.daemon.lease import Lease, LeaseLost, Watch
 from halfhalt_processor.daemon.link import Link
@@ -128,6 +130,7 @@ async def test_an_ended_lease_cannot_be_renewed_and_allows_no_write(settings, wi
         silent.lease.renew(),
         silent.send(subjects.commands("default", wire.emitter), b""),
         silent.store(subjects.internal("3"), b""),
+        silent.put(summaries.partition_subject("3"), b""),
         Snapshots(silent, "3").fence((0, 0.0)),
     ):
         with pytest.raises(LeaseLost):
@@ -145,6 +148,34 @@ async def test_a_snapshot_that_slips_past_the_lease_is_stopped_by_the_fence(sett
     with pytest.raises(KeyWrongLastSequenceError):
         await old.commit(*written)
     assert (await wire.head("3"))["sequence"] == 0
+
+
+@pytest.mark.parametrize("written_before", [0, 1])
+async def test_a_summary_that_slips_past_the_lease_cannot_replace_the_successors(settings, wire, written_before):
+    old, new = [await link_for(wire, settings, holder) for holder in ("old", "new")]
+    subject, frozen, thawed = summaries.partition_subject("3"), asyncio.Event(), asyncio.Event()
+
+    async def publish_late(*arguments, **options):
+        frozen.set()
+        await thawed.wait()
+        return await wire.js.publish(*arguments, **options)
+
+    for _ in range(written_before):
+        await old.put(subject, b"first")
+    old.js = SimpleNamespace(publish=publish_late)
+    late = asyncio.create_task(old.put(subject, b"stale"))
+    await frozen.wait()
+    old.lease.drop()
+    await new.put(subject, b"fresh")
+    thawed.set()
+    with pytest.raises(LeaseLost):
+        await late
+    assert (await wire.js.get_last_msg(summaries.STREAM, subject)).data == b"fresh"
+
+
+async def test_the_audit_stream_drops_duplicates_for_longer_than_a_frozen_connection_lasts(settings, wire):
+    await streams.ensure_streams(wire.js, settings())
+    assert (await wire.js.stream_info(streams.AUDIT)).config.duplicate_window > 8 * 60
 
 
 @pytest.mark.skipif(NATS_SERVER is None, reason="needs the nats-server binary")

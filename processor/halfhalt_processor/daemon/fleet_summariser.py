@@ -67,7 +67,7 @@ class FleetSummariser(Observer):
             if len(data := msgspec.json.encode(summary)) <= self._link.max_bytes or not listed:
                 break
             listed //= 2
-        await self._link.store(summaries.partition_subject(journal.partition), data)
+        await self._link.put(summaries.partition_subject(journal.partition), data)
         self._written = breakers
 
     def _summary(self, breaker: Breaker) -> BreakerSummary:

@@ -1,6 +1,8 @@
 """The broker as an owner sees it: every write checks the lease first."""
 
 import asyncio
+import re
+from collections import OrderedDict
 import math
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -8,13 +10,15 @@ from datetime import datetime
 from nats.aio.client import Client
 from nats.js import JetStreamContext
 from nats.js.api import StreamInfo
-from nats.js.errors import NotFoundError
+from nats.js.errors import APIError, NotFoundError
 from nats.js.kv import KeyValue
 
 from halfhalt_processor.daemon import streams
 from halfhalt_processor.daemon.lease import Lease
 
 _HEADER_ROOM = 256
+_MAX_REVISIONS = 20_000  # one that is forgotten costs a round trip
+_WRONG_REVISION = re.compile(r"wrong last sequence: (\d+)")
 
 
 class StreamReplaced(Exception):
@@ -31,6 +35,7 @@ class Link:
     """As last seen."""
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
     """Owners with a backlog queue here, so that together they cannot starve the lease's renewal."""
+    _revisions: OrderedDict[str, int] = field(default_factory=OrderedDict)
 
     @property
     def max_bytes(self) -> int:
@@ -42,6 +47,27 @@ class Link:
         self.lease.check()
         ack = await self.js.publish(subject, data, headers={"Nats-Msg-Id": message_id} if message_id else None)
         return not ack.duplicate
+
+    async def put(self, subject: str, data: bytes, final: bool = False) -> None:
+        """Replace a key's value, by compare-and-set: a write that is held up on its way cannot undo a successor's.
+
+        `final` says that the key is unlikely to be written again.
+        """
+        revision = self._revisions.pop(subject, 0)
+        while True:
+            self.lease.check()
+            try:
+                expected = {"Nats-Expected-Last-Subject-Sequence": str(revision)}
+                ack = await self.js.publish(subject, data, headers=expected)
+                break
+            except APIError as error:
+                if not (actual := _WRONG_REVISION.search(error.description or "")):
+                    raise
+                revision = int(actual[1])
+        if not final:
+            self._revisions[subject] = ack.seq
+            if len(self._revisions) > _MAX_REVISIONS:
+                self._revisions.popitem(last=False)
 
     async def send(self, subject: str, data: bytes) -> None:
         self.lease.check()

@@ -19,6 +19,7 @@ LEASES = "HALFHALT_LEASES"
 SNAPSHOTS = "HALFHALT_SNAPSHOTS"
 
 _DEDUPLICATE_FOR = 120.0
+_DEDUPLICATE_AUDIT_FOR = 900.0  # with its default pings, NATS hangs up on a frozen processor within 8 minutes
 _FIXES = {
     10047: "lower --max-bytes and --audit-max-bytes, or give JetStream more disk",
     10065: "another stream has taken some of the halfhalt.> subjects",
@@ -33,7 +34,7 @@ async def ensure_streams(js: JetStreamContext, settings: Settings) -> StreamInfo
     replicas = {"num_replicas": settings.replicas} if settings.replicas else {}
     wanted = [
         (_log(EVENTS, [subjects.ALL_EVENTS, subjects.ALL_CONTROL], DEFAULT_EVENTS), _limits(settings.events)),
-        (_log(AUDIT, [subjects.ALL_AUDIT], DEFAULT_AUDIT), _limits(settings.audit)),
+        (_log(AUDIT, [subjects.ALL_AUDIT], DEFAULT_AUDIT, _DEDUPLICATE_AUDIT_FOR), _limits(settings.audit)),
         (_bucket(LEASES), {}),
         (_bucket(SNAPSHOTS), {}),
         (_summaries(), _limits(Retention(settings.events.max_age))),
@@ -48,7 +49,7 @@ async def purge(js: JetStreamContext, bucket: str, keys: str, before: int | None
         await js.purge_stream(f"KV_{bucket}", subject=f"$KV.{bucket}.{keys}", seq=before)
 
 
-def _log(name: str, held: list[str], retention: Retention) -> StreamConfig:
+def _log(name: str, held: list[str], retention: Retention, deduplicate_for: float = _DEDUPLICATE_FOR) -> StreamConfig:
     # A full stream must drop its oldest messages. If it refused new ones, no tick, receipt or cancel could get in.
     return StreamConfig(
         name=name,
@@ -56,6 +57,7 @@ def _log(name: str, held: list[str], retention: Retention) -> StreamConfig:
         retention=RetentionPolicy.LIMITS,
         storage=StorageType.FILE,
         discard=DiscardPolicy.OLD,
+        duplicate_window=deduplicate_for,
         **_limits(retention),
     )
 

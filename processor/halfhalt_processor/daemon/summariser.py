@@ -154,7 +154,10 @@ class _Summariser(Observer):
                 self._urgent.pop(key)
                 self._routine.pop(key, None)
             made = [_run_summary(*run) for run in runs.values()]
-            stored = (self._link.store(summaries.run_subject(one), msgspec.json.encode(one)) for one in made)
+            stored = (
+                self._link.put(summaries.run_subject(one), msgspec.json.encode(one), final=one.status != "running")
+                for one in made
+            )
             for result in await asyncio.gather(*stored, return_exceptions=True):
                 if isinstance(result, BaseException):
                     self._urgent = runs | self._urgent
@@ -195,7 +198,7 @@ class _Summariser(Observer):
             if len(data := msgspec.json.encode(summary)) <= self._link.max_bytes or not listed:
                 break
             listed //= 2
-        await self._link.store(summaries.partition_subject(summary.partition), data)
+        await self._link.put(summaries.partition_subject(summary.partition), data)
 
 
 def _execution_of(record: Record) -> str | None:
