@@ -50,6 +50,7 @@ def seal(event: E, capture: Capture = "preview") -> E:
         fingerprint = fingerprint_output(
             got,
             args,
+            tool_name=getattr(event, "tool_name", None) or "",
             failed=isinstance(event, ToolFailed | StepFailed | Retry) or getattr(event, "error", None) is not None,
             error_type=getattr(event, "error_type", None),
             status_code=getattr(event, "status_code", None),

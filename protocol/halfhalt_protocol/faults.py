@@ -27,21 +27,30 @@ _SPENT = _phrases(
 )
 _EXHAUSTED = _phrases("exceed, exhaust, usedup, reached, insufficient, spent, outof")
 _SOON = _phrases("permin, persecond, retryin, retryafter, tryagainin")
-_LONG_LIMIT = _phrases("monthlylimit, dailylimit, perday, permonth")
+_LONG_LIMIT = _phrases(
+    "insufficientquota, monthly, dailylimit, perday, permonth, nextmonth, monats, mensuel, mensual, mensal, 本月, 今月"
+)
+_NOT_YET = _phrases("heldby, notready, notyet, readyyet, availableyet")
+_FOR_GOOD = _phrases("suspended, revoked, hasexpired, deactivated, permanently, discontinued, nolonger")
 _TEST_REPORT = (b"assert", b" passed", b"failed test")
 _BY_TEXT = {
-    "rate_limit": _phrases("ratelimit, toomanyrequests, throttl, slowdown, resourceexhausted"),
+    "rate_limit": _phrases(
+        "ratelimit, toomanyrequests, throttl, slowdown, resourceexhausted, zuvieleanfragen, tropderequ,"
+        "demasiadassolicitudes, 频繁"
+    ),
     "auth": _phrases(
         "unauthori, unauthenticated, authenticationerror, authenticationfail, forbidden, permissiondenied,"
         "permissionerror, accessdenied, invalidapikey, incorrectapikey, invalidtoken, tokenexpired, expiredtoken,"
-        "invalidcredentials, badcredentials"
+        "invalidcredentials, badcredentials, notauthori, verweigert, accèsrefusé, denegado, negato, negado, 权限, 権限"
     ),
     "transient": _phrases(
         "timedout, timeouterror, timeoutexception, readtimeout, connecttimeout, gatewaytimeout, requesttimeout,"
         "deadlineexceeded, temporar, unavailable, overloaded, connectionrefused, connectionreset, connectionerror,"
         "connectionaborted, connectionclosed, connecterror, failedtoconnect, couldnotconnect, couldn'tconnect,"
         "disconnected, econnre, etimedout, brokenpipe, unreachable, badgateway, internalservererror, tryagainlater,"
-        "islocked, deadlock, notready"
+        "islocked, deadlock, isbusy, noroutetohost, später, überlastet, plustard, encours, mástarde, maistarde, "
+        "piùtardi,"
+        "稍后, 繁忙, しばらく, 잠시, позже"
     ),
     "permanent": _phrases(
         "notfound, nosuch, doesnotexist, doesn'texist, invalid, malformed, syntax, usage:, usageerror, badrequest,"
@@ -53,25 +62,44 @@ _BY_TEXT = {
 # Where no flag is set: what errors say and ordinary results do not. "0 errors" and `"error": null` are fine.
 _ERROR_WORDS = frozenset(
     b"traceback fatal failed failure cannot can could couldn unable denied refused invalid found such exist http "
-    b"false exit exited fehler erreur erro errore fout introuvable gefunden encontrado".split()
+    b"false exit exited returncode exitcode status statuscode code forbidden unauthorized authorized allowed "
+    b"permitted recognized disabled err authenticated missing unknown timeout timed apply rejected sorry fehler "
+    b"erreur erro errore fout hata introuvable gefunden encontrado "
+    b"verweigert fehlgeschlagen impossible impossibile denegado negato negado pudo geweigerd".split()
 )
 _ERROR = re.compile(
-    rb"(?:\A|[\n>:{,] ?)\W{0,3}(?:[\w.]{0,60}(?:error|exception)|fatal|failed|failure|fehler|erreur|erro|errore|fout)"
+    rb"(?:\A|[\n>:{,] ?)\W{0,3}(?!(?:fail|reject)\w{1,4}\W{1,3}\d{1,9}(?! ?\w))(?:[\w.]{0,60}(?:error"
+    rb"|exception)|fatal|failed|failure|rejected|fehler|erreur|erro|errore|fout|hata)"
     rb"""["']? ?[:\]>](?![\s"']*(?:null|none|false|0|\[\]|\{\}|[,}]|\Z))"""
-    rb"""|\A[^\w{"]{0,5}(?:error|fatal|invalid|http [45]\d\d|fehler|erreur)\b"""
-    rb"""|(?:\A[^\w{"]{0,5}|: )(?:failed to|cannot|can't|could not|couldn't|unable to) """
-    rb"|traceback \(most|not found|no such |does(?: not|n't) exist|(?:permission|access) denied|connection refused"
-    rb"|exit(?:ed with)?[ _](?:code|status)\W{0,3}[1-9]"
-    rb"""|"(?:ok|success)": ?false|"status": ?"error"|introuvable|nicht gefunden|no encontrado"""
+    rb"""|\A[^\w{"]{0,5}(?:error|fatal|invalid|http[/\d.]{0,4} [45]\d\d|fehler|erreur|impossible|impossibile)\b"""
+    rb"|\A[45]\d\d:? (?:bad|unauth|forbid|too many|internal|service|gateway|gone)|\Ano se pudo|\Asorry\b"
+    rb"""|(?:\A[^\w{"]{0,5}|[:)] )(?:failed to|cannot|can't|could not|couldn't|unable to) """
+    rb"|traceback \(most|not found|no such |does(?: not|n't) (?:exist|apply)|connection refused"
+    rb"|(?:permission|access|been|was) denied|(?:is|are) not (?:allowed|permitted|authorized|recognized)"
+    rb"|access is disabled"
+    rb"|(?:exit(?:ed with)?|return)[ _]?(?:code|status)\W{0,3}[1-9]"
+    rb"""|"(?:ok|success)": ?false|"status": ?"error"|err!|not authenticated|missing required|you can't"""
+    rb"""|\A(?=.*"(?:message|msg|detail|body|reason)").*"(?:status_?)?(?:code|status)": ?(?:[45]\d\d\b|"failed|"rej)"""
+    rb"|\A\W{0,5}(?:\w{1,20} failed\b(?<!\d failed)|unknown (?:option|command|tool|argument))"
+    rb"|\Atime(?:d out|out [^\n]{0,30}exceeded)"
+    rb"|introuvable|nicht gefunden|no encontrado|verweigert|geweigerd|fehlgeschlagen|(?:permiso"
+    rb"|acce?ss?o) (?:de)?nega[dt]o"
 )
-_ALL_CLEAR = re.compile(rb"\b(?:no|0) (?:error|issue|problem)")
-_OTHER_SCRIPTS = _phrases("错误, 錯誤, エラー, 오류, Ошибка, ошибка, त्रुटि, خطأ")
+_LONG_ERROR = re.compile(rb"traceback \(most|(?:error|fatal): |[^\n:]{0,80}syntax error")
+_LAST_LINE = re.compile(rb"(?:[\w.-]{1,30}: )?(?:error|fatal): ")
+_ALL_CLEAR = re.compile(rb"\b(?:no|0) (?:error|issue|problem)|[;,.] (?:creat|us|skipp)(?:ed|ing) ")
+_OTHER_SCRIPTS = _phrases(
+    "错误, 錯誤, 失败, 无法, エラー, 失敗, できません, 오류, 실패, Ошибка, ошибка, удалось, запрещ, त्रुटि, "
+    "خطأ, błąd, Échec, refusé, lỗi"
+)
 
 
 def reads_as_error(text: bytes, said: set[bytes]) -> bool:
-    """For harnesses that set no error flag. A long result that mentions an error is only about one."""
+    """For harnesses that set no error flag. A long result is only about one, unless it begins like one."""
     if len(text) > _MAX_UNFLAGGED:
-        return False
+        return bool(_LONG_ERROR.match(text[:_HEAD].lower()))
+    if b"\n" in text and _LAST_LINE.match(text.rpartition(b"\n")[2].lower()):
+        return True
     head = text[:_HEAD].lower()
     if not head.isascii() and _has(head[: _HEAD // 4], _OTHER_SCRIPTS):
         return True
@@ -94,7 +122,12 @@ def classify(text: bytes, error_type: str | None, status_code: int | None) -> st
         return "unknown"  # whatever a failing test quotes, no dependency of the agent's is to blame
     if not status_code and (match := _STATUS.search(text)):
         status_code = int(match[1] or match[2] or match[3])
-    fault = _by_status(status_code or 0) or _by_phrase(name) or _by_phrase(packed)
+    fault = _by_status(status_code or 0)
+    if fault not in ("auth", "quota", "rate_limit") and _has(packed, _NOT_YET):
+        return "transient"
+    if fault is None and _has(packed, _FOR_GOOD) and b"temporar" not in packed:
+        return "permanent"
+    fault = fault or _by_phrase(name) or _by_phrase(packed)
     if fault == "transient" or (fault is None and b"timeout" in name + packed[:16]):
         return "transient"
     # Providers send a spent quota as 429, 403 or 400 alike, and also call a limit per minute a quota.

@@ -8,21 +8,33 @@ from msgspec import Struct
 from xxhash import xxh3_64_intdigest
 
 from halfhalt_protocol import faults, frame, sketch
-from halfhalt_protocol.arguments import sort_arguments
+from halfhalt_protocol.arguments import asks, pages, sort_arguments, without_prose
 from halfhalt_protocol.masking import mask_ids, mask_noise
+from halfhalt_protocol.meters import advances, without_meters
 from halfhalt_protocol.snapshot import Snapshot
-from halfhalt_protocol.text import NUMBER, edges, render, tidy, without_numbers, words
+from halfhalt_protocol.text import MARK, NUMBER, Vocabulary, edges, render, tidy, without_numbers, words
 
 _SHORT = 400  # bytes
 _MAX_TASK = 1000
 _MAX_CAUSE = 2000
 _MAX_IDS = 6
 _LONG_LISTING = 10  # lines
-_PENDING = frozenset(
-    b"running pending queued progress processing waiting starting building deploying provisioning creating "
-    b"initializing scheduled still yet".split()
+_MANY_MARKS = 4
+_MIN_VARIETY = 4  # lines for each distinct one
+_PENDING = Vocabulary(
+    "running pending queued progress inprogress processing waiting awaiting starting building deploying "
+    "provisioning creating "
+    "initializing scheduled still yet läuft ausstehend bearbeitung cours attente pendiente procesando pendente "
+    "andamento corso",
+    anywhere="处理中 进行中 运行中 等待 処理中 実行中 待機 처리중 ыполняется жидани",
 )
-_NOTHING = frozenset(b"no not none nothing null empty".split())
+_NOTHING = Vocabulary(
+    "no not none nothing null empty zero kein keine nichts aucun aucune rien sin ningún nada nenhum nessun geen brak",
+    anywhere="没有 未找到 无结果 ありません 見つかり 없 ичего айдено",
+)
+_NO_HITS = re.compile(rb"\[\]|(?<![\w.,])0 [a-z]|(?:total|count|hits)\W{1,3}0(?![\d.])")
+_ALREADY = frozenset(b"already duplicate bereits".split())
+_TALLY = re.compile(rb"[0-9]{1,9} (?:tests? )?(?:errors?|failed|failing|failures?|problems?|issues?|violations?)\b")
 _SENTENCE = re.compile(rb" [A-Za-z\x80-\xff]{1,30},? [A-Za-z\x80-\xff]")
 
 
@@ -53,14 +65,22 @@ class Fingerprint(Struct, kw_only=True, omit_defaults=True, gc=False):
     query: int = 0
     """Of arguments that ask something: the question alone, without its numbers."""
     labels: int = 0
-    """Of arguments: those left out of `masked` that may yet be the point of the call, such as a request id."""
+    """Of arguments: ids left out of `masked` that may yet be the point of the call, such as a request id."""
+    remarks: int = 0
+    """Of arguments: the same for words, such as a description."""
+    aim: str | None = None
+    """Of arguments with labels or narration: named, if the rest name a target; or bare, if there is hardly any rest."""
+    subject: int = 0
+    """Of arguments with sentences in them: the rest of them."""
+    delays: list[float] = []
+    """Of arguments: the numbers that may say how long the call is to wait."""
 
     gist: int = 0
     """Of a result: what it says in any order, without what it quotes of the arguments. For an error, the cause."""
     lines: bytes = b""
     """Of a result with several lines: a sample of their hashes, two bytes each."""
     says: str | None = None
-    """Of a short result: pending, if something is still under way; or nothing, if nothing was found."""
+    """Of a short result: pending (it is still under way), nothing (was found), or already (it was done before)."""
 
 
 def fingerprint_input(content: Snapshot) -> Fingerprint:
@@ -77,9 +97,14 @@ def fingerprint_input(content: Snapshot) -> Fingerprint:
         target=0 if args.target is None else _hash(render(args.target)),
         query=0 if args.query is None else _hash(without_numbers(render(args.query).replace(b"-", b""))),
         labels=_hash(render(args.labels)) if args.labels else 0,
+        remarks=_hash(render(args.remarks)) if args.remarks else 0,
+        aim="named" if args.named else "bare" if args.bare else None,
+        delays=args.delays,
     )
-    if args.intent is None and len(text) <= _MAX_TASK and _SENTENCE.search(text):
-        _describe_form(fingerprint, text)
+    task = text + render(args.remarks) if args.remarks else text
+    if args.intent is None and len(task) <= _MAX_TASK and _SENTENCE.search(task):
+        _describe_form(fingerprint, task)
+        fingerprint.subject = _hash(render(without_prose(args.kept)))
     return fingerprint
 
 
@@ -87,53 +112,75 @@ def fingerprint_output(
     content: Snapshot,
     args: Snapshot | None = None,
     *,
+    tool_name: str = "",
     failed: bool = False,
     error_type: str | None = None,
     status_code: int | None = None,
 ) -> Fingerprint:
     """Of a result, a reply or an error."""
     text = tidy(render(content.value))
+    asked = args.value if args else None
     said = set(words(edges(text)))
     with_ids = mask_noise(text, said)
-    masked = with_ids if (without_ids := mask_ids(text)) is text else mask_noise(without_ids, said)
+    masked = with_ids if (without_ids := mask_ids(text, bool(asked))) is text else mask_noise(without_ids, said)
     fingerprint = Fingerprint(exact=_hash(text), masked=_hash(masked), size=len(text), partial=content.partial)
     if len(text) <= _SHORT:
-        found_nothing = not said or not _NOTHING.isdisjoint(said) or b"[]" in text or b"0 " in text[:3]
-        fingerprint.says = "pending" if not _PENDING.isdisjoint(said) else "nothing" if found_nothing else None
-    asked = args.value if args else None
+        fingerprint.says = _says(text, said)
     if failed or faults.reads_as_error(text, said):
         fingerprint.fault = faults.classify(edges(text), error_type, status_code)
-        _describe_error(fingerprint, masked, asked, f"{error_type} {status_code} ".encode("utf-8", "replace"))
+        kind = f"{error_type} {status_code} ".encode("utf-8", "replace")
+        _describe_error(fingerprint, masked, asked, tool_name, kind)
         return fingerprint
 
-    parts = frame.split_frame(masked)
-    outline = masked if fingerprint.says == "pending" else frame.without_counters(masked, parts, said)
+    outline = unmetered = without_meters(masked)
+    if fingerprint.says != "pending":
+        outline = frame.without_counters(outline, frame.split_frame(outline))
     if outline != masked:
         fingerprint.outline = _hash(outline)
-    if len(text) <= _SHORT and asked:
+    if len(text) <= _SHORT and asked and not advances(text, said):
         _describe_form(fingerprint, text)
     # Ids stay in: between different calls, they are what tells one answer from another.
-    _describe_lines(fingerprint, with_ids, parts if with_ids is masked else frame.split_frame(with_ids), asked, said)
+    marks = with_ids.count(MARK) - text.count(b"\n") // 2
+    if marks > _MANY_MARKS or (marks > 1 and pages(asked)):
+        with_ids = text  # so do the times of a log, and whatever fills a page
+    elif fingerprint.says == "nothing" or (asks(asked) and sketch.is_list(text)):
+        with_ids = unmetered if with_ids is masked else without_meters(with_ids)
+    _describe_lines(fingerprint, with_ids, asked, said)
     return fingerprint
 
 
-def _describe_error(fingerprint: Fingerprint, masked: bytes, asked: Any, kind: bytes) -> None:
+def _says(text: bytes, said: set[bytes]) -> str | None:
+    if _PENDING.found_in(text, said):
+        return "pending"
+    if not _ALREADY.isdisjoint(said):
+        return "already"
+    blank = not said and not NUMBER.search(text)
+    return "nothing" if blank or _NOTHING.found_in(text, said) or _NO_HITS.search(text) else None
+
+
+def _describe_error(fingerprint: Fingerprint, masked: bytes, asked: Any, tool_name: str, kind: bytes) -> None:
+    kind += b"".join(_TALLY.findall(edges(masked)))  # fewer failures than before are news
     fingerprint.outline = _hash(kind + masked.translate(None, b"0123456789"))
     if len(masked) > _MAX_CAUSE:
         masked = masked[: _MAX_CAUSE // 2] + masked[-_MAX_CAUSE // 2 :]
     if len(masked) > _SHORT:
         masked = faults.headlines(masked)
-    cause = sketch.cause_of(sketch.without_echoes(masked, asked), render(asked)[:_MAX_CAUSE])
+    given = render(asked)[:_MAX_CAUSE] + b" " + render(tool_name)
+    cause = sketch.cause_of(sketch.without_echoes(masked, asked), given)
     fingerprint.gist = _hash(kind + cause) if cause else fingerprint.outline
 
 
-def _describe_lines(fingerprint: Fingerprint, text: bytes, parts: frame.Parts, asked: Any, said: set[bytes]) -> None:
+def _describe_lines(fingerprint: Fingerprint, text: bytes, asked: Any, said: set[bytes]) -> None:
     breaks = text.count(b"\n")
     if breaks >= _LONG_LISTING:
-        text = parts[1]  # the frame may say which part of the whole this is
+        text = frame.split_frame(text)[1]  # the frame may say which part of the whole this is
     else:
-        text = sketch.without_echoes(frame.without_counters(text, parts, said) if breaks > 1 else text, asked)
-    lines = sketch.line_hashes(text, said)
+        text = frame.without_counters(text, frame.split_frame(text)) if breaks > 1 else text
+        text = sketch.without_echoes(text, asked)
+    lines = sketch.line_hashes(text, said, ranked=asks(asked))
+    if len(lines) * _MIN_VARIETY < breaks:  # a few values over and over: their order is the content
+        fingerprint.gist = _hash(text)
+        return
     fingerprint.gist = sum(lines) + 1
     if len(lines) > 1:
         fingerprint.lines = sketch.pack_sketch(lines)

@@ -2,20 +2,21 @@
 
 import re
 
+from halfhalt_protocol.meters import advances, may_advance
 from halfhalt_protocol.text import MARK, without_numbers, words
 
 Parts = tuple[bytes, bytes, bytes]
 
 _MAX_FRAME = 240
 _MIN_LETTERS = 4
-_MIN_RECORD_WORDS = 8
+_MAX_FRAME_LINES = 5
+_BREAK = re.compile(rb"\n(?:[-=_*]{3,80})?\n")
 _ASIDE = re.compile(rb"[\[(<][^\[\]()\n]{1,160}[\])>]")
 
 _BUDGETS = frozenset(b"budget tokens".split())
 _SPENDABLE = frozenset(b"step steps turn turns iteration iterations calls credits context".split())
 _SPENDING = frozenset(b"used spent left remaining".split())
 METER_WORDS = _BUDGETS | _SPENDING
-_ADVANCING = frozenset(b"remaining remain left processed completed done percent passed failed".split())
 
 
 def split_frame(text: bytes) -> Parts:
@@ -37,37 +38,32 @@ def mask_meters(text: bytes) -> bytes:
     return b"".join((_mask_meter(head), body, _mask_meter(tail)))
 
 
-def without_counters(text: bytes, parts: Parts, said: set[bytes]) -> bytes:
+def without_counters(text: bytes, parts: Parts) -> bytes:
     """Leave out the numbers that may be counters in any language, though they may also be progress."""
     head, body, tail = parts
-    if not (head or tail):
-        record = text.startswith(b"{") and len(said) >= _MIN_RECORD_WORDS and len(text) <= 4 * _MAX_FRAME
-        return without_numbers(text) if record and not _advances(text, said) else text
     plain_head, plain_tail = without_numbers(head), without_numbers(tail)
     if plain_head == head and plain_tail == tail:
         return text
     steady = len(body) + len(head) * (plain_head == head) + len(tail) * (plain_tail == tail)
-    head = plain_head if _is_counter(head, body.startswith(b"\n\n"), steady) else head
-    tail = plain_tail if _is_counter(tail, body.endswith(b"\n\n"), steady) else tail
-    return b"".join((head, body, tail))
+    # A figure under a title of one line is the content, unless the title is much the longer.
+    room = steady if b"\n" in body.strip() else steady // 2
+    counts_before = _is_counter(head, bool(_BREAK.match(body)), steady, _MAX_FRAME if steady >= _MIN_LETTERS else 0)
+    counts_after = _is_counter(tail, bool(_BREAK.match(body[:-_MAX_FRAME:-1])), steady, room)
+    return b"".join((plain_head if counts_before else head, body, plain_tail if counts_after else tail))
 
 
-def _is_counter(frame: bytes, after_blank_line: bool, steady: int) -> bool:
-    """It has words, and stands apart or is the lesser part. If it reads like progress it needs both."""
+def _is_counter(frame: bytes, after_break: bool, steady: int, room: int) -> bool:
+    """It has words, and stands apart or fits in `room`. If it may be progress, it is apart and the lesser part."""
     said = words(frame)
-    if sum(map(len, said)) < _MIN_LETTERS:
-        return False
-    apart, lesser = after_blank_line or MARK in frame or bool(_ASIDE.fullmatch(frame)), len(frame) <= steady
-    return (apart and lesser) if _advances(frame, set(said)) else (apart or lesser)
-
-
-def _advances(text: bytes, said: set[bytes]) -> bool:
-    return b"%" in text or not _ADVANCING.isdisjoint(said)
+    if sum(map(len, said)) < _MIN_LETTERS or frame.lstrip(b"[").startswith(MARK) or advances(frame, said):
+        return False  # one that begins with a time is a line of a log
+    apart = after_break or MARK in frame or bool(_ASIDE.fullmatch(frame))
+    return (apart and len(frame) <= steady) if may_advance(frame, said) else (apart or len(frame) <= room)
 
 
 def _frame_end(text: bytes) -> int:
-    paragraph = text.find(b"\n\n")
-    return paragraph if paragraph > 0 and text.count(b"\n", 0, paragraph) < 3 else max(text.find(b"\n"), 0)
+    paragraph = match.start() if (match := _BREAK.search(text)) else 0
+    return paragraph if paragraph and text.count(b"\n", 0, paragraph) < _MAX_FRAME_LINES else max(text.find(b"\n"), 0)
 
 
 def _mask_meter(frame: bytes) -> bytes:

@@ -11,6 +11,7 @@ _MAX_IDS = 4
 _MAX_LABELLED = 2
 _MAX_ID_CHARS = 64
 _MIN_BESIDE_IDS = 12
+_SHORT_RECEIPT = 64
 
 _ZEROS = bytes.maketrans((digits + ascii_uppercase).encode(), b"0" * 10 + ascii_lowercase.encode())
 _UNITS = (
@@ -21,7 +22,7 @@ _UNITS = (
 _TIME = re.compile(
     rb"0(?<![0a-z_]0)(?:"
     rb"000-00-00[t ]00:00(?::00(?:[.,]0+)?)?"
-    rb"|0?:00:00(?:[.,]0+)?"
+    rb"|0?:00:00(?:[.,]0+)?|0?:00 ?(?:[ap]m|uhr)|0{9}\.0++"
     rb"|0*+(?:[.,]0++|m ?00?(?:\.0++)?)? ?(?=[smun\x80-\xff])(?:" + _UNITS.encode() + rb")(?![a-z0]))"
 )
 
@@ -34,6 +35,8 @@ _ID = re.compile(
     rb"|(?=.{12})(?:[A-Za-z]*+[0-9]++){2,}[A-Za-z]*"
 )
 _UUID = re.compile(rb"-(?<=[0-9a-fA-F]{8}-)(?:[0-9a-fA-F]{4}-){3}[0-9a-fA-F]{12}")
+_PIECE_OF_WORK = re.compile(rb"(?i)(?:task|job|item|order|ticket|record)[ _]?(?:id)?\W{1,4}\Z")
+_REPLY_PREFIXES = (b"req_", b"msg_", b"resp_", b"chatcmpl-")
 
 # A pattern for each label, since one that begins with a literal is many times quicker than a choice.
 _ID_VALUE = rb"""[ _-]?id["']?[:=][ "']{0,3}([\w.-]+)"""
@@ -43,6 +46,7 @@ _LABELS = {
     for words, suffixes, value in (
         (b"request req trace span correlation chunk call invocation", (b"", b"id"), _ID_VALUE),
         (b"pid elapsed duration latency took uptime timestamp ts attempt nonce", (b"", b"ms"), _MEASURE_VALUE),
+        (b"out", (b"",), rb"\[([0-9]+)\]:"),  # a notebook's cell
     )
     for word in words.split()
     for suffix in suffixes
@@ -60,8 +64,11 @@ def mask_noise(text: bytes, said: set[bytes]) -> bytes:
     return mask_meters(masked) if (aside and MARK in masked) or not METER_WORDS.isdisjoint(said) else masked
 
 
-def mask_ids(text: bytes) -> bytes:
-    """Gives back `text` itself if it has no ids, or they are its content: there are many, or little else."""
+def mask_ids(text: bytes, addressed: bool) -> bytes:
+    """Gives back `text` itself if it has no ids, or they are its content: there are many, or little else.
+
+    `addressed` if the call had arguments, and so may be about something that it did not make or take.
+    """
     uuids = [(match.start() - 8, match.end()) for match in _UUID.finditer(text)]
     if len(uuids) > _MAX_IDS:
         return text
@@ -72,9 +79,20 @@ def mask_ids(text: bytes) -> bytes:
         whole = end - start <= _MAX_ID_CHARS and text[start - 1 : start] != b"." and _ID.fullmatch(text, start, end)
         if whole and not any(start < last and first < end for first, last in uuids):
             spans.append((start, end))
-    if not spans or len(spans) > _MAX_IDS or len(text) - sum(end - start for start, end in spans) < _MIN_BESIDE_IDS:
+    beside = len(text) - sum(end - start for start, end in spans)
+    if not spans or len(spans) > _MAX_IDS or beside < _MIN_BESIDE_IDS:
         return text
+    spans = [span for span in spans if not _PIECE_OF_WORK.search(text, max(span[0] - 16, 0), span[0])]
+    if beside < _SHORT_RECEIPT and b"\n" not in text and (not addressed or b'"id"' in text):
+        spans = [span for span in spans if _is_incidental(text, *span)]
     return _cut(text, sorted(spans))
+
+
+def _is_incidental(text: bytes, start: int, end: int) -> bool:
+    """In a few words, an id is what was taken or made, unless it is a time, an address, a reply's or an aside."""
+    bracketed = not text.startswith((b"{", b"[")) and text.endswith((b")", b"]"))
+    labelled = text.startswith(b"0x", start) or text.endswith(_REPLY_PREFIXES, 0, start)
+    return bracketed or labelled or text[start:end].isdigit()
 
 
 def _cut(text: bytes, spans: list[tuple[int, int]]) -> bytes:

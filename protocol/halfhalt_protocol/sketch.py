@@ -9,6 +9,7 @@ from halfhalt_protocol.text import tokens
 
 SKETCH_LINES = 48
 _MAX_ECHOES = 8
+_MIN_RANKED = 3
 _MAX_ECHO_CHARS = 300
 _ITEM_ENDS = re.compile(rb"""[\[,] ?\{|\}\]?|\["|", ?"(?=[^"]{0,200}"[,\]])|"\]""")
 _FIRST_RANK = re.compile(rb"1(?<![^\n \[]1)[.)\]] ")
@@ -18,17 +19,23 @@ _SCORE = re.compile(rb"0\.[0-9]+")
 _SCRIPT_CHANGE = re.compile(rb"[\x80-\xff]+|[^\x80-\xff]+")
 
 
-def line_hashes(text: bytes, said: set[bytes]) -> list[int]:
+def line_hashes(text: bytes, said: set[bytes], ranked: bool) -> list[int]:
     """One for each distinct line, in ascending order. Items of a JSON list are lines; ranks and scores go."""
     if text.startswith((b"{", b"[")) and b"\n" not in text:
         text = _ITEM_ENDS.sub(b"\n", text)
     elif _FIRST_RANK.search(text, 0, 200):
         text = _RANK.sub(b"\n", b"\n" + text)
-    if not _SCORE_WORDS.isdisjoint(said):
+    elif b"\n" not in text:
+        text = text.replace(b"; ", b"\n").replace(b" | ", b"\n")
+    if not _SCORE_WORDS.isdisjoint(said) or (ranked and text.count(b"0.") >= _MIN_RANKED):
         text = _SCORE.sub(b"", text)
     hashes = set(map(crc32, text.split(b"\n")))
     hashes.discard(0)
     return sorted(hashes)
+
+
+def is_list(text: bytes) -> bool:
+    return text.count(b"\n") >= _MIN_RANKED or b'["' in text or b"[{" in text
 
 
 def pack_sketch(hashes: list[int]) -> bytes:
@@ -42,11 +49,15 @@ def unpack_sketch(sketch: bytes) -> tuple[int, ...]:
 
 
 def without_echoes(text: bytes, args: Any) -> bytes:
-    """Take out the arguments that a result quotes whole."""
+    """Take out the arguments that a result quotes whole: as they are, in lower case, or in a URL."""
     values = list(args.values()) if isinstance(args, dict) else [args]
     quotable = [value for value in values if isinstance(value, str) and 3 <= len(value) <= _MAX_ECHO_CHARS]
     for value in sorted(quotable, reverse=True)[:_MAX_ECHOES]:
-        text = text.replace(value.encode("utf-8", "replace"), b"")
+        echo = value.encode("utf-8", "replace")
+        text = text.replace(echo, b"")
+        if b" " in echo:
+            for form in (echo.lower(), echo.replace(b" ", b"+"), echo.replace(b" ", b"%20")):
+                text = text.replace(form, b"")
     return text
 
 

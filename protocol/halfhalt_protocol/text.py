@@ -5,6 +5,7 @@ a literal. Only ASCII rules apply to bytes, which also keeps the outcome the sam
 """
 
 import re
+from collections.abc import Iterable
 from string import ascii_letters, ascii_lowercase, digits
 from typing import Any
 
@@ -23,6 +24,20 @@ _HAS_ASCII_FORM = re.compile(f"[{''.join(map(chr, _TO_ASCII))}]")
 NUMBER = re.compile(rb"(?<![0-9A-Za-z])[A-Za-z]*+[0-9][0-9A-Za-z]*+(?:[.,][0-9]++)*")
 """Also a word with a digit in it."""
 _DIGIT = re.compile(rb"[0-9]")
+
+
+class Vocabulary:
+    """Words in several languages. Those of `anywhere` also count inside a word, for scripts without spaces or case."""
+
+    def __init__(self, whole_words: str, anywhere: str = "", endings: str = "") -> None:
+        suffixes = ["", *endings.split()]
+        self._words = frozenset((word + suffix).encode() for word in whole_words.split() for suffix in suffixes)
+        self._parts = [part.encode() for part in anywhere.split()]
+
+    def found_in(self, text: bytes, said: Iterable[bytes]) -> list[bytes]:
+        """`said` has the text's words."""
+        found = list(self._words.intersection(said))
+        return found if text.isascii() else found + [part for part in self._parts if part in text]
 
 
 def render(value: Any) -> bytes:
@@ -51,7 +66,12 @@ def edges(text: bytes) -> bytes:
 
 def words(text: bytes) -> list[bytes]:
     """In lower case, without digits."""
-    return text.translate(_WORDS).split()
+    return spaced_words(text).split()
+
+
+def spaced_words(text: bytes) -> bytes:
+    """As long as `text`, with spaces in place of all but its words."""
+    return text.translate(_WORDS)
 
 
 def tokens(text: bytes) -> list[bytes]:

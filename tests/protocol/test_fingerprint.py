@@ -64,7 +64,8 @@ def test_what_names_the_target_is_kept(first, second):
 @pytest.mark.parametrize(
     "result",
     [
-        lambda n: f"Stored under {guid(n)} for you",
+        lambda n: f"Stored under {guid(n)} for you, and kept there until the end of the next financial year",
+        lambda n: f"Stored for you ({guid(n)})",
         lambda n: f"<Client at 0x7f{hexid(n, 10)}> is ready",
         lambda n: f"2027-01-0{n}T10:0{n}:00.{n}Z started",
         lambda n: f"3 passed in {n**5}.{n}s",
@@ -84,6 +85,7 @@ def test_noise_in_results_is_masked(result):
     [
         lambda n: f"{n} passed in 3s",
         lambda n: guid(n),
+        lambda n: {"order": guid(n), "status": "new"},
         lambda n: [guid((n, i)) for i in range(5)],
         lambda n: [{"request_id": f"r-{n}{i}"} for i in range(3)],
         lambda n: f"Order 4400123{n} is due on 2027-01-05",
@@ -160,7 +162,13 @@ def test_faults(text, error_type, status_code, fault):
         ("exit code 0", False),
         ("try:\n    go()\nexcept ValueError:\n    pass", False),
         ("A guide to error handling", False),
-        ("Error: is how each line of the log begins.\n" + source("log", 1, 60), False),
+        ("Error: there is no GPU\n" + source("log", 1, 60), True),
+        (source("log", 1, 60) + "\nError: is how a line of this log begins", False),
+        ({"processed": 40, "failed": 2}, False),
+        ({"timeout": 30}, False),
+        ("Disk usage: 40%", False),
+        ({"build": 7, "status": "failed"}, False),
+        ({"status": 403, "body": "Forbidden"}, True),
     ],
 )
 def test_errors_without_a_flag(result, is_error):

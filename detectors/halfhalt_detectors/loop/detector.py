@@ -7,8 +7,9 @@ from msgspec.structs import replace
 from halfhalt_detectors.detector import Context, Detector, Recovered, Unheeded, Verdicts
 from halfhalt_detectors.loop import score, wording
 from halfhalt_detectors.loop.delegation import judge_line, judge_relay
-from halfhalt_detectors.loop.judge import NEWS, NOTHING, TRIED, Judge, Judgement, intent_of, mix, name_key
+from halfhalt_detectors.loop.judge import NEWS, NOTHING, TRIED, Judge, Judgement, mix, name_key
 from halfhalt_detectors.loop.settings import LoopSettings
+from halfhalt_detectors.loop.tools import intent_of, traits_of
 from halfhalt_detectors.loop.window import LoopWindow, Suspect
 from halfhalt_detectors.state import OpenCall
 from halfhalt_protocol.events import (
@@ -137,7 +138,7 @@ def _end_call(
         return _start_afresh(event, window, context)
     score.enter_turn(window, call.turn)
     thinking = window.pace.call(call.started, event.mono, output)
-    if intent == "wait":
+    if intent == "wait" or (not output.fault and window.pace.slept(call, event)):
         window.pace.rested_in = window.turn
 
     judge = Judge(window, call, output, intent)
@@ -151,6 +152,8 @@ def _end_call(
     window.pace.learn(thinking, progress)
     if progress:
         window.work = mix(window.work, call.args.masked + output.masked)
+        if window.suspects and all(traits_of(suspect.call.tool_name).moves for suspect in window.suspects):
+            window.score_before = 0.0  # the moves led somewhere
     elif judgement.strike:
         _suspect(window, call, judgement, "" if refused else output.preview)
     verdicts = _conclude(window, judgement, settings, context)

@@ -8,11 +8,11 @@ from xxhash import xxh3_64_intdigest
 
 from halfhalt_detectors.loop.memory import Sighting
 from halfhalt_detectors.loop.settings import BLOCK_AT, NUDGE_AT
+from halfhalt_detectors.loop.tools import traits_of
 from halfhalt_detectors.loop.window import LoopWindow
 from halfhalt_detectors.state import OpenCall
 from halfhalt_protocol.faults import HOPELESS, PASSING
 from halfhalt_protocol.fingerprint import Fingerprint
-from halfhalt_protocol.intent import intent_of_name, name_words
 
 # What a step adds to the score.
 CERTAIN = 1.0  # the same call, the same outcome, and nothing learnt in between
@@ -30,11 +30,9 @@ _CONTENT = 120  # bytes
 _LISTING = 3  # lines
 _SHORT_CYCLE = 4  # turns
 _MAX_FAILING = 8
-_STREAMS = frozenset(("next", "pop", "take", "receive", "dequeue", "claim", "scroll"))
-_LABELLED_THINGS = frozenset(("request", "requests", "trace", "traces", "span", "spans"))
-_HAND_OFFS = frozenset(("handoff", "handover", "transfer"))
+_BARE_STATUS = 14  # bytes, as in "exit status 1"
 # The kinds of thing that are remembered for each tool.
-_CALL, _OUTCOME, _OUTLINE, _FAILURE, _CAUSE, _WORDING, _QUERY, _ANSWER, _TARGET, _TASK = range(10)
+_CALL, _OUTCOME, _OUTLINE, _FAILURE, _CAUSE, _WORDING, _QUERY, _ANSWER, _TARGET, _TASK, _RECEIPT, _SUBJECT = range(12)
 _MIX, _PRIME = 0x9E3779B97F4A7C15, (1 << 61) - 1
 
 
@@ -61,6 +59,7 @@ WRITE = Judgement("write")
 """News from a call that surely has."""
 TRIED = Judgement("errors", SLIGHT)
 """An old error after a change. It counts a little, but an agent that tries something is not to be told off."""
+_NEW_ERROR = Judgement("errors", SLIGHT, ceiling=BELOW_CANCEL)
 
 
 def mix(key: int, part: int) -> int:
@@ -72,26 +71,14 @@ def name_key(name: str) -> int:
     return xxh3_64_intdigest(name.encode("utf-8", "replace"))
 
 
-def intent_of(call: OpenCall) -> str | None:
-    """What the author says counts most, then the command, then the tool's name."""
-    if call.kind in ("poll", "write"):
-        return call.kind
-    intent = intent_of_name(call.tool_name)
-    if call.args.intent and (call.args.intent != "run" or not intent):
-        intent = call.args.intent
-    if call.args.query and intent in (None, "read"):
-        intent = "search"
-    return "read" if call.kind == "read" and intent != "search" else intent
-
-
 class Judge:
     """Looks at one finished call, and adds it to the window's memory."""
 
-    __slots__ = ("args", "intent", "name", "output", "tool", "window")
+    __slots__ = ("args", "intent", "name", "output", "tool", "traits", "window")
 
     def __init__(self, window: LoopWindow, call: OpenCall, output: Fingerprint, intent: str | None) -> None:
         self.window, self.args, self.output, self.intent = window, call.args, output, intent
-        self.name, self.tool = call.tool_name, name_key(call.tool_name)
+        self.name, self.tool, self.traits = call.tool_name, name_key(call.tool_name), traits_of(call.tool_name)
 
     def refusal(self) -> Judgement:
         """The call was blocked. Insisting is a strike; trying again after a pause is not, unless it had failed."""
@@ -114,9 +101,13 @@ class Judge:
         same_wording = self._see(_WORDING, output.outline or output.masked)
         same_cause = self._see(_CAUSE, cause, since=window.wrote_in) or same_wording
         sweeping = args.query and self._see(_QUERY, args.query) and not same_call and output.fault == "unknown"
+        tried_before = self._see(_CALL, args.masked)
+        elsewhere = window.memory.see(cause, window.turn, window.pace.waited, window.wrote_in) if output.gist else None
         last = same_call or same_cause
+        if last is None and elsewhere and window.wrote_in <= elsewhere.turn < window.turn and output.size:
+            return Judgement("same_error", POSSIBLE, elsewhere.times + 1)
         if last is None:
-            return Judgement("errors", SLIGHT) if flagged else self._news()
+            return self._news() if not flagged else NOTHING if tried_before else _NEW_ERROR
         if sweeping or last.turn >= window.turn:
             return NOTHING
         if last.turn < (since if same_call else window.wrote_in):
@@ -125,10 +116,17 @@ class Judge:
         kind, times = "failing_call" if same_call else "same_error", last.times + 1
         if output.fault in PASSING or (output.says == "pending" and output.fault not in HOPELESS):
             return _poll(times) if self._paused(last) else Judgement(kind, POSSIBLE, times)
-        if same_call and output.fault not in HOPELESS and self._paused(last):
-            return Judgement(kind, PATIENT, times, floor=PATIENT * last.times)
+        if same_call and (strike := self._patience()) < CERTAIN and self._paused(last):
+            if strike > WAITING:
+                return Judgement(kind, strike, times, floor=strike * last.times)
+            self._see(_FAILURE, args.masked, cause, window.turn + 1)  # these tries must not count later
+            return _poll(same_wording.times + 1 if same_wording else times)
         if same_call:
             return self._failure(kind, CERTAIN, times, LIKELY * last.times)
+        if self.traits.checks and not flagged:
+            return NOTHING
+        if output.says == "already":  # a batch that was begun before
+            return Judgement(kind, POSSIBLE, times, ceiling=ONLY_A_NUDGE)
         # A search that finds nothing often counts as failed, and so does many a command that says nothing.
         vague = output.fault == "unknown" and output.size <= (2 * _ACKNOWLEDGEMENT if self.intent == "search" else 0)
         return self._failure(kind, LIKELY if flagged and not vague else POSSIBLE, times)
@@ -137,18 +135,20 @@ class Judge:
         window, args, output = self.window, self.args, self.output
         if window.failing.pop(self.name, None):
             window.waste = 0.0  # the tool that was failing works
-        if args.partial or output.partial:
+        if args.partial or output.partial or self.traits.chance:
             return self._news()
-        call = self._identity() if args.labels else args.masked
+        call = self._identity() if args.labels or args.remarks or args.aim else args.masked
         if last := self._see(_OUTCOME, call, output.masked):
             if output.exact == output.masked or args.intent:
-                return self._repeat(last, CERTAIN)
+                return self._repeat(last, POSSIBLE if self.traits.moves else CERTAIN)
             # What looks like noise may be the id of one more thing that was taken or made.
             strike = POSSIBLE if self.intent == "write" else CERTAIN
-            return self._news() if self._streams() else self._repeat(last, strike)
+            return self._news() if self.traits.streams else self._repeat(last, strike)
         known_lines = window.memory.knows_lines(output.lines) if len(output.lines) >= 2 * _LISTING else None
-        if output.outline and (last := self._see(_OUTLINE, call, output.outline)):
-            return self._news() if self._streams() else self._repeat(last, POSSIBLE)
+        if last := self._nearly_same(call):
+            return self._news() if self.traits.streams else self._repeat(last, POSSIBLE)
+        if self.intent == "idle":
+            return self._miss("idle", last) if (last := self._see(_CALL, 0)) else NOTHING
         if self.intent in ("write", "wait", "poll", "note"):
             return self._chain() or self._news()
         return self._chain() or self._known_answer(call, known_lines) or self._news()
@@ -172,6 +172,14 @@ class Judge:
             return NOTHING
         return Judgement("failing_step", LIKELY, last.times + 1)
 
+    def _patience(self) -> float:
+        """The strike for meeting this error again after a pause."""
+        output = self.output
+        if output.fault not in HOPELESS:
+            return WAITING if output.size <= _BARE_STATUS else PATIENT
+        # What is not there yet may be what the agent is waiting for.
+        return LIKELY if output.fault == "permanent" and output.says == "nothing" else CERTAIN
+
     def _failure(self, kind: str, strike: float, times: int, floor: float = 0.0) -> Judgement:
         """A tool that never works keeps its strikes, whatever other tools find out meanwhile."""
         failing = self.window.failing
@@ -192,6 +200,19 @@ class Judge:
             return Judgement("repeat", min(strike, POSSIBLE), times)
         return Judgement("repeat", strike, times, blockable=strike == CERTAIN)
 
+    def _nearly_same(self, call: int) -> Sighting | None:
+        """But for counters; or for the number on a receipt; or for the words that go with a hand-off."""
+        args, output, traits = self.args, self.output, self.traits
+        last = self._see(_OUTLINE, call, output.outline) if output.outline else None
+        if output.form and (self.intent == "write" or (self.intent is None and traits.delegates and args.form)):
+            receipt, latest = self._see(_RECEIPT, call, output.form), self._see(_RECEIPT, 0)
+            # One more batch or migration has neither a text to hand in twice, nor another call that undoes it.
+            if receipt and latest and (args.form or latest.turn > receipt.turn):
+                last = receipt
+        if traits.hands_off and args.subject:
+            last = self._see(_SUBJECT, args.subject, output.masked) or last
+        return last
+
     def _chain(self) -> Judgement | None:
         """The same task again, handed to whatever the last such call started."""
         window, args, output = self.window, self.args, self.output
@@ -208,8 +229,11 @@ class Judge:
         args, output = self.args, self.output
         answer = output.gist or output.masked
         # Many lookups share a few short answers, such as "in stock". That is only a miss if nothing was found.
-        telling = known_lines is not None or output.says or output.size >= _ACKNOWLEDGEMENT
-        searching = self.intent == "search" and (telling or args.intent)
+        plain = known_lines is not None or output.says == "nothing"
+        asked = (args.query or args.form) if output.size >= _ACKNOWLEDGEMENT else (args.query and args.form)
+        telling = plain or (asked and output.size > _BARE_STATUS)
+        worded = self.intent == "read" and args.form and known_lines is not None and not args.target
+        searching = worded or (self.intent == "search" and (telling or args.intent))
         if not (searching or args.target):
             return NOTHING if known_lines and self.intent == "read" and not self._see(_CALL, call) else None
         again = self._see(_CALL, call)
@@ -218,19 +242,25 @@ class Judge:
             sweeping = args.query and self._see(_QUERY, args.query) and not again
             last = self._see(_ANSWER, answer)
             if last and not sweeping:
-                return self._miss("same_answer", last)
+                return self._miss("same_answer", last, math.inf if telling else BELOW_CANCEL)
             if known_lines and not (sweeping or again):
                 return Judgement("same_answer", POSSIBLE)
-        if args.target and not again:
+        if (
+            args.target
+            and not again
+            and (known_lines is not None or (self.intent and (plain or output.size >= _CONTENT)))
+        ):
             last = self._see(_TARGET, args.target, answer if known_lines is None else 0)
             if last and known_lines is not False:
                 return self._miss("rereading", last)
         return None
 
-    def _miss(self, kind: str, last: Sighting) -> Judgement:
+    def _miss(self, kind: str, last: Sighting, ceiling: float = math.inf) -> Judgement:
         if self._excused(last, self.window.changed_in):
             return NOTHING
-        return _poll(last.times + 1) if self._paused(last) else Judgement(kind, POSSIBLE, last.times + 1)
+        # A poll asks the same thing each time, so new words after a delay only show a slow model or a slow search.
+        waiting = self.window.pace.rested_in >= last.turn if kind == "same_answer" else self._paused(last)
+        return _poll(last.times + 1) if waiting else Judgement(kind, POSSIBLE, last.times + 1, ceiling=ceiling)
 
     def _news(self) -> Judgement:
         intent = self.intent
@@ -244,21 +274,18 @@ class Judge:
 
     def _identity(self) -> int:
         """A request id is noise to `get_order`, and the target of `get_request` or `approve`."""
-        args, output, named = self.args, self.output, name_words(self.name)
-        only_labels = args.labels == args.masked
-        if not _LABELLED_THINGS.isdisjoint(named):
-            noise = False
-        elif self.intent is None:
-            plain_answer = output.size >= _ACKNOWLEDGEMENT and output.exact == output.masked and not only_labels
-            noise = plain_answer or not _HAND_OFFS.isdisjoint(named)
-        else:
-            noise = self.intent not in ("write", "note", "ask")
-        if noise:
-            return 0 if only_labels else args.masked
-        return args.masked + args.labels
-
-    def _streams(self) -> bool:
-        return not _STREAMS.isdisjoint(name_words(self.name))
+        args, output, intent, traits = self.args, self.output, self.intent, self.traits
+        looks = intent not in (None, "write", "note", "ask")
+        passes_on = traits.hands_off or (intent is None and traits.delegates and args.form)
+        if args.aim == "bare":
+            listing = len(output.lines) >= 2 * _LISTING and not traits.labelled
+            return 0 if (looks or traits.hands_off) and (listing or not args.labels) else args.masked
+        # A few words without a figure may be the same answer about many requests.
+        answers = (looks and args.aim == "named") or output.ids or output.size >= _ACKNOWLEDGEMENT
+        looks_up = answers and (looks or (intent is None and args.aim == "named"))
+        labels = 0 if (looks_up or passes_on) and not traits.labelled else args.labels
+        narrated = looks or traits.hands_off or (intent is None and traits.runs)
+        return args.masked + labels + (0 if narrated else args.remarks)
 
     def _excused(self, last: Sighting, changed_in: int) -> bool:
         """Its batch has been judged already, or something has been changed since."""
@@ -266,9 +293,8 @@ class Judge:
 
     def _paused(self, last: Sighting) -> bool:
         window = self.window
-        return self.intent == "poll" or window.pace.paused(
-            window.turn, last.turn, last.waited, self.output.says == "pending"
-        )
+        pending = self.output.says == "pending" and self.intent != "write"
+        return self.intent == "poll" or window.pace.paused(window.turn, last.turn, last.waited, pending)
 
     def _see(self, kind: int, first: int, second: int = 0, since: int = 0) -> Sighting | None:
         window = self.window

@@ -31,6 +31,13 @@ class Pace(Struct, omit_defaults=True, gc=False):
     def took_a_while(self, call: OpenCall, end: Event) -> bool:
         return call.started is None or end.mono is None or end.mono - call.started >= _PAUSE / 2
 
+    def slept(self, call: OpenCall, end: Event) -> bool:
+        """Whether it took as many seconds or milliseconds as an argument said, whatever the tool is called."""
+        if not call.args.delays or call.started is None or end.mono is None:
+            return False
+        took = end.mono - call.started
+        return took >= _PAUSE and any(0 <= took - d * unit + 0.01 <= 1 for d in call.args.delays for unit in (1, 0.001))
+
     def call(self, started: float | None, ended: float | None, output: Fingerprint) -> float | None:
         """Count in a call and the gap before it. Returns the model's share of that gap, if there was one."""
         thought, self.thought = self.thought, None
