@@ -103,9 +103,10 @@ class Webhook(Observer):
             if reason is None:
                 self._unsent = None
                 self._count.labels("sent").inc()
-                return None
+                return
             if retry_after is None or attempt == attempts:
-                return self._give_up(reason)
+                self._give_up(reason)
+                return
             self._count.labels("retried").inc()
             back_off = min(1.0, self._every) * 2**attempt * random.uniform(0.5, 1)
             await asyncio.sleep(min(max(back_off, retry_after), _LONGEST_WAIT))

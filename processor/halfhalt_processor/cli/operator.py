@@ -1,6 +1,7 @@
 """What the commands that talk to a running halfhalt share: their options, their connection, and how they end."""
 
 import asyncio
+import contextlib
 import functools
 import os
 import signal
@@ -155,9 +156,12 @@ def operator_command(*examples: str, json_help: str = "Print one JSON object a l
                 raise click.ClickException(plain(error)) from None
             except KeyboardInterrupt:
                 sys.exit(128 + signal.SIGINT)
-            except BrokenPipeError:
-                os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains as it exits
-                sys.exit(128 + signal.SIGPIPE)
+            except OSError as error:
+                with contextlib.suppress(OSError):  # or Python tries the write again as it exits, and complains
+                    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+                if isinstance(error, BrokenPipeError):
+                    sys.exit(128 + signal.SIGPIPE)
+                raise click.ClickException(plain(error.strerror or error)) from None
 
         own = callback.__dict__.pop("__click_params__", [])
         shared = options(

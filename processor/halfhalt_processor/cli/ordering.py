@@ -163,17 +163,18 @@ def _tell(screen: Screen, planned: Plan, outcome: Outcome, what: str) -> None:
     if screen.as_json:
         screen.data(msgspec.structs.asdict(outcome) | {"ok": outcome.ok})
         return
-    answers = Counter(one.status for one in outcome.answers)
-    noun = "process" if planned.per_process else "run"
+    of_runs = [one for one in outcome.answers if one.execution_id]  # a resume is answered by both
+    answers = Counter(one.status for one in of_runs or outcome.answers)
+    noun = "run" if of_runs else "process"
     if outcome.status == "queued" or not answers:
         result = outcome.status.replace("_", " ") if planned.action != "release" or not outcome.ok else "done"
-    elif answers.total() == 1 and not planned.per_process:
+    elif answers.total() == 1 and planned.control.execution_id:
         result = "no receipt" if outcome.status == "pending" else outcome.status
     else:
         result = ", ".join(_answered(status, counted(count, noun)) for status, count in answers.items())
     screen.line(joined(f"{outcome.id}  {what}:", styled(result, "green" if outcome.ok else "bold red")))
-    silent = [one for one in outcome.answers if one.status == "pending"]
-    for one in silent[:_NAMED] if outcome.status == "pending" and answers.total() > 1 else ():
+    silent = [one for one in outcome.answers if one.status == outcome.status == "pending"]
+    for one in silent[:_NAMED] if answers.total() > 1 else ():
         screen.line(f"  no receipt from {f'run {one.execution_id}' if one.execution_id else f'emitter {one.emitter}'}")
 
 

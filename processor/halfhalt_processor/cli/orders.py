@@ -13,6 +13,7 @@ from halfhalt_processor.cli.screen import span
 from halfhalt_processor.reading.orders import NOT_SENT, Refused
 from halfhalt_processor.reading.processors import Processors, read_processors
 from halfhalt_processor.reading.runs import OPEN, find_runs, recent_runs
+from halfhalt_processor.reading.status import read_status, within
 from halfhalt_processor.summaries import RunSummary
 from halfhalt_protocol.control import Control
 from halfhalt_protocol.subjects import DEFAULT_NAMESPACE
@@ -89,7 +90,7 @@ def pause(operator: Operator, manner: Manner, **given: Any) -> None:
 def resume(operator: Operator, manner: Manner, **given: Any) -> None:
     """Let a paused run go on.
 
-    ID is an execution, correlation or session id.
+    ID is an execution, correlation or session id. A pause on a whole agent or namespace ends only as a whole.
     """
     _give(operator, manner, "resume", **given)
 
@@ -127,7 +128,9 @@ def _give(
         if not (processors.running or manner.queue):
             raise Refused(NOT_SENT)
         if not ids:
-            return [control(namespace=await _namespace(operator, client, agent, processors), agent=agent)]
+            namespace = await _namespace(operator, client, agent, processors)
+            others = await _paused_agents(client, namespace) if action == "resume" and everyone else ()
+            return [control(namespace=namespace, agent=name) for name in (agent, *others)]
         found = [await _open_runs(operator, client, id, processors) for id in ids]
         if not (runs := {(run.namespace, run.execution_id): run for some, _ in found for run in some}):
             raise Refused(f"{found[0][1]}, so nothing was sent")
@@ -161,6 +164,12 @@ async def _namespace(operator: Operator, client: Client, agent: str | None, proc
     runs = await recent_runs(client, None, operator.namespace, processors)
     namespaces = {run.namespace for run in runs if run.status in OPEN and agent in (None, run.agent)}
     return operator.namespace or _only(namespaces, f"the agent {agent} is" if agent else "there are runs")
+
+
+async def _paused_agents(client: Client, namespace: str) -> set[str]:
+    """A pause on an agent ends only with a resume that names it."""
+    held = [one.command for one in within(await read_status(client), namespace).commands]
+    return {one.target.agent for one in held if one.action == "pause" and one.target.agent}
 
 
 def _only(namespaces: set[str], what: str) -> str:

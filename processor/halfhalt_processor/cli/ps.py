@@ -75,7 +75,8 @@ def ps(
             screen.line(run.execution_id)
     elif shown:
         _draw(screen, shown, processors.now)
-        _sum_up(screen, runs, shown)
+        if processors.running:
+            _sum_up(screen, runs, shown)
     elif processors.running:
         narrowed = " that match" if agent or labels or statuses or troubled else ""
         hint = f", open or ended in the last {span(period)}." if period else ". --since 1h adds those that have ended."

@@ -14,7 +14,7 @@ from halfhalt_processor.cli import operator as shared
 from halfhalt_processor.cli import wording
 from halfhalt_processor.cli.operator import NAME, Operator, operator_command
 from halfhalt_processor.cli.options import DURATION
-from halfhalt_processor.cli.screen import Screen, iso_time, joined, span, styled
+from halfhalt_processor.cli.screen import Screen, clip, iso_time, joined, span, styled
 from halfhalt_processor.reading.feed import Item, feed
 from halfhalt_processor.reading.processors import read_processors
 from halfhalt_processor.reading.runs import OPEN, find_runs, recent_runs
@@ -24,7 +24,11 @@ from halfhalt_protocol import events as e
 _REMEMBERED = 100_000
 _LOOK_EVERY = 1.0
 _AGENT_WIDTH = 12
-_WIDE = 70
+_LEAST_ROOM = 25
+_WIDE = 120
+
+_Who = tuple[str, str]
+"""An execution and its agent. Either may be empty."""
 
 
 @operator_command("halfhalt tail", "halfhalt tail 9f2c41d07be3a865", "halfhalt tail --agent coder --events --json")
@@ -67,8 +71,10 @@ async def follow(
     async with contextlib.aclosing(feed(client, since, operator.namespace, sources)) as reading:
         async for items in reading:
             for item in items:
-                if who := sieve.who(item):
-                    screen.data(item) if screen.as_json else _draw(screen, item, *who)
+                if (who := sieve.who(item)) and screen.as_json:
+                    screen.data(item)
+                elif who:
+                    _draw(screen, item, who, with_id=not trees or screen.width >= _WIDE)
             if ended:
                 screen.note("The run has ended.")
                 return
@@ -92,44 +98,47 @@ class _Sieve:
 
     def __init__(self, trees: Sequence[tuple[str, str]], agent: str | None) -> None:
         self._trees, self._agent = set(trees), agent
-        self._runs: dict[tuple[str | None, str | None], tuple[str, str]] = {}
-        self._breakers: dict[str, None] = {}
-        self._commands: dict[str, tuple[str, str] | None] = {}
+        self._runs: dict[tuple[str | None, str], tuple[str, str]] = {}
+        self._commands: dict[str, _Who | None] = {}
+        self._told: dict[object, None] = {}
 
     def remember(self, namespace: str | None, id: str, root: str, agent: str) -> None:
-        self._runs[namespace, id] = root, agent
+        _keep(self._runs, (namespace, id), (root, agent))
 
-    def who(self, item: Item) -> tuple[str, str] | None:
-        """The execution and agent that an item is about, if it is to be shown."""
-        memories: tuple[dict[Any, Any], ...] = self._runs, self._breakers, self._commands
-        for memory in memories:
-            while len(memory) > _REMEMBERED:
-                memory.pop(next(iter(memory)))
+    def who(self, item: Item) -> _Who | None:
+        """Whom an item is about, if it is to be shown."""
         record = item.record
         if about := item.event or (record.finding if isinstance(record, audit.FindingRecord) else None):
             self.remember(item.namespace, about.execution_id, about.root_execution_id, about.agent)
             return self._wanted(item, about.execution_id)
-        if isinstance(record, audit.CommandRecord):
-            command = record.command
-            who = self._wanted(item, command.target.execution_id, command.target.agent)
-            if command.finding_id and not command.target.execution_id:
-                # A breaker renews its throttle every few seconds, in every process. Its first one is the news.
-                who = None if command.finding_id in self._breakers else who
-                self._breakers[command.finding_id] = self._commands[command.id] = None
-            else:
-                self._commands[command.id] = who
-            return who
-        if isinstance(record, audit.LiftRecord) and record.cause == "ended":
-            return None
-        if isinstance(record, audit.ReceiptRecord) and record.command_id.endswith("-release"):
-            return None  # the lift has said it
-        if isinstance(record, audit.ReceiptRecord) and record.execution_id:
-            return self._wanted(item, record.execution_id)
-        if isinstance(record, audit.ReceiptRecord | audit.LiftRecord):
-            return self._commands.get(record.command_id)
-        return ("", "") if isinstance(record, audit.SilenceRecord) else None
+        match record:
+            case audit.CommandRecord(command=command):
+                who = self._wanted(item, command.target.execution_id, command.target.agent)
+                who = self._commands.get(command.releases or "", who)
+                if command.finding_id and not command.target.execution_id:
+                    # A breaker renews its throttle every few seconds, in every process. Its first one is the news.
+                    return who if self._is_news(command.finding_id) else None
+                _keep(self._commands, command.id, who)
+                return who
+            case audit.ReceiptRecord(command_id=id) if id.endswith("-release"):
+                return None  # the lift has said it
+            case audit.ReceiptRecord(execution_id=str(id)):
+                return self._wanted(item, id)
+            # Each partition records its own of these.
+            case audit.ReceiptRecord(command_id=id) if not self._trees:
+                return self._commands.get(id) if self._is_news((id, record.emitter, record.status)) else None
+            case audit.LiftRecord(command_id=id) if record.cause != "ended":
+                return self._commands.get(id) if self._is_news(id) else None
+            case audit.SilenceRecord():
+                return "", ""
+        return None
 
-    def _wanted(self, item: Item, id: str | None, agent: str | None = None) -> tuple[str, str] | None:
+    def _is_news(self, key: object) -> bool:
+        known = key in self._told
+        _keep(self._told, key, None)
+        return not known
+
+    def _wanted(self, item: Item, id: str | None, agent: str | None = None) -> _Who | None:
         if not id:  # it may be for anyone
             return ("", agent or "") if not agent or shared.matches(self._agent, agent) else None
         root, agent = self._runs.get((item.namespace, id), (id, ""))
@@ -137,19 +146,21 @@ class _Sieve:
         return (id, agent) if in_tree and shared.matches(self._agent, agent) else None
 
 
-def _draw(screen: Screen, item: Item, id: str, agent: str) -> None:
+def _keep(memory: dict[Any, Any], key: object, value: object) -> None:
+    memory[key] = value
+    if len(memory) > _REMEMBERED:
+        del memory[next(iter(memory))]
+
+
+def _draw(screen: Screen, item: Item, who: _Who, with_id: bool) -> None:
     kind, text = _event(item.event) if item.event else _record(item.record)
     if not kind:
         return
     stamp = iso_time(item.time) if screen.iso else f"{datetime.datetime.fromtimestamp(item.time):%H:%M:%S}"
-    name = styled(agent, "bold")
-    name.truncate(
-        _AGENT_WIDTH if screen.width < 1000 else max(_AGENT_WIDTH, name.cell_len), overflow="ellipsis", pad=True
-    )
-    lead = joined(
-        styled(stamp, "dim"), styled(f"{id:<16}", "dim"), name, styled(f"{kind:<8}", _STYLES.get(kind, "dim"))
-    )
-    if item.event and screen.width >= _WIDE:
+    id, agent = styled(f"{who[0] or '(fleet)':<16}", "dim"), styled(f"{who[1]:<{_AGENT_WIDTH}}", "bold")
+    agent = clip(agent, max(_AGENT_WIDTH, screen.width // 8))
+    lead = joined(styled(stamp, "dim"), id if with_id else "", agent, styled(f"{kind:<7} ", _STYLES.get(kind, "dim")))
+    if item.event and screen.width - lead.cell_len >= _LEAST_ROOM:
         screen.clipped(lead + text)
     else:
         screen.wrapped(lead, text)

@@ -84,6 +84,8 @@ async def plan(client: Client, action: str, control: Control, *, queue: bool = F
     runs = await _reached(client, action, control, processors)
     if not runs and (control.execution_id or action not in (*_LASTING, "resume")):
         raise Refused(f"no open run matches {describe_target(control)}, so nothing was sent; see `halfhalt ps`")
+    if action == "resume" and control.execution_id:
+        await _refuse_if_held_wider(client, runs[0])
     return _with_runs(Plan(action=action, control=control), runs, action in _LASTING and not control.execution_id)
 
 
@@ -192,6 +194,16 @@ async def _plan_release(client: Client, control: Control, processors: Processors
     if control.command_id in [one.id for one in status.silences] or status.left_out or not processors.running:
         return planned
     raise Refused(f"{control.command_id} is not in force; `halfhalt commands` lists what is")
+
+
+async def _refuse_if_held_wider(client: Client, run: RunSummary) -> None:
+    """The run would answer that it has resumed, and stay where it is."""
+    for held in (await read_status(client)).commands:
+        pause, target = held.command, held.command.target
+        covers = run.namespace == held.namespace and target.agent in (None, run.agent)
+        if pause.action == "pause" and target.execution_id is None and covers:
+            whom = describe_target(_aim(held.namespace, pause))
+            raise Refused(f"the pause is on all of {whom}, so nothing was sent; `halfhalt release {pause.id}` lifts it")
 
 
 def _aim(namespace: str, command: Command) -> Control:

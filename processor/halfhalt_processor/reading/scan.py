@@ -17,6 +17,7 @@ from halfhalt_processor.connection import SetupError, Unreachable
 _BATCH = 1000
 _WAIT = 2.0
 _ALL_THERE_IS = b'{"batch":%d,"max_bytes":%d,"no_wait":true}' % (_BATCH, 8 * 1024 * 1024)
+_LOOK_AGAIN = _ALL_THERE_IS.replace(b"}", b',"expires":%d}' % 0.1e9)  # with an expiry, it does not go by its count
 _NEXT = b'{"batch":1,"expires":%d}' % (_WAIT * 1e9)
 _ASK_AGAIN_AFTER = 0.2
 _ABANDONED_AFTER = 60.0
@@ -49,13 +50,18 @@ async def scan(
     elif since is not None:
         at = datetime.datetime.fromtimestamp(max(since, 0), datetime.UTC)
         start = {"deliver_policy": DeliverPolicy.BY_START_TIME, "opt_start_time": at}
-    name = (await _add_consumer(client, stream, timeout, filter_subject=subject, **start)).name
+    consumer = await _add_consumer(client, stream, timeout, filter_subject=subject, **start)
+    name, promised = consumer.name, bool(consumer.num_pending)
     subscription = await client.subscribe(client.new_inbox())
     request = f"$JS.API.CONSUMER.MSG.NEXT.{stream}.{name}"
     caught_up = False
     try:
         while True:
-            messages, caught_up = await _pull(client, request, subscription, caught_up, timeout)
+            pull = _NEXT if caught_up else _ALL_THERE_IS
+            messages, caught_up = await _pull(client, request, subscription, pull, timeout)
+            if promised and caught_up and not messages:  # 2.15 may say so wrongly while keys are being overwritten
+                messages, caught_up = await _pull(client, request, subscription, _LOOK_AGAIN, timeout)
+            promised = False
             if messages:
                 yield messages
             if caught_up and not follow:
@@ -112,13 +118,13 @@ async def _delete_consumer(client: Client, stream: str, name: str) -> None:
 
 
 async def _pull(
-    client: Client, request: str, inbox: Subscription, wait: bool, timeout: float
+    client: Client, request: str, inbox: Subscription, pull: bytes, timeout: float
 ) -> tuple[list[Message], bool]:
     """The next messages, and whether the server then had no more.
 
     Its count of pending ones can be too high for a wildcard, and on a busy stream no pull is ever empty.
     """
-    pull, batch, patience = (_NEXT, 1, _WAIT + timeout) if wait else (_ALL_THERE_IS, _BATCH, _ASK_AGAIN_AFTER)
+    batch, patience = (1, _WAIT + timeout) if pull is _NEXT else (_BATCH, _ASK_AGAIN_AFTER)
     messages: list[Message] = []
     await client.publish(request, pull, reply=inbox.subject)
     while len(messages) < batch:
@@ -137,6 +143,8 @@ async def _pull(
             messages.append(Message(message.subject, message.data, int(sequence), int(stamp) / 1e9))
             continue
         status, description = ((message.headers or {}).get(name, "") for name in ("Status", "Description"))
+        if description == "Batch Completed":  # from a newer server, about a pull that we have counted out
+            continue
         if "maxbytes" in description.lower():
             break
         if status not in ("404", "408"):

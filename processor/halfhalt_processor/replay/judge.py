@@ -8,7 +8,7 @@ from halfhalt_processor.replay.exported import ExportedTree, Stored
 from halfhalt_processor.replay.player import Player, Verdict, play
 from halfhalt_processor.replay.run import Run
 from halfhalt_protocol.commands import Command
-from halfhalt_protocol.events import ExecutionEvent, Receipt
+from halfhalt_protocol.events import Event, ExecutionEvent, Receipt
 from halfhalt_protocol.log import Entry, Tick
 from halfhalt_protocol.subjects import DEFAULT_NAMESPACE
 
@@ -51,6 +51,7 @@ class _LogPlayer(Player):
         return verdict
 
     def _read(self, stored: Stored) -> None:
+        event: Event
         for event in stored.events:
             if isinstance(event, ExecutionEvent):
                 if event.agent == self._tree.agent != self._agent:
