@@ -4,6 +4,8 @@ Agents' threads only `put`. All else belongs to the sender's thread.
 """
 
 import math
+import sys
+import time
 from collections import deque
 
 from halfhalt import _log
@@ -12,6 +14,7 @@ from halfhalt._sealing import sealed
 from halfhalt_protocol import codec, subjects
 from halfhalt_protocol.content import Capture
 from halfhalt_protocol.events import (
+    EVENTS,
     Event,
     ExecutionEnded,
     Receipt,
@@ -31,6 +34,8 @@ _SHARES: dict[type[Event], float] = {
     **dict.fromkeys((StepCompleted, StepFailed, ToolCompleted, ToolFailed), 0.9),
 }
 _USUAL_SHARE = 0.8
+_TURN = 0.001  # seconds; left alone, Python would keep a thread of the host waiting for five times as long
+_NAP = 0.00002
 
 
 class Message:
@@ -50,7 +55,7 @@ class Message:
 
 class EventQueue:
     def __init__(self, max_bytes: int, capture: Capture) -> None:
-        self._max_bytes = max_bytes
+        self._room = {kind: int(max_bytes * _SHARES.get(kind, _USUAL_SHARE)) for kind in EVENTS}
         self._capture = capture
         self._namespace, self._emitter = process.namespace, process.emitter
         self.bytes = 0
@@ -65,7 +70,7 @@ class EventQueue:
     def put(self, lane: Root | str, event: Event, content_bytes: int = 0) -> bool:
         """Take an event for a root or a subject, if there is room. Hold the process's lock."""
         size = content_bytes + _EVENT_BYTES
-        if self.bytes + size > self._max_bytes * _SHARES.get(type(event), _USUAL_SHARE):
+        if self.bytes + size > self._room[type(event)]:
             process.dropped += 1
             return False
         self.bytes += size
@@ -77,7 +82,10 @@ class EventQueue:
     def encode(self, most: int) -> bool:
         """Seal and encode up to `most` events. Returns whether more are left."""
         change = lost = 0
+        turn_ends = time.monotonic() + _TURN
         for _ in range(min(most, len(self._intake))):
+            if time.monotonic() > turn_ends:
+                turn_ends = _give_way()
             ticket, lane, event, size = self._intake.popleft()
             change -= size
             try:
@@ -128,3 +136,11 @@ class EventQueue:
             self.bytes += change
             self.unsent -= left
             process.dropped += lost
+
+
+def _give_way() -> float:
+    """Let the host's threads run. Returns when our next turn ends: it is as long as theirs, so neither side starves."""
+    began = time.monotonic()
+    time.sleep(_NAP)
+    now = time.monotonic()
+    return now + min(max(now - began, _TURN), sys.getswitchinterval())

@@ -115,7 +115,8 @@ class Run(Block):
                 for field in CONTENT_FIELDS[type(sent)]:
                     value = (args if field == "args" else result) or getattr(sent, field)
                     if value is not None:
-                        value = snapshot(value)
+                        if type(value) is not Snapshot:
+                            value = snapshot(value)
                         size += value.size
                         setattr(sent, field, value)
                 transport.send(root, sent, size)

@@ -45,13 +45,47 @@ class Snapshot(Struct, gc=False):
 
 def snapshot(value: Any) -> Snapshot:
     """Copy `value`. Never raises."""
-    if type(value) is str and len(value) <= _MAX_STRING:
+    kind = type(value)
+    if kind is str and len(value) <= _MAX_STRING:
         return Snapshot(value, len(value))
-    if type(value) is Snapshot:
-        return value
+    if kind is Snapshot:
+        return value  # type: ignore[no-any-return]
+    if kind is dict or kind is list:
+        try:
+            copy, size = _copy_plain(value, _ITEM_BYTES, 0)
+            return Snapshot(copy, size)
+        except Exception:
+            pass
     copier = _Copier()
     copy = copier.copy(value, 0)
     return Snapshot(copy, _MAX_CHARS - copier.chars + _ITEM_BYTES * (_MAX_ITEMS - copier.items), copier.partial)
+
+
+def _copy_plain(container: Any, size: int, depth: int) -> tuple[Any, int]:
+    """What `_Copier` would make of the usual value, several times sooner: JSON's types, and too small to be cut.
+
+    Also returns `size` with the container's added. Raises on any other value.
+    """
+    size += _ITEM_BYTES * len(container)
+    if size > _MAX_STRING or depth >= _MAX_DEPTH:
+        raise ValueError
+    copy = container.copy()
+    keyed = type(copy) is dict
+    for key, item in copy.items() if keyed else enumerate(copy):
+        if keyed:
+            if type(key) is not str:
+                raise ValueError
+            size += len(key)
+        kind = type(item)
+        if kind is str:
+            size += len(item)
+        elif kind is dict or kind is list:
+            copy[key], size = _copy_plain(item, size, depth + 1)
+        elif not (item.bit_length() < 64 if kind is int else kind is float or kind is bool or item is None):
+            raise ValueError
+    if size > _MAX_STRING:
+        raise ValueError
+    return copy, size
 
 
 class _Copier:
