@@ -89,7 +89,8 @@ class Engine(Machine):
 
     @property
     def needs_ticks(self) -> bool:
-        return bool(self.forest.trees or self.outbox.quota.held or self.relay.needs_ticks)
+        crowded = len(self.dispatcher.quota.held) >= MAX_NAMESPACES  # only a tick ends their commands
+        return bool(self.forest.trees or self.outbox.quota.held or self.relay.needs_ticks or crowded)
 
     def deliveries(self, resend: bool = False) -> list[Addressed]:
         return self.outbox.deliveries(resend)

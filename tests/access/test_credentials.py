@@ -11,7 +11,8 @@ from halfhalt._access import Access
 from halfhalt._process import process
 from halfhalt_processor.cli import main
 from tests.support.broker import wait_until
-from tests.support.shipped import cli, loop_until_cancelled
+from tests.support.daemon import DaemonProcess
+from tests.support.shipped import ShippedServer, cli, loop_until_cancelled
 
 
 def test_a_loop_is_stopped_and_listed(guarded, monkeypatch, caplog):
@@ -68,6 +69,24 @@ def test_an_agent_gets_in_once_its_file_is_mended(guarded, monkeypatch, tmp_path
     for name, path in late.items():
         path.symlink_to(right[name])
     assert halfhalt.flush(60)
+
+
+def test_a_running_daemon_outlasts_a_wrong_password_on_the_server(request, tmp_path):
+    server = ShippedServer(tmp_path / "nats")
+    daemon, right = DaemonProcess(server.url_of("processor"), tmp_path), server.variables
+    request.addfinalizer(server.kill)
+    request.addfinalizer(daemon.kill)
+    server.start()
+    daemon.start()
+    server.kill()
+    server.variables = right | {"PROCESSOR_PASSWORD": "changed"}
+    server.start()
+    wait_until(lambda: any("refused the credentials" in line["reason"] for line in daemon.logs("not processing")), 60)
+    assert daemon.get("/-/ready")[0] == 503
+    server.kill()
+    server.variables = right
+    server.start()
+    daemon.wait_ready()
 
 
 @pytest.mark.parametrize(

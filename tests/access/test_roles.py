@@ -3,12 +3,14 @@
 import asyncio
 import json
 
+import aiohttp
 import nats
 import pytest
 from click.testing import CliRunner
 
 import halfhalt
 from halfhalt._access import Access
+from halfhalt_processor.claude_code.hook import PATH as HOOK_PATH
 from halfhalt_processor.cli import main
 from halfhalt_processor.connection import SetupError, close_connection, open_connection
 from halfhalt_protocol import codec, subjects
@@ -16,6 +18,7 @@ from halfhalt_protocol.control import Control
 from halfhalt_protocol.log import Forwarded, Order
 from tests.processor.wire import until
 from tests.support.broker import Broker, wait_until
+from tests.support.claude_code import Claude
 from tests.support.shipped import cli, loop_until_cancelled
 
 OWN = subjects.events("default", "mine")
@@ -104,9 +107,23 @@ def test_the_whole_product_works(server, caplog):
     assert "search" in ask("show", "looping")
     assert "search" in ask("export", "looping")
     assert "search" in ask("tail", "looping")
+    assert "looping" in server.daemon.get("/api/v1/audit")[1]
     assert not caplog.records
     assert server.daemon.metric("problems_total") == 0
     assert "Violation" not in (server.folder / "nats.log").read_text()
+
+
+async def test_the_processor_may_speak_for_claude_code(server):
+    async def send(body):
+        headers = {"Content-Type": "application/json"}
+        async with aiohttp.request("POST", server.daemon.http + HOOK_PATH, data=body, headers=headers) as response:
+            return await response.json()
+
+    async def stopped():
+        return await claude.step() == "stopped"
+
+    await (claude := Claude(send)).hook("UserPromptSubmit")
+    await until(stopped)
 
 
 async def test_nobody_gets_in_without_a_password(server):
@@ -168,13 +185,10 @@ async def test_permissions_without_accounts_would_let_a_reply_subject_through(tm
         agent = await User().connect(broker.url, user="agent", password="a")
         processor = await User().connect(broker.url, user="p", password="p")
         await processor.client.jetstream(timeout=30).add_stream(name=EVENTS, subjects=[subjects.ALL_EVENTS])
-        await processor.store(theirs := subjects.events("other", "theirs"))
-        await agent.client.publish(OWN, b"{}", reply=f"$JS.API.STREAM.PURGE.{EVENTS}")
-
-        async def purged():
-            return theirs not in await stored(processor, EVENTS)
-
-        await until(purged)
+        theirs = await processor.client.subscribe(subjects.commands("other", "victim"))
+        await processor.store()
+        await agent.client.publish(OWN, b"{}", reply=theirs.subject)
+        assert json.loads((await theirs.next_msg(30)).data)["stream"] == EVENTS
         await asyncio.gather(agent.client.close(), processor.client.close())
     finally:
         broker.kill()

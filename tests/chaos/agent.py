@@ -5,6 +5,7 @@ more runs, waits for the open ones and for the broker's acknowledgements, and ex
 """
 
 import asyncio
+import contextlib
 import itertools
 import json
 import random
@@ -34,7 +35,8 @@ def note(event):
     if isinstance(event, Progress):
         entry["digest"] = entry["folded"]
     elif isinstance(event, halfhalt.ExecutionEnded):
-        write(**ledger.pop(event.execution_id) | {"status": event.status, "cancelled_by": event.cancelled_by})
+        skew = event.time - time.time_ns() / 1e9
+        write(**ledger.pop(event.execution_id), status=event.status, cancelled_by=event.cancelled_by, skew=skew)
 
 
 def begin(id, kind):
@@ -70,6 +72,20 @@ async def poller(run, rng):
     await turn(run, rng, "job_status", {"job": run.id}, prose(rng), kind="poll")
 
 
+async def flaky(run, rng):
+    """Retries with back-off, which would look like a storm if a backlog's time of arrival counted."""
+
+    async def fetch(page):
+        raise ConnectionError("connection reset")
+
+    await worker(run, rng)
+    for attempt in range(rng.randint(1, 3)):
+        with contextlib.suppress(ConnectionError):
+            await run.acall("fetch", fetch, {"page": run.id})
+        await asyncio.sleep(0.5 * 2**attempt)
+    await run.acall("fetch", lambda page: prose(rng), {"page": run.id})
+
+
 async def slow(run, rng):
     await turn(run, rng, "build", {"target": prose(rng, 1)}, prose(rng), took=rng.uniform(3, 7))
 
@@ -88,13 +104,14 @@ async def doomed(run, rng):
     """Waits to be killed, with all that it did acknowledged."""
     await worker(run, rng)
     async with run.tool_call("wait", {}, kind="human"):
+        run.progress("waiting")
         while not await asyncio.to_thread(halfhalt.flush):
             pass
         write(**ledger[run.id] | {"status": "lost"})
         await asyncio.Future()
 
 
-KINDS = {kind.__name__: kind for kind in (worker, poller, slow, lead, looper, doomed)}
+KINDS = {kind.__name__: kind for kind in (worker, flaky, poller, slow, lead, looper, doomed)}
 
 
 async def one_run(id, kind, seed):

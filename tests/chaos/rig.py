@@ -16,24 +16,37 @@ from halfhalt._access import Access
 from halfhalt_processor.connection import Unreachable, close_connection, open_connection
 from halfhalt_processor.daemon import streams
 from halfhalt_processor.reading.scan import scan
+from tests.chaos.proxy import Proxy
 from tests.support.broker import Broker
 from tests.support.daemon import DaemonProcess
 
 SEED = os.environ.get("CHAOS_SEED", "1")
-PATIENCE = 180  # seconds; only a fleet that has stopped for good runs out of it
-MIX = ("worker", "worker", "poller", "slow", "lead", "looper")
+TIME_LIMIT = 470  # seconds, for the whole suite
+PATIENCE = 100  # seconds; only a fleet that has stopped for good runs out of it
+MIX = ("worker", "flaky", "poller", "slow", "lead", "looper", "looper")
 POLICY = """
 max_cancels_per_minute = 1000
 lost_after = "10s"
 stall.report_after = "45s"  # under the minute of a cut link, so that silence taken for a hung call would show
 stall.interrupt_after = "45s"
 """
+_ENDS_AT = time.monotonic() + TIME_LIMIT
+
+
+def time_left():
+    return _ENDS_AT - time.monotonic()
+
+
+def patience():
+    """Returns a function that tells whether there is any left."""
+    deadline = min(time.monotonic() + PATIENCE, _ENDS_AT)
+    return lambda: time.monotonic() < deadline
 
 
 def eventually(check, what):
-    deadline = time.monotonic() + PATIENCE
+    patient = patience()
     while not (value := check()):
-        assert time.monotonic() < deadline, f"never came about: {what}"
+        assert patient(), f"never came about: {what}"
         time.sleep(0.25)
     return value
 
@@ -77,7 +90,7 @@ class Rig:
         self.brokers = {}
         self.processors = []
         self.agents = []
-        self.thaws = []
+        self.links = {}
         self._began = time.monotonic()
 
     @property
@@ -101,12 +114,19 @@ class Rig:
             self.cleanup.callback(broker.kill)
             broker.start()
 
+    def link_to(self, broker):
+        self.cleanup.callback((link := Proxy(broker.port)).close)
+        return link
+
     def start_processors(self, count, *flags, policy=POLICY):
         """With the default lease and tick, and frequent snapshots, so that faults meet them."""
         timers = ("--lease", "5s", "--tick", "1s", "--snapshot-every", "2s", "--replicas", str(len(self.brokers)))
         for _ in range(count):
             folder = self.folder / f"processor-{len(self.processors)}"
-            self.processors.append(processor := DaemonProcess(self.url, folder, *timers, *flags, policy=policy))
+            links = [self.link_to(broker) for broker in self.brokers.values()]
+            processor = DaemonProcess(",".join(link.url for link in links), folder, *timers, *flags, policy=policy)
+            self.processors.append(processor)
+            self.links[processor] = links
             self.cleanup.callback(processor.kill)
             processor.start(ready=False)
             self.wait_shared(self.processors)
@@ -124,13 +144,19 @@ class Rig:
             return sum(owned) == 17 and max(owned) - min(owned) <= 1
 
         eventually(shared, f"an even share among {len(processors)} processors")
-        self.say(f"{len(processors)} processors share the partitions")
+        self.say(f"the partitions are shared among {len(processors)}")
 
     def wait_working(self, *agents):
         """Until each of these processes has had a new loop cancelled, which takes every part of the fleet."""
         now = time.monotonic()
         eventually(lambda: all(one.stopped_a_loop(now) for one in agents), "the cancel of a new loop")
         self.say("loops are being cancelled")
+
+    def lose_a_processor(self, fault, *agents):
+        victim = self.random.choice(self.processors)
+        with fault(victim):
+            self.wait_shared([one for one in self.processors if one is not victim])
+            self.wait_working(*agents)
 
     def pause(self, least, most):
         time.sleep(self.random.uniform(least, most))
@@ -140,7 +166,6 @@ class Rig:
         victim.freeze()
         self.say(f"froze {victim.folder.name}")
         yield
-        self.thaws.append(time.time())
         victim.thaw()
         self.say(f"thawed {victim.folder.name}")
 
@@ -151,6 +176,19 @@ class Rig:
         yield
         victim.start(ready=False) if isinstance(victim, DaemonProcess) else victim.start()
         self.say(f"started {victim.folder.name}")
+
+    @contextlib.contextmanager
+    def held_up(self, processor):
+        """The worst that a freeze can do: all that it writes while it still has its lease lands after the takeover."""
+        for link in self.links[processor]:
+            link.holding = True
+        self.say(f"held up the writes of {processor.folder.name}")
+        yield
+        self.pause(8, 10)  # until the runs that it wrote about have ended
+        for link in self.links[processor]:
+            link.holding, link.late = False, b""
+        eventually(lambda: any(b"PUB $KV." in link.late for link in self.links[processor]), "a late write")
+        self.say(f"let {sum(link.late.count(b'PUB ') for link in self.links[processor])} late messages through")
 
     def finish(self, *agents):
         for one in agents:

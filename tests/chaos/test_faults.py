@@ -6,22 +6,20 @@ import pytest
 
 from halfhalt_processor.daemon import streams
 from halfhalt_protocol import subjects
-from halfhalt_protocol.audit import CommandRecord
-from tests.chaos.proxy import Proxy
-from tests.chaos.rig import eventually
+from halfhalt_protocol.audit import CommandRecord, FindingRecord
+from tests.chaos.rig import TIME_LIMIT, eventually
 from tests.chaos.verdict import NO_HARM, audit_of, judge
 
-pytestmark = pytest.mark.timeout(900)
+pytestmark = pytest.mark.timeout(TIME_LIMIT)
 MIB = 1024 * 1024
 
 
 def test_one_broker_with_a_full_stream_and_faults_in_every_process(rig):
     rig.start_brokers(1)
     (broker,) = rig.brokers.values()
-    rig.start_processors(2, "--max-bytes", "32MiB")
+    rig.start_processors(3, "--max-bytes", "32MiB")
     rig.fill(32 * MIB)  # from here on, each new message pushes an old one out
-    link = Proxy(broker.port)
-    rig.cleanup.callback(link.close)
+    link = rig.link_to(broker)
     steady, skewed, remote = (
         rig.start_agents("steady"),
         rig.start_agents("skewed"),
@@ -32,34 +30,39 @@ def test_one_broker_with_a_full_stream_and_faults_in_every_process(rig):
     eventually(lambda: len(doomed.lines("kind")) == 4, "the doomed runs' events")
     doomed.kill()
     link.cut, cut_at = True, time.monotonic()
+    rig.say("killed one process of agents, and cut the link of another")
     first_stored = rig.stream().state.first_seq
 
     def lose_a_processor(fault):
-        victim, survivor = rig.random.sample(rig.processors, 2)
-        with fault(victim):
-            rig.wait_shared([survivor])
-            rig.wait_working(steady)
+        rig.lose_a_processor(fault, steady)
 
     def lose_the_broker(fault):
         with fault(broker):
             rig.pause(6, 8)  # past every lease
 
     faults = [(lose, fault) for lose in (lose_a_processor, lose_the_broker) for fault in (rig.killed, rig.frozen)]
+    faults.append((lose_a_processor, rig.held_up))
     for lose, fault in rig.random.sample(faults, len(faults)):
         lose(fault)
         rig.wait_shared(rig.processors)
         rig.pause(1, 3)
-    leaving, staying = rig.random.sample(rig.processors, 2)
+    leaving, *staying = rig.random.sample(rig.processors, 3)
     rig.say(f"stopping {leaving.folder.name}")
     assert leaving.stop() == 0
-    rig.wait_shared([staying])
+    rig.wait_shared(staying)
 
     time.sleep(max(0, cut_at + 60 - time.monotonic()))
     link.cut = False
+    rig.say("mended the link")
     rig.wait_working(remote)
     rig.finish(steady, skewed, remote)
     verdict = judge(rig)
-    assert [summary.status for summary, _ in verdict.summaries.values() if summary.agent == "doomed"] == ["lost"] * 4
+    assert [summary.status for summary in verdict.summaries.values() if summary.agent == "doomed"] == ["lost"] * 4
+
+    # The faults that have no outcome of their own did take place.
+    lost = [one.finding.execution_id for one in verdict.records(FindingRecord) if one.finding.kind == "lost"]
+    assert any(id.startswith("remote-") for id in lost)
+    assert max(abs(run["skew"]) for run in skewed.lines("skew")) > 3600
     assert rig.stream().state.first_seq > first_stored > 1
 
 
@@ -79,6 +82,8 @@ def test_a_cluster_whose_stream_leader_is_killed_and_frozen(rig):
         with fault(rig.brokers[eventually(lambda: rig.stream().cluster.leader, "a stream leader")]):
             rig.wait_working(*agents)
         eventually(in_step, "three current copies of every stream")
+    rig.wait_shared(rig.processors)
+    rig.lose_a_processor(rig.random.choice([rig.killed, rig.frozen, rig.held_up]), *agents)
     rig.wait_working(*agents)
     rig.finish(*agents)
     judge(rig)

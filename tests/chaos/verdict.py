@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter, defaultdict
+from itertools import islice
 
 import msgspec
 
@@ -9,7 +10,7 @@ from halfhalt_processor import summaries
 from halfhalt_processor.daemon import streams
 from halfhalt_protocol import codec, subjects
 from halfhalt_protocol.audit import CommandRecord, FindingRecord, ReceiptRecord
-from tests.chaos.rig import PATIENCE
+from tests.chaos.rig import patience
 
 
 def audit_of(rig):
@@ -29,42 +30,41 @@ class Verdict:
         self.summaries = {}
         for message in rig.read(summaries.STREAM, summaries.runs_filter()):
             summary = msgspec.json.decode(message.data, type=summaries.RunSummary)
-            self.summaries[summary.execution_id] = summary, message.time
+            self.summaries[summary.execution_id] = summary
 
     def records(self, kind):
         return [record for _, record in self.audit if isinstance(record, kind)]
 
     def each_event_was_processed_once_and_in_order(self):
+        """Detectors are shown no more of a cancelled run, so for a loop the totals in its summary must do."""
         digests = defaultdict(list)
         for finding in (record.finding for record in self.records(FindingRecord)):
             if finding.detector == "witness":
                 digests[finding.execution_id].append(int(finding.message))
         for id, run in self.runs.items():
-            if "digest" in run and digests[id] != [run["digest"]]:
+            if id not in self.loopers and digests[id] != [run["digest"]]:
                 yield f"{id}: the agent's digest is {run['digest']}, and the audit stream has {digests[id]}"
 
     def each_summary_is_what_the_agent_did(self):
         """This includes `lost` for the runs of a killed agent."""
         for id, run in self.runs.items():
-            summary, stored_at = self.summaries.get(id, (None, None))
+            summary = self.summaries.get(id)
             did = {name: run[name] for name in ("status", "steps", "calls", "tokens")}
             shown = summary and {name: getattr(summary, name) for name in did}
-            if shown != did and not (summary and self._was_held_up(summary, stored_at)):
+            if shown != did:
                 yield f"{id}: the agent did {did}, and its summary shows {shown}"
 
-    def _was_held_up(self, summary, stored_at):
-        """A summary that was on its way through a process when that froze may land on top of a later one."""
-        unfinished = summary.status in ("running", "lost")
-        return unfinished and any(summary.seen_at < thawed_at <= stored_at for thawed_at in self.rig.thaws)
-
     def each_loop_was_cancelled_once(self):
-        applied = defaultdict(list)
+        """A cancel that an outage has delayed is answered `stale`, and only then may another follow."""
+        answers, cancels = defaultdict(list), defaultdict(list)
         for record in self.records(ReceiptRecord):
-            if (record.action, record.status) == ("cancel", "applied"):
-                applied[record.execution_id].append(record.command_id)
+            answers[record.command_id].append(record.status)
+        for command in (record.command for record in self.records(CommandRecord)):
+            if command.action == "cancel" and answers[command.id] != ["stale"]:
+                cancels[command.target.execution_id].append((command.id, answers[command.id]))
         for id in self.loopers:
-            if applied[id] != [self.runs[id]["cancelled_by"]]:
-                yield f"{id}: it ended by {self.runs[id]['cancelled_by']}, and the audit stream has {applied[id]}"
+            if cancels[id] != [(self.runs[id]["cancelled_by"], ["applied"])]:
+                yield f"{id}: it ended by {self.runs[id]['cancelled_by']}, and the audit stream has {cancels[id]}"
 
     def no_healthy_run_got_a_command(self):
         for record in self.records(CommandRecord):
@@ -98,14 +98,14 @@ NO_HARM = (Verdict.no_healthy_run_got_a_command, Verdict.nothing_was_recorded_tw
 
 def judge(rig, checks=NOTHING_LOST + NO_HARM):
     """The processors may still be catching up, so a complaint counts only if it lasts."""
-    deadline = time.monotonic() + PATIENCE
+    patient = patience()
     while True:
         verdict = Verdict(rig)
-        complaints = [complaint for check in checks for complaint in check(verdict)]
-        if not complaints or time.monotonic() > deadline:
+        complaints = [complaint for check in checks for complaint in islice(check(verdict), 10)]
+        if not complaints or not patient():
             break
         time.sleep(2)
-    assert not complaints, "\n".join([f"{len(complaints)} complaints:", *complaints[:20]])
+    assert not complaints, "\n".join(complaints)
     assert verdict.loopers and verdict.loopers != verdict.runs.keys()
     events = sum(run["events"] for run in verdict.runs.values())
     rig.say(f"checked {len(verdict.runs)} runs, {len(verdict.loopers)} of them loops, with {events} events")

@@ -128,6 +128,18 @@ def test_a_namespace_too_many_is_refused_until_another_is_over():
     assert held(world, "new")
 
 
+def test_ticks_go_on_while_old_cancels_keep_new_namespaces_out():
+    world = World()
+    for n in range(limits.MAX_NAMESPACES):
+        self_cancel(world, 1, f"team-{n}")
+    tick(world, 35)
+    assert world.engines.engine.needs_ticks
+    world.now += 24 * 3600
+    tick(world, 5)
+    flood(world, 1, "new")
+    assert held(world, "new")
+
+
 def test_the_oldest_open_call_makes_room():
     world = World()
     send(world, (call("run", n) for n in range(limits.MAX_OPEN_CALLS + 2)))

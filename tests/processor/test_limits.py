@@ -52,13 +52,13 @@ async def test_when_summaries_cannot_be_written_the_largest_namespace_loses_its_
     monkeypatch.setattr(summariser, "_EVERY", 0.001)
     world, stored, reachable = World(), set(), False
 
-    async def store(subject, data):
+    async def put(subject, data, final=False):
         if not reachable:
             raise OSError("the broker is down")
         stored.add(subject)
 
     engine = world.engines.engine
-    observer = summariser.summarise(SimpleNamespace(store=store, max_bytes=2**20), engine)
+    observer = summariser.summarise(SimpleNamespace(put=put, max_bytes=2**20), engine)
     for namespace, runs in (("quiet", 3), ("noisy", 30)):
         batch = Batch(namespace=namespace, emitter="p1", events=[started(f"run-{n}") for n in range(runs)])
         world.apply(batch)

@@ -37,7 +37,10 @@ def test_a_run_is_listed_while_it_lasts_and_found_by_each_of_its_ids(daemon):
     assert read(daemon.url, find_runs, "unknown") == []
 
 
-def test_a_looping_run_is_troubled_and_its_block_is_in_force(daemon):
+def test_a_looping_run_is_troubled_and_its_block_is_in_force(start_daemon):
+    # On a slow machine the calls run far ahead of the block, and the first refused one would earn a cancel.
+    daemon = start_daemon(policy='loop.ladder = ["nudge", "block"]')
+
     def in_force():
         return [held.command.action for one in read(daemon.url, partition_summaries) for held in one.commands]
 

@@ -1,9 +1,9 @@
 """The broker as an owner sees it: every write checks the lease first."""
 
 import asyncio
+import math
 import re
 from collections import OrderedDict
-import math
 from dataclasses import dataclass, field
 from datetime import datetime
 

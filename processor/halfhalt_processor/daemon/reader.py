@@ -118,6 +118,8 @@ class Reader:
             self.inbox.append((message.subject, message.data, position, int(stamp)))
 
     def _end_pull(self, status: str | None, description: str) -> None:
+        if description == "Batch Completed":  # from a newer server, about a pull that we have counted out
+            return
         if status == _EXPIRED:
             self.read_through = max(self.read_through, self._last_at_pull)
             self._pending = "0"
