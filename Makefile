@@ -61,7 +61,7 @@ test-adapters: .venv-adapters/.frameworks .venv-camel/.frameworks nats-server te
 		$(NEEDS_$*) hypothesis mypy pytest pytest-asyncio pytest-timeout
 	@touch $@
 
-.PHONY: bench bench-smoke bench-breaker
+.PHONY: bench bench-smoke bench-breaker bench-dashboard
 NEEDS_bench := -e '.[bench]'
 bench: .venv-bench/.frameworks nats-server
 	@.venv-bench/bin/python -m bench
@@ -71,6 +71,9 @@ bench-smoke: .venv-bench/.frameworks nats-server
 
 bench-breaker: .venv-bench/.frameworks nats-server
 	.venv-bench/bin/python bench/breaker.py --repeat 3 --plot docs/breaker.png
+
+bench-dashboard: .venv-browser/.frameworks nats-server
+	.venv-browser/bin/python -m bench.dashboard
 
 .PHONY: test-recipes
 NEEDS_recipes := -e . fastapi gunicorn huey uvicorn
@@ -95,3 +98,8 @@ test-deploy: .venv-deploy/.frameworks nats-server .tools/bin/promtool .tools/bin
 .PHONY: test-chaos
 test-chaos: $(VENV)/.installed-dev nats-server
 	$(BIN)/pytest -q -s tests/chaos
+
+.PHONY: test-browser
+NEEDS_browser := -e . playwright psutil
+test-browser: .venv-browser/.frameworks nats-server
+	.venv-browser/bin/pytest -q tests/browser

@@ -55,7 +55,8 @@ export function showHelp() {
 export function onKey(event) {
   if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing || dialogIsOpen()) return;
   const { key, target } = event;
-  if (target.matches("input, select, textarea")) {
+  // A field of the dialog that has just closed keeps the focus until the next frame.
+  if (target.matches("input, select, textarea") && !target.closest("dialog")) {
     if (target.id !== "search" || !["Escape", "Enter"].includes(key)) return;
     if (key === "Escape") target.value = "";
     change({ q: target.value });

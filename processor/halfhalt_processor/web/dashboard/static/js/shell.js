@@ -162,6 +162,7 @@ function signIn() {
       code("HALFHALT_HTTP_TOKEN"),
       ". It is kept until you close this tab.",
     ),
+    h("input", { hidden: true, autocomplete: "username", value: "halfhalt" }), // for password managers
     h("label.field", h("span", "Token"), input),
     h("div", { role: "alert" }, session.get("token") && notice("red", "troubled", "The daemon refused that token.")),
     h("button.primary", "Open the dashboard"),
