@@ -143,7 +143,7 @@ async def test_a_snapshot_that_slips_past_the_lease_is_stopped_by_the_fence(sett
     engine = Engine("3")
     engine.apply(Tick(), 1, 1.0)
     await old.fence((0, 0.0))
-    written = await old.write(engine, 1)
+    written = await old.write(engine.snapshot(), 1, 1.0, 1)
     await new.fence((0, 0.0))
     with pytest.raises(KeyWrongLastSequenceError):
         await old.commit(*written)

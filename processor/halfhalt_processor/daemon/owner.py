@@ -53,6 +53,7 @@ class Owner:
         self._wake = asyncio.Event()
         self._reader = Reader(link, partition, 0, self._wake.set)
         self._alarm_at = math.inf
+        self._saving: asyncio.Task[None] | None = None
         self._stopping = False
         self._rebuilding = False
         self._gap_counted_to = 0
@@ -81,12 +82,18 @@ class Owner:
                 await self.ticker.write(self.machine.needs_ticks)
                 await self._read()
                 await self._deliver()
+                if self._saving and self._saving.done():
+                    await self._finish_saving()
                 if (late := time.monotonic() - save_at) >= 0:
-                    await self._save()
+                    await self._begin_saving()
                     save_at += every * (1 + late // every)
                 await self._wait(save_at)
-            await self._save()
+            await self._finish_saving()
+            await self._begin_saving()
+            await self._finish_saving()
         finally:
+            if self._saving and not self._saving.cancel() and not self._saving.cancelled():
+                self._saving.exception()  # we are ending with another already
             for observer in self._observers:
                 observer.close()
             await self._reader.close()
@@ -189,18 +196,34 @@ class Owner:
         if ticker.live and (ticker.take_prompt() or self._reader.behind <= _NEAR_THE_END):
             await self._publisher.deliver(self.machine.deliveries(resend=ticker.take_resend()))
 
-    async def _save(self) -> None:
-        if self._rebuilding:
+    async def _begin_saving(self) -> None:
+        """The broker can take seconds over a snapshot, so reading goes on meanwhile."""
+        if self._rebuilding or self._saving:
             return
-        read_through = self.machine.journal.sequence if self._reader.inbox else self._reader.read_through
+        journal = self.machine.journal
+        read_through = journal.sequence if self._reader.inbox else self._reader.read_through
         read_through = max(read_through, self._gap_counted_to)
-        if self.machine.journal.sequence == self._snapshots.head.sequence:
-            await self._snapshots.advance(read_through)
-            return
-        for observer in self._observers:
-            await observer.flush(saving=True)
+        if journal.sequence == self._snapshots.head.sequence:
+            saving = self._snapshots.advance(read_through)
+        else:
+            for observer in self._observers:
+                await observer.flush(saving=True)
+            try:
+                saving = self._save(self.machine.snapshot(), journal.sequence, journal.now, read_through)
+            except Exception as error:  # a detector's window may hold anything
+                self._report.problem("snapshot_failed", self.partition, reason=str(error))
+                return
+        self._saving = asyncio.create_task(saving)
+        self._saving.add_done_callback(lambda _: self._wake.set())
+
+    async def _finish_saving(self) -> None:
+        if self._saving:
+            await self._saving
+            self._saving = None
+
+    async def _save(self, data: bytes, sequence: int, now: float, read_through: int) -> None:
         try:
-            written = await self._snapshots.write(self.machine, read_through)
+            written = await self._snapshots.write(data, sequence, now, read_through)
         except LeaseLost:
             raise
         except Exception as error:  # the last snapshot still stands, so only a successor's replay gets longer

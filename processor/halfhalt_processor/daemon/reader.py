@@ -19,6 +19,9 @@ from halfhalt_protocol import subjects
 _BATCH = 512
 _BATCH_BYTES = 1024 * 1024
 _EXPIRES = 2.0
+# nats-server 2.9 drops a pull without a word if a message arrives just as it expires. So a pull that has brought
+# anything is replaced before then.
+_RENEW_AFTER = 0.75 * _EXPIRES
 _SILENCE = 2 * _EXPIRES
 _REOPEN_EVERY = 0.25
 _ABANDONED_AFTER = 30.0
@@ -33,7 +36,6 @@ class Reader:
 
     def __init__(self, link: Link, partition: str, position: int, wake: Callable[[], None]) -> None:
         self.inbox: deque[Stored] = deque()
-        self.deadline = 0.0
         self.read_through = position
         """Every message of this partition up to this stream sequence has reached the inbox."""
         self._link = link
@@ -47,6 +49,9 @@ class Reader:
         self._reopen_at = 0.0
         self._delivered = 0
         self._awaited = 0
+        self._replies = ""
+        self._pulls = 0
+        self._pulled_at = 0.0
         self._delivered_at_pull = 0
         self._last_at_pull = 0
         self._oversized = False
@@ -56,18 +61,23 @@ class Reader:
         """Messages that are stored and not yet taken from the inbox, as far as we know."""
         return int(self._pending) + len(self.inbox)
 
+    @property
+    def deadline(self) -> float:
+        return self._pulled_at + (_RENEW_AFTER if self._delivered > self._delivered_at_pull else _SILENCE)
+
     async def pull(self) -> None:
-        if self._broken or (self._awaited and time.monotonic() >= self.deadline):
+        overdue = self._awaited > 0 and time.monotonic() >= self.deadline
+        if self._broken or (overdue and self._delivered == self._delivered_at_pull):
             await self._open()
-        if self._awaited or self._subscription is None:
+        if (self._awaited > 0 and not overdue) or self._subscription is None:
             return
         self._awaited, limit = (1, 0) if self._oversized else (_BATCH, _BATCH_BYTES)
         self._oversized = False
         self._delivered_at_pull, self._last_at_pull = self._delivered, self._link.events.state.last_seq
-        self.deadline = time.monotonic() + _SILENCE
+        self._pulls, self._pulled_at = self._pulls + 1, time.monotonic()
         request = b'{"batch":%d,"max_bytes":%d,"expires":%d}' % (self._awaited, limit, _EXPIRES * 1e9)
         subject = f"$JS.API.CONSUMER.MSG.NEXT.{EVENTS}.{self._consumer}"
-        await self._link.client.publish(subject, request, reply=self._subscription.subject)
+        await self._link.client.publish(subject, request, reply=f"{self._replies}.{self._pulls}")
 
     async def close(self) -> None:
         subscription, self._subscription = self._subscription, None
@@ -95,13 +105,15 @@ class Reader:
         consumer = await self._link.js.add_consumer(EVENTS, config)
         await self._link.look_at_events()  # the last consumer may have gone with its stream
         self._broken, self._delivered, self._awaited, self._pending = False, 0, 0, str(consumer.num_pending)
-        self._subscription = await self._link.client.subscribe(self._link.client.new_inbox(), cb=self._receive)
+        self._replies = self._link.client.new_inbox()
+        self._subscription = await self._link.client.subscribe(f"{self._replies}.*", cb=self._receive)
 
     async def _receive(self, message: Msg) -> None:
         if self._broken:
             return
         if not message.reply:
-            self._end_pull((message.headers or {}).get("Status"), (message.headers or {}).get("Description", ""))
+            if message.subject == f"{self._replies}.{self._pulls}":
+                self._end_pull((message.headers or {}).get("Status"), (message.headers or {}).get("Description", ""))
             return
         # $JS.ACK.<stream>.<consumer>.<tries>.<stream seq>.<consumer seq>.<time>.<pending>, or the longer form
         # with a domain and an account in front.

@@ -72,9 +72,8 @@ class Snapshots:
         except Exception as error:  # a detector's window may raise anything
             raise UnknownSnapshot(str(error)) from error
 
-    async def write(self, machine: Machine, read_through: int) -> tuple[Head, int]:
+    async def write(self, data: bytes, sequence: int, time: float, read_through: int) -> tuple[Head, int]:
         """Store the chunks, which changes nothing yet. Returns the arguments for `commit`."""
-        data, journal = machine.snapshot(), machine.journal
         size = min(_CHUNK_BYTES, self._link.max_bytes)
         revisions = []
         for number, start in enumerate(range(0, len(data), size)):
@@ -82,7 +81,7 @@ class Snapshots:
             chunk = self._chunk(self._revision, number)
             revisions.append(await self._link.snapshots.put(chunk, data[start : start + size]))
         checksum = xxh3_64_hexdigest(data)
-        head = Head(_VERSION, journal.sequence, journal.now, read_through, self._revision, len(revisions), checksum)
+        head = Head(_VERSION, sequence, time, read_through, self._revision, len(revisions), checksum)
         return head, revisions[0]
 
     async def commit(self, head: Head, first_chunk: int) -> None:

@@ -131,6 +131,9 @@ async def _pull(
         try:
             message = await inbox.next_msg(patience)
         except nats.errors.TimeoutError:
+            if pull is _NEXT:  # nats-server 2.9 drops it without a word if a message arrives just as it expires
+                await client.flush(timeout)  # type: ignore[arg-type]
+                return messages, True
             if patience >= timeout / 2:
                 raise
             # With its count too high, nats-server 2.9 leaves a pull unanswered. It corrects the count for the next.
