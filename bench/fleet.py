@@ -26,12 +26,14 @@ _FAILING = 0.04
 _POOL = 1500
 _IN_FLIGHT = 2000
 _NAMESPACE = subjects.DEFAULT_NAMESPACE
+_TICKETS = count()
 
 
 class Message(NamedTuple):
     subject: str
     data: bytes
     events: int
+    headers: dict[str, str] | None = None
 
 
 @dataclass(frozen=True)
@@ -67,11 +69,11 @@ def store(url: str, messages: list[Message]) -> None:
 
     async def publish() -> None:
         async with await nats.connect(url) as client:
-            for n, (subject, data, _) in enumerate(messages, 1):
+            for n, (subject, data, _, headers) in enumerate(messages, 1):
                 if n % _IN_FLIGHT and n < len(messages):
-                    await client.publish(subject, data)
+                    await client.publish(subject, data, headers=headers)
                 else:
-                    await client.jetstream(timeout=60).publish(subject, data)
+                    await client.jetstream(timeout=60).publish(subject, data, headers=headers)
 
     asyncio.run(publish())
 
@@ -82,14 +84,14 @@ def load(ready: Callable[[None], None], url: str, rate: float, partition: str = 
 
     async def publish() -> None:
         client, due = await nats.connect(url), 0.0
-        for subject, data, held in fleet.messages():
+        for subject, data, held, headers in fleet.messages():
             if not due:
                 due = time.monotonic()
                 ready(None)
             due += held / rate
             if (wait := due - time.monotonic()) > 0:
                 await asyncio.sleep(wait)
-            await client.publish(subject, data)
+            await client.publish(subject, data, headers=headers)
 
     asyncio.run(publish())
 
@@ -151,7 +153,11 @@ class _Run:
 
     def send(self, *encoded: bytes) -> list[Message]:
         batches = [[one] for one in encoded] if self._chance.random() < _APART else [list(encoded)]
-        return [Message(self.subject, codec.encode_batch(self.emitter, batch), len(batch)) for batch in batches]
+        return [self._message(batch) for batch in batches]
+
+    def _message(self, batch: list[bytes]) -> Message:
+        headers = {"Nats-Msg-Id": f"{_NAMESPACE}.{self.emitter}.00000000.{next(_TICKETS)}"}  # as an emitter's
+        return Message(self.subject, codec.encode_batch(self.emitter, batch), len(batch), headers)
 
     def _encode(self, event: events.ExecutionEvent, part_of_step: float = 0) -> bytes:
         event.execution_id = event.root_execution_id = event.correlation_id = self.id

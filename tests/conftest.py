@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from hypothesis import settings
@@ -9,6 +10,9 @@ from tests.support.emitter import swallowed  # noqa: F401  # an autouse fixture
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")
+
+# A shell starts a background job with Ctrl-C ignored, and the processes that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

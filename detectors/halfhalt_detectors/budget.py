@@ -22,6 +22,11 @@ class BudgetSettings(Settings, frozen=True, kw_only=True):
     fan_out: _Count | None = None
     """Children of one execution that run at the same time."""
 
+    @property
+    def active(self) -> bool:
+        limits = self.steps, self.tokens, self.cost, self.time, self.depth, self.fan_out
+        return self.enabled and any(limit is not None for limit in limits)
+
 
 class _NoWindow(Struct):
     pass

@@ -19,16 +19,16 @@ from halfhalt_detectors.loop import LoopDetector
 from halfhalt_detectors.machine import Machine
 from halfhalt_detectors.orders import command_of, silence_of
 from halfhalt_detectors.outbox import Address, Addressed, Outbox, Parcel
-from halfhalt_detectors.policy import Resolved, policy_in
+from halfhalt_detectors.policy import policy_in
 from halfhalt_detectors.registry import BUILT_IN, Detectors
 from halfhalt_detectors.silences import Silence, make_room
 from halfhalt_detectors.stall import StallDetector, lost
 from halfhalt_detectors.state import Execution, OpenCall, Tree
+from halfhalt_detectors.watchers import Watchers, watching
 from halfhalt_protocol import subjects
 from halfhalt_protocol.audit import CommandRecord
 from halfhalt_protocol.commands import Command, Target
 from halfhalt_protocol.events import (
-    EVENTS,
     Event,
     ExecutionEnded,
     ExecutionEvent,
@@ -70,7 +70,6 @@ class Engine(Machine):
     def __init__(self, partition: str, detectors: Detectors = BUILT_IN) -> None:
         super().__init__(partition)
         self._detectors = detectors
-        self._watchers = {kind: [d for d in detectors if issubclass(kind, d.events)] for kind in EVENTS}
         self._limits = Limits()
         self._since_gap: dict[str, list[Execution]] = {}
         """For each root with a gap in the present batch, the executions that have had events since."""
@@ -96,7 +95,7 @@ class Engine(Machine):
         return self.outbox.deliveries(resend)
 
     def _apply(self, entry: Entry, origin: str | None) -> None:
-        if isinstance(entry, Batch):
+        if type(entry) is Batch:
             self._read_batch(entry)
         elif isinstance(entry, Tick):
             self._tick()
@@ -112,7 +111,8 @@ class Engine(Machine):
             self.relay.probe(entry)
         elif isinstance(entry, PolicyChanged) and entry != self._policy_entry:
             self._change_policy(entry)
-        self._give_up(self.outbox.take_evicted())
+        if evicted := self.outbox.take_evicted():
+            self._give_up(evicted)
 
     def _admits(self, namespace: str) -> bool:
         held = self.forest.quota.held, self.dispatcher.quota.held, self.outbox.quota.held
@@ -156,26 +156,30 @@ class Engine(Machine):
             return
 
         execution = tree.executions.get(event.execution_id)
-        if execution is None or isinstance(event, ExecutionStarted):
+        if execution is None or type(event) is ExecutionStarted:
             if execution:
                 self.ladders.clear_execution(tree, execution)
             execution = self.forest.begin(tree, batch, event)
             self.dispatcher.welcome(tree, execution, restarted=isinstance(event, ExecutionStarted))
-        elif execution.ended or execution.emitter != batch.emitter:
-            return  # a sync tool that outlived its run, or a worker whose job another has taken over
-        elif execution.status == "lost":
+        elif execution.emitter != batch.emitter:
+            return  # a worker whose job another has taken over
+        elif execution.status != "running":
+            if execution.ended:
+                return  # a sync tool that outlived its run
             self._revive(tree, execution)
         if tree.root_id in self._since_gap:
             self._since_gap[tree.root_id].append(execution)
 
-        resolved = self.policy.resolve(tree.namespace, execution.agent, getattr(event, "tool_name", None))
-        call = self.forest.update(tree, execution, event, resolved.kind)
-        if isinstance(event, UserMessage):
+        tool = getattr(event, "tool_name", None)
+        kind, watchers = self._watching(type(event), tree.namespace, tree.agent, execution.agent, tool)
+        call = self.forest.update(tree, execution, event, kind)
+        if type(event) is UserMessage:
             self.ladders.clear_execution(tree, execution)
         if self.relay.observe(batch, execution, event, call):
             event = excused(event)
-        self._observe(event, resolved, Context(tree, execution, self.journal.now, call))
-        if isinstance(event, ExecutionEnded):
+        if watchers:
+            self._observe(event, watchers, Context(tree, execution, self.journal.now, call))
+        if type(event) is ExecutionEnded:
             self._end(tree, execution, event)
 
     def _read_heartbeat(self, batch: Batch, heartbeat: Heartbeat) -> None:
@@ -190,18 +194,13 @@ class Engine(Machine):
             self.forest.touch(tree, execution)
             calls: list[OpenCall | None] = [execution.calls[id] for id in beat.calls if id in execution.calls]
             for call in calls or [None]:
-                resolved = self.policy.resolve(tree.namespace, execution.agent, call.tool_name if call else None)
-                self._observe(heartbeat, resolved, Context(tree, execution, self.journal.now, call, beat))
+                tool = call.tool_name if call else None
+                _, watchers = self._watching(Heartbeat, tree.namespace, tree.agent, execution.agent, tool)
+                self._observe(heartbeat, watchers, Context(tree, execution, self.journal.now, call, beat))
 
-    def _observe(self, event: Event, resolved: Resolved, context: Context) -> None:
+    def _observe(self, event: Event, watchers: Watchers, context: Context) -> None:
         windows = context.execution.windows
-        for detector in self._watchers[type(event)]:
-            applying = (
-                self.policy.resolve(context.tree.namespace, context.tree.agent) if detector.per_tree else resolved
-            )
-            settings = applying.settings[detector.name]
-            if not settings.enabled:
-                continue
+        for detector, settings in watchers:
             try:
                 window = windows.get(detector.name)
                 if window is None:
@@ -336,6 +335,7 @@ class Engine(Machine):
     def _set_policy(self, entry: PolicyChanged) -> None:
         self._policy_entry = entry
         self.policy = policy_in(entry, self._detectors, self.journal)
+        self._watching = watching(self._detectors, self.policy)
         self._limits.executions = self.policy.max_executions
 
     def _save(self) -> Struct:

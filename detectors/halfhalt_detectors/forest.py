@@ -164,27 +164,27 @@ class Forest:
         """Count the event in. Returns the call that it belongs to."""
         self.touch(tree, execution)
         execution.mono = event.mono
-        if isinstance(event, ToolStarted):
+        if type(event) is ToolStarted:
             return self._open_call(tree, execution, event, kind)
-        if isinstance(event, ToolCompleted | ToolFailed):
+        if type(event) is ToolCompleted or type(event) is ToolFailed:
             if call := execution.calls.pop(event.tool_call_id, None):
                 self._groves[tree.namespace].open_calls -= 1
             return call
-        if isinstance(event, StepStarted):
+        if type(event) is StepStarted:
             execution.step = event.step
             _next_turn(tree, execution)
-        elif isinstance(event, StepCompleted):
+        elif type(event) is StepCompleted:
             execution.answered_turn = execution.turns
             tokens = event.input_tokens + event.output_tokens
             execution.tokens = min(execution.tokens + tokens, MAX_NUMBER)  # a snapshot's integers have 64 bits
             execution.cost += event.cost
             tree.tokens = min(tree.tokens + tokens, MAX_NUMBER)
             tree.cost += event.cost
-        elif isinstance(event, Retry):
+        elif type(event) is Retry:
             return execution.calls.get(event.tool_call_id or "")
-        elif isinstance(event, Waiting):
+        elif type(event) is Waiting:
             execution.waiting = event.on
-        elif isinstance(event, ExecutionEnded):
+        elif type(event) is ExecutionEnded:
             self.set_status(tree, execution, event.status if event.status in ("completed", "cancelled") else "error")
         return None
 

@@ -67,9 +67,9 @@ class RetryStormDetector(Detector[RetryStormSettings, RetryStormWindow]):
     def observe(
         self, event: Event, window: RetryStormWindow, settings: RetryStormSettings, context: Context
     ) -> Verdicts:
-        if not isinstance(event, _Failure):
+        if type(event) in (ToolCompleted, StepCompleted):
             return _succeed(event, window, context) if window.streaks else None
-        if not _is_attempt(event):
+        if not (isinstance(event, _Failure) and _is_attempt(event)):
             return None
         dependency = _dependency(event, context)
         streak = window.streaks.pop(dependency, None) or _Streak()

@@ -57,3 +57,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     pause_for: Duration = Duration(3600)
     throttle_for: Duration = Duration(30)
     throttle_rate: Annotated[float, Meta(gt=0)] = 0.5
+
+    @property
+    def active(self) -> bool:
+        """Whether the detector has anything to do."""
+        return self.enabled

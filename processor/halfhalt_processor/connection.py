@@ -3,16 +3,20 @@
 import asyncio
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from nats.aio.client import Client
 from nats.aio.msg import Msg
+from nats.aio.subscription import Subscription
 
 from halfhalt._access import Access, AccessError, QuietClient
 
 _FLAGS = {"URL": "server", "CERT": "tlscert", "KEY": "tlskey", "CA": "tlsca"}
 _VIOLATION = re.compile(r'permissions violation for (publish|subscription) to "(.*?)"')
+
+Shortcut = Callable[[str, bytes, bytes], None]
+"""Takes a message's subject, reply subject and payload. It must not raise."""
 
 
 class Unreachable(Exception):
@@ -28,6 +32,7 @@ class _Client(QuietClient):
         super().__init__()
         self._requests: dict[asyncio.Timeout, str] = {}
         self._no_inbox = False
+        self.shortcuts: dict[int, Shortcut] = {}
 
     async def request(self, subject: str, *arguments: Any, **options: Any) -> Msg:
         """A request that the server forbids fails at once and says so, where nats-py would let it time out."""
@@ -35,7 +40,7 @@ class _Client(QuietClient):
         try:
             async with wait:
                 self._requests[wait] = subject
-                return await super().request(subject, *arguments, **options)
+                return await heeding_cancel(super().request(subject, *arguments, **options))
         except TimeoutError:
             if not wait.expired():
                 raise
@@ -60,6 +65,9 @@ class _Client(QuietClient):
         return bool(doomed) or self._no_inbox
 
     async def _process_msg(self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: bytes) -> None:
+        if reply and (shortcut := self.shortcuts.get(sid)):
+            shortcut(subject.decode(errors="replace"), reply, data)
+            return
         # nats-py stops reading for good on a subject that is not UTF-8 or a header that is cut short, and a stored
         # message would do that to every successor too. We never need the headers of a message that a stream delivers.
         if not subject.isascii():
@@ -67,6 +75,26 @@ class _Client(QuietClient):
         if headers and reply.startswith(b"$JS.ACK."):
             headers = b""
         await super()._process_msg(sid, subject, reply, data, headers)
+
+
+async def heeding_cancel(waiting: Awaitable[Msg]) -> Msg:
+    """On Python 3.11, nats-py's waits lose a cancel that comes together with their message."""
+    task = asyncio.current_task()
+    assert task
+    cancels = task.cancelling()
+    message = await waiting
+    if task.cancelling() > cancels:
+        raise asyncio.CancelledError
+    return message
+
+
+def set_shortcut(client: Client, subscription: Subscription, shortcut: Shortcut | None) -> None:
+    """Take a subscription's messages that have a reply subject as they are parsed, and not from nats-py's queue."""
+    assert isinstance(client, _Client)
+    if shortcut:
+        client.shortcuts[subscription._id] = shortcut
+    else:
+        client.shortcuts.pop(subscription._id, None)
 
 
 async def open_connection(

@@ -1,6 +1,7 @@
 """Bytes to messages and back. Everything is msgpack with named fields; agents may use JSON instead."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Annotated, Any, Generic, TypeVar
 
 import msgspec
@@ -66,6 +67,15 @@ _events: _Reader[Event] = _Reader(AnyEvent)
 _deliveries: _Reader[Delivery] = _Reader(Delivery)
 _entries: _Reader[_Stored[Entry]] = _Reader(_Stored[InternalEntry])
 _records: _Reader[_Stored[Record]] = _Reader(_Stored[AnyRecord])
+
+# Every message has a namespace and an emitter, and few differ.
+_check_namespace = lru_cache(maxsize=1024)(subjects.check_namespace)
+
+
+@lru_cache(maxsize=4096)
+def _check_emitter(emitter: str) -> None:
+    if not subjects.is_token(emitter):
+        raise ProtocolError(f"bad emitter id {emitter[:80]!r}: use 1 to 64 letters, digits, '-' or '_'")
 
 
 def _is_json(data: bytes) -> bool:
@@ -148,8 +158,7 @@ def decode_batch(namespace: str, data: bytes) -> Batch:
     except ProtocolError:
         wire, skipped = _read_one_by_one(data, json)
     _check_version(wire.v)
-    if not subjects.is_token(wire.emitter):
-        raise ProtocolError(f"bad emitter id {wire.emitter[:80]!r}: use 1 to 64 letters, digits, '-' or '_'")
+    _check_emitter(wire.emitter)
     events = wire.events
     if json or len(data) > MAX_FINGERPRINT_BYTES:
         events = [one for one in events if _fits(getattr(one, "input", None)) and _fits(getattr(one, "output", None))]
@@ -171,7 +180,7 @@ def decode_entry(subject: str, data: bytes) -> Entry:
             _check_version(stored.v)
             return stored.body
         case [_, "events", _, namespace, _]:
-            return decode_batch(subjects.check_namespace(namespace), data)
+            return decode_batch(_check_namespace(namespace), data)
         case [_, "control", action]:
             return Order(action=action, control=decode_control(action, data))
     raise ProtocolError(f"unknown subject {subject[:200]!r}")

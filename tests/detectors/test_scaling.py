@@ -6,6 +6,7 @@ import tracemalloc
 
 import pytest
 
+from halfhalt_protocol import codec
 from halfhalt_protocol import events as e
 from tests.support.feed import ended, event, held, send, started, tick, work
 from tests.support.script import World
@@ -119,7 +120,9 @@ def test_memory_is_flat_while_executions_come_and_go_and_nothing_is_left_at_the_
             send(world, events, emitter=emitter)
             send(world, [event(e.Progress, "service")])
             tick(world, 60)
-        world.engines.engine.policy.resolve.cache_clear()  # which has its own bound, and would take days to fill
+        engine = world.engines.engine
+        for cache in (engine.policy.resolve, engine._watching, codec._check_emitter):
+            cache.cache_clear()  # each has its own bound, and would take days to fill
         world.records.clear()
         sizes.append(memory())
     assert max(sizes[3:]) < 1.1 * max(sizes[1:3])

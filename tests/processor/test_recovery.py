@@ -8,7 +8,9 @@ import pytest
 from nats.js import JetStreamContext
 from nats.js.api import StreamConfig
 
-from halfhalt_processor.daemon import Daemon, Retention
+from halfhalt_processor.daemon import Daemon, Retention, reader
+from halfhalt_processor.daemon.reader import Reader
+from halfhalt_processor.daemon.snapshots import Snapshots
 from halfhalt_protocol import subjects
 from halfhalt_protocol.audit import CommandRecord, FindingRecord, ReceiptRecord
 from tests.processor.wire import RUN, count, id_in, until
@@ -114,6 +116,43 @@ async def test_it_outlives_a_broker_outage(broker, settings, wire, fault):
         await wire.command("block")
     assert [record.command.action for record in await wire.records(CommandRecord)] == ["nudge", "block"]
     assert not any(count(daemon, "problems_total", problem=f"snapshot_{fate}") for fate in ("rebuilt", "ignored"))
+
+
+async def test_a_pull_that_ends_without_a_word_is_replaced_on_the_same_consumer(settings, wire, monkeypatch):
+    pulls = []
+    monkeypatch.setattr(Reader, "_end_pull", lambda *_: None)
+    monkeypatch.setattr(reader, "_EXPIRES", 0.4)
+    monkeypatch.setattr(reader, "_RENEW_AFTER", 0.3)
+    monkeypatch.setattr(reader, "_SILENCE", 3600)
+
+    async def note(message):
+        pulls.append(message.subject)
+
+    await wire.client.subscribe("$JS.API.CONSUMER.MSG.NEXT.HALFHALT_EVENTS.*", cb=note)
+    await wire.client.flush()
+    async with Daemon(settings()):
+        await wire.start(RUN)
+        await until(lambda: sum(".halfhalt-3-" in subject for subject in pulls) > 1)
+    assert len({subject for subject in pulls if ".halfhalt-3-" in subject}) == 1
+
+
+async def test_a_snapshot_that_the_broker_is_slow_to_take_delays_no_command(settings, wire, monkeypatch):
+    write, begun, go_on = Snapshots.write, set(), asyncio.Event()
+
+    async def slowly(self, *arguments):
+        begun.add(self._partition)
+        await go_on.wait()
+        return await write(self, *arguments)
+
+    monkeypatch.setattr(Snapshots, "write", slowly)
+    async with Daemon(settings(snapshot_every=0.1)):
+        await wire.start(RUN)
+        await until(lambda: "3" in begun)
+        await wire.repeat(RUN, 12)
+        await wire.command("nudge")
+        assert (await wire.head("3"))["sequence"] == 0
+        go_on.set()
+    assert (await wire.head("3"))["sequence"] > 12
 
 
 async def test_a_deleted_consumer_is_replaced(settings, wire):

@@ -6,7 +6,7 @@ import contextlib
 import nats
 import pytest
 
-from halfhalt_processor.connection import Unreachable
+from halfhalt_processor.connection import Unreachable, heeding_cancel
 from halfhalt_processor.reading import scan as scanning
 from halfhalt_processor.reading.scan import read_all, scan
 
@@ -60,3 +60,13 @@ async def test_following_says_when_it_has_caught_up_and_when_the_broker_has_gone
         with pytest.raises(Unreachable, match="NATS stopped"):
             async for _ in reading:
                 pass
+
+
+async def test_a_cancel_that_comes_with_the_message_is_not_lost():
+    message = asyncio.get_running_loop().create_future()
+    waiting = asyncio.create_task(heeding_cancel(asyncio.wait_for(message, 30)))
+    await asyncio.sleep(0)
+    message.set_result("arrived")
+    waiting.cancel()
+    await asyncio.wait([waiting])
+    assert waiting.cancelled()

@@ -23,6 +23,7 @@ from halfhalt_protocol.events import (
     StepStarted,
     ToolCompleted,
     ToolFailed,
+    ToolStarted,
 )
 from halfhalt_protocol.faults import PASSING
 from halfhalt_protocol.log import Batch, BreakerChanged, Probe
@@ -77,15 +78,17 @@ class Relay:
 
     def observe(self, batch: Batch, execution: Execution, event: ExecutionEvent, call: OpenCall | None) -> bool:
         """Count the event in. Returns whether it is a failure that a breaker has taken charge of."""
-        if isinstance(event, ToolCompleted | ToolFailed):
+        if type(event) is ToolStarted:
+            return False
+        if type(event) is ToolCompleted or type(event) is ToolFailed:
             dependency = event.dependency or (call.dependency if call else event.tool_name)
         elif isinstance(event, StepEvent):
             dependency = event.dependency or event.model or "model"
-            if isinstance(event, StepStarted):
+            if type(event) is StepStarted:
                 execution.step_relies_on, execution.retrying = dependency, None
                 return False
             execution.step_relies_on = None
-        elif isinstance(event, Retry):
+        elif type(event) is Retry:
             enclosing = call.dependency if call else execution.step_relies_on
             dependency = execution.retrying = event.dependency or enclosing or "model"
             # Between calls it repeats a failure that has been counted. And of a dependency that only retries name,
@@ -94,7 +97,7 @@ class Relay:
                 return False
         else:
             return False
-        if not isinstance(event, Retry):
+        if type(event) is not Retry:
             execution.retrying = None
 
         namespace, now = batch.namespace, self._journal.now
@@ -104,13 +107,13 @@ class Relay:
                 watch.turned_away = Address(namespace, batch.emitter, batch.json), now
             return False
         # A reply that reads like an error is still a reply.
-        fault = event.output.fault if event.output and not isinstance(event, StepCompleted) else None
+        fault = event.output.fault if event.output and type(event) is not StepCompleted else None
         if not self.state.clocks.is_late(batch, event, now):
             held, root_id = watch is not None and now < watch.held_until, event.root_execution_id
             if fault in PASSING:
                 self.tallies.fail(namespace, dependency, root_id, _error(event), _retry_after(event), held)
-            elif not isinstance(event, Retry):
-                success = isinstance(event, ToolCompleted | StepCompleted)
+            elif type(event) is not Retry:
+                success = type(event) in (ToolCompleted, StepCompleted)
                 self.tallies.answer(namespace, dependency, root_id, success, held)
         return fault in PASSING and watch is not None and now < watch.excused_until
 

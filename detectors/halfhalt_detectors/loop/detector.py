@@ -55,22 +55,22 @@ class LoopDetector(Detector[LoopSettings, LoopWindow]):
     window = LoopWindow
 
     def observe(self, event: Event, window: LoopWindow, settings: LoopSettings, context: Context) -> Verdicts:
-        if isinstance(event, ToolCompleted | ToolFailed):
+        if type(event) is ToolCompleted or type(event) is ToolFailed:
             return _end_call(event, window, settings, context)
-        if isinstance(event, StepStarted):
+        if type(event) is StepStarted:
             return _begin_step(event, window, settings, context)
-        if isinstance(event, StepCompleted):
+        if type(event) is StepCompleted:
             window.reply = event.output or _UNRECORDED
             window.pace.think(event.duration)
             return None
-        if isinstance(event, StepFailed):
+        if type(event) is StepFailed:
             return _fail_step(event, window, settings, context)
-        if isinstance(event, ExecutionStarted):
+        if type(event) is ExecutionStarted:
             window.began = window.pace.busy_until = event.mono
             return _begin_child(settings, context) if context.execution.parent_id else None
-        if isinstance(event, ExecutionEnded):
+        if type(event) is ExecutionEnded:
             return _end_child(event, window, settings, context)
-        if isinstance(event, Waiting) and event.on != "person":
+        if type(event) is Waiting and event.on != "person":
             return None
         return _start_afresh(event, window, context)
 
@@ -132,7 +132,7 @@ def _end_call(
     call, output = context.call, event.output
     if call is None or output is None:
         return None
-    refused = event.refused if isinstance(event, ToolFailed) else None
+    refused = event.refused if type(event) is ToolFailed else None
     intent = intent_of(call)
     if call.kind == "human" or refused == "deferred" or (intent == "ask" and window.pace.took_a_while(call, event)):
         return _start_afresh(event, window, context)
@@ -144,8 +144,8 @@ def _end_call(
     judge = Judge(window, call, output, intent)
     if refused:
         judgement = judge.refusal() if refused == "blocked" else NOTHING
-    elif output.fault or isinstance(event, ToolFailed):
-        judgement = judge.error(flagged=isinstance(event, ToolFailed))
+    elif output.fault or type(event) is ToolFailed:
+        judgement = judge.error(flagged=type(event) is ToolFailed)
     else:
         judgement = judge.result()
     progress = not judgement.strike and judgement is not NOTHING

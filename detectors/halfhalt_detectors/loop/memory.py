@@ -44,12 +44,11 @@ class Memory(Struct, omit_defaults=True, gc=False):
             last = Sighting._make(_RECORD.unpack_from(records, index * size))
             if last.turn >= since:
                 times = min(last.times + (last.turn < turn), 255)
-        else:
-            index = _CAPACITY
-        del keys[index * _KEY_BYTES : (index + 1) * _KEY_BYTES], records[index * size : (index + 1) * size]
+            del keys[index * _KEY_BYTES : (index + 1) * _KEY_BYTES], records[index * size : (index + 1) * size]
+        elif len(keys) >= _CAPACITY * _KEY_BYTES:
+            del keys[-_KEY_BYTES:], records[-size:]
         keys[:0] = packed
         records[:0] = _RECORD.pack(times, turn, waited)
-        del keys[_CAPACITY * _KEY_BYTES :], records[_CAPACITY * size :]
         return last
 
     def knows_lines(self, sketch: bytes) -> bool:
@@ -57,9 +56,12 @@ class Memory(Struct, omit_defaults=True, gc=False):
         if not self.lines or self.line_count > _MAX_LINES:
             self.lines, self.line_count = bytearray(_LINE_BYTES), 0
         bits, lines = self.lines, unpack_sketch(sketch)
-        new = [line for line in lines if not bits[line >> 3 & _LAST_BYTE] >> (line & 7) & 1]
-        for line in new:
-            bits[line >> 3 & _LAST_BYTE] |= 1 << (line & 7)
+        new = []
+        for line in lines:
+            index, bit = line >> 3 & _LAST_BYTE, 1 << (line & 7)
+            if not (byte := bits[index]) & bit:
+                bits[index] = byte | bit
+                new.append(line)
         self.line_count += len(new)
         # A long result is sampled, and a longer one that had the same lines may have kept only the lowest of them.
         return not new or (len(lines) > 2 * _SURELY_KEPT and lines.index(new[0]) >= _SURELY_KEPT)

@@ -112,7 +112,7 @@ class Screen:
         widths = self._widths(columns, cells)
         used = sum(width + _GAP for width in widths.values())
         longest = max((row[-1].cell_len for row in cells), default=0) if details else 0
-        beside = longest > 0 and used + longest <= self.width
+        beside = longest > 0 and used + max(longest, len(details or "")) <= self.width
 
         def draw(row: Sequence[Text]) -> Text:
             line = Text()

@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import gc
 import os
 import signal
 from collections.abc import Callable, Coroutine
@@ -78,6 +79,8 @@ async def run_service(
     webhooks = [Webhook(given.webhook, *sending)] if given.webhook else []
     daemon = Daemon(settings, load(), [webhook.watch for webhook in webhooks])
     _obey_signals(daemon, load)
+    gc.freeze()  # every full collection, during which no command goes out, would walk all that was imported
+    gc.set_threshold(20_000)
     if until:
         until.add_done_callback(lambda _: daemon.stop())
     async with AsyncExitStack() as stack:

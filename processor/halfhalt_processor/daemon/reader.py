@@ -12,6 +12,7 @@ from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 from nats.js.api import AckPolicy, ConsumerConfig, DeliverPolicy
 
+from halfhalt_processor.connection import set_shortcut
 from halfhalt_processor.daemon.link import Link
 from halfhalt_processor.daemon.streams import EVENTS
 from halfhalt_protocol import subjects
@@ -42,7 +43,7 @@ class Reader:
         self._partition = partition
         self._wake = wake
         self._position = position
-        self._pending = "0"
+        self._pending = 0
         self._consumer = ""
         self._subscription: Subscription | None = None
         self._broken = True
@@ -59,7 +60,7 @@ class Reader:
     @property
     def behind(self) -> int:
         """Messages that are stored and not yet taken from the inbox, as far as we know."""
-        return int(self._pending) + len(self.inbox)
+        return self._pending + len(self.inbox)
 
     @property
     def deadline(self) -> float:
@@ -82,6 +83,7 @@ class Reader:
     async def close(self) -> None:
         subscription, self._subscription = self._subscription, None
         if subscription:
+            set_shortcut(self._link.client, subscription, None)
             with contextlib.suppress(nats.errors.Error):  # the server removes an abandoned consumer by itself
                 await subscription.unsubscribe()
                 client = self._link.client
@@ -104,37 +106,41 @@ class Reader:
         )
         consumer = await self._link.js.add_consumer(EVENTS, config)
         await self._link.look_at_events()  # the last consumer may have gone with its stream
-        self._broken, self._delivered, self._awaited, self._pending = False, 0, 0, str(consumer.num_pending)
+        self._broken, self._delivered, self._awaited, self._pending = False, 0, 0, consumer.num_pending or 0
         self._replies = self._link.client.new_inbox()
-        self._subscription = await self._link.client.subscribe(f"{self._replies}.*", cb=self._receive)
+        self._subscription = await self._link.client.subscribe(f"{self._replies}.*", cb=self._on_status)
+        set_shortcut(self._link.client, self._subscription, self._receive)
 
-    async def _receive(self, message: Msg) -> None:
-        if self._broken:
-            return
-        if not message.reply:
-            if message.subject == f"{self._replies}.{self._pulls}":
-                self._end_pull((message.headers or {}).get("Status"), (message.headers or {}).get("Description", ""))
-            return
+    async def _on_status(self, message: Msg) -> None:
+        if not self._broken and message.subject == f"{self._replies}.{self._pulls}":
+            self._end_pull((message.headers or {}).get("Status"), (message.headers or {}).get("Description", ""))
+
+    def _receive(self, subject: str, reply: bytes, data: bytes) -> None:
         # $JS.ACK.<stream>.<consumer>.<tries>.<stream seq>.<consumer seq>.<time>.<pending>, or the longer form
         # with a domain and an account in front.
-        tokens = message.reply.split(".")
-        sequence, number, stamp, self._pending = tokens[5:9] if len(tokens) == 9 else tokens[7:11]
+        tokens = reply.split(b".")
+        try:
+            sequence, number, stamp, self._pending = map(int, tokens[5:9] if len(tokens) == 9 else tokens[7:11])
+        except ValueError:  # not from the stream
+            return
+        if self._broken:
+            return
         self._delivered += 1
         self._awaited -= 1
         if not self.inbox:
             self._wake()
-        if int(number) != self._delivered:  # one was lost on the way
+        if number != self._delivered:  # one was lost on the way
             self._broken = True
-        elif (position := int(sequence)) > self._position:
-            self._position = self.read_through = position
-            self.inbox.append((message.subject, message.data, position, int(stamp)))
+        elif sequence > self._position:
+            self._position = self.read_through = sequence
+            self.inbox.append((subject, data, sequence, stamp))
 
     def _end_pull(self, status: str | None, description: str) -> None:
         if description == "Batch Completed":  # from a newer server, about a pull that we have counted out
             return
         if status == _EXPIRED:
             self.read_through = max(self.read_through, self._last_at_pull)
-            self._pending = "0"
+            self._pending = 0
         elif status == _TOO_MUCH and "maxbytes" in description.lower():
             self._oversized = self._delivered == self._delivered_at_pull
         else:

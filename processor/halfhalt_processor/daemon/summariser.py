@@ -72,7 +72,7 @@ class _Summariser(Observer):
             for event in entry.events:
                 if isinstance(event, ExecutionEvent):
                     if found := forest.find(entry.namespace, event.root_execution_id, event.execution_id):
-                        if isinstance(event, _NEWS):
+                        if type(event) in _NEWS:
                             self._urgent[id(found[1])] = found
                         elif len(self._routine) < _MAX_WAITING:
                             self._routine[id(found[1])] = found

@@ -12,7 +12,7 @@ from nats.aio.subscription import Subscription
 from nats.js.api import AckPolicy, ConsumerConfig, ConsumerInfo, DeliverPolicy
 from nats.js.errors import NotFoundError, ServiceUnavailableError
 
-from halfhalt_processor.connection import SetupError, Unreachable
+from halfhalt_processor.connection import SetupError, Unreachable, heeding_cancel
 
 _BATCH = 1000
 _WAIT = 2.0
@@ -129,7 +129,7 @@ async def _pull(
     await client.publish(request, pull, reply=inbox.subject)
     while len(messages) < batch:
         try:
-            message = await inbox.next_msg(patience)
+            message = await heeding_cancel(inbox.next_msg(patience))
         except nats.errors.TimeoutError:
             if pull is _NEXT:  # nats-server 2.9 drops it without a word if a message arrives just as it expires
                 await client.flush(timeout)  # type: ignore[arg-type]
