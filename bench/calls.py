@@ -6,62 +6,12 @@ from collections.abc import Callable
 from random import Random
 from typing import Any, NamedTuple
 
-_WORDS = [
-    "account",
-    "adapter",
-    "address",
-    "batch",
-    "buffer",
-    "cache",
-    "client",
-    "column",
-    "config",
-    "customer",
-    "cursor",
-    "delivery",
-    "export",
-    "field",
-    "filter",
-    "format",
-    "handler",
-    "header",
-    "index",
-    "invoice",
-    "item",
-    "layout",
-    "ledger",
-    "loader",
-    "market",
-    "message",
-    "model",
-    "module",
-    "order",
-    "output",
-    "parser",
-    "payment",
-    "policy",
-    "price",
-    "queue",
-    "record",
-    "region",
-    "report",
-    "request",
-    "result",
-    "route",
-    "schema",
-    "session",
-    "source",
-    "stock",
-    "stream",
-    "table",
-    "template",
-    "token",
-    "total",
-    "user",
-    "value",
-    "version",
-    "worker",
-]
+_WORDS = (  # noqa: SIM905
+    "account adapter address batch buffer cache client column config customer cursor delivery export field filter "
+    "format handler header index invoice item layout ledger loader market message model module order output parser "
+    "payment policy price queue record region report request result route schema session source stock stream table "
+    "template token total user value version worker "
+).split()
 _GLUE = ["the", "a", "of", "to", "in", "and", "with", "for", "is", "from", "when", "each", "that", "on", "by"]
 
 

@@ -1,6 +1,5 @@
 """The transport of `local()`: the engine runs on the agent's own thread, so its verdicts come at once."""
 
-import codecs
 import logging
 import math
 import os
@@ -12,11 +11,12 @@ from collections import deque
 from halfhalt import _commands, _log
 from halfhalt._commands import Effects
 from halfhalt._heartbeat import Pulse
+from halfhalt._policy_file import load_policy
 from halfhalt._process import Root, process
 from halfhalt._sealing import sealed
 from halfhalt_detectors import registry
 from halfhalt_detectors.embedded import Embedded
-from halfhalt_detectors.policy import MAX_POLICY_BYTES, Policy, PolicyError
+from halfhalt_detectors.policy import Policy
 from halfhalt_protocol.audit import CommandRecord, FindingRecord, Record
 from halfhalt_protocol.content import Capture
 from halfhalt_protocol.events import Event, ExecutionEvent
@@ -29,17 +29,9 @@ def read_policy(source: str | os.PathLike[str] | Policy | None) -> Policy:
     """A string is a policy's text if it is empty, or has a line break, an `=` or a leading `[`; else it is a path."""
     if isinstance(source, Policy):
         return source
-    if source is None or (
-        isinstance(source, str) and re.search(r"^$|^\[|[=\n]", source) and not os.path.isfile(source)
-    ):
-        return Policy(source or "", detectors=registry.installed())
-    try:
-        with open(os.fspath(source), "rb") as file:
-            data = file.read(4 * MAX_POLICY_BYTES)  # enough, in any encoding, to be refused as too large
-        text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
-        return Policy(text, detectors=registry.installed())
-    except (OSError, UnicodeDecodeError, PolicyError) as error:
-        raise PolicyError(f"{os.fspath(source)}: {getattr(error, 'strerror', error)}") from None
+    if isinstance(source, str) and re.search(r"^$|^\[|[=\n]", source) and not os.path.isfile(source):
+        return Policy(source, detectors=registry.installed())
+    return load_policy(source)
 
 
 class LocalTransport:

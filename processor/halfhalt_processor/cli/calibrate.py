@@ -7,8 +7,8 @@ from fractions import Fraction
 
 import click
 
+from halfhalt._policy_file import load_policy
 from halfhalt_detectors.policy import PolicyError, Sections
-from halfhalt_processor.policy_file import load_policy
 from halfhalt_processor.policy_lint import lint
 from halfhalt_processor.replay.calibration import CalibrationError, Gauge, Peak, limits, percent, with_limits
 from halfhalt_processor.replay.files import Files

@@ -6,9 +6,9 @@ from typing import Any
 import click
 import msgspec
 
+from halfhalt._policy_file import UnreadablePolicy, load_policy
 from halfhalt_detectors.policy import Policy, PolicyError
 from halfhalt_detectors.settings import Duration
-from halfhalt_processor.policy_file import UnreadablePolicy, load_policy
 from halfhalt_processor.policy_lint import lint
 from halfhalt_processor.terminal import plain
 from halfhalt_protocol.subjects import DEFAULT_NAMESPACE

@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 import click
 
+from halfhalt._policy_file import load_policy
 from halfhalt_detectors.policy import PolicyError
-from halfhalt_processor.policy_file import load_policy
 from halfhalt_processor.replay import report
 from halfhalt_processor.replay.files import Files
 from halfhalt_processor.replay.judge import judge

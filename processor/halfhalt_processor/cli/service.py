@@ -13,13 +13,13 @@ from typing import Any
 import click
 import structlog
 
+from halfhalt._policy_file import load_policy
 from halfhalt_detectors.policy import Policy, PolicyError
 from halfhalt_processor.alerts.shapes import SHAPES
 from halfhalt_processor.alerts.webhook import Webhook, check_url
 from halfhalt_processor.cli.options import ADDRESS, DURATION, Command, option, options, parsed
 from halfhalt_processor.daemon import Daemon, Settings, SetupError, logs
 from halfhalt_processor.local_broker import BrokerError
-from halfhalt_processor.policy_file import load_policy
 from halfhalt_processor.terminal import plain
 from halfhalt_processor.web import serving
 from halfhalt_processor.web.guard import check_token

@@ -15,6 +15,7 @@ from typing import Self
 import nats.errors
 import structlog
 
+from halfhalt._policy_file import load_policy
 from halfhalt_detectors.breaker.circuit import STATES as BREAKER_STATES
 from halfhalt_detectors.fleet import FleetEngine
 from halfhalt_detectors.policy import Policy, PolicyError
@@ -28,7 +29,6 @@ from halfhalt_processor.daemon.report import Report
 from halfhalt_processor.daemon.session import Session
 from halfhalt_processor.daemon.settings import Settings
 from halfhalt_processor.daemon.summariser import summarise
-from halfhalt_processor.policy_file import load_policy
 
 _STUCK_AFTER = 60.0
 _EXPECTED = (SetupError, Unreachable, LeaseLost, StreamReplaced, nats.errors.Error, OSError)

@@ -13,7 +13,7 @@ from typing import IO, Any
 
 import msgspec
 
-from halfhalt_processor.policy_file import encoding_of
+from halfhalt._policy_file import encoding_of
 
 MAX_VALUE_CHARS = 128 * 1024 * 1024
 STDIN = "-"

@@ -1,4 +1,4 @@
-"""Reads a policy from disk."""
+"""Reads a policy from disk, for `local()` and the daemon alike."""
 
 import codecs
 import os
