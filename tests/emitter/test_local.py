@@ -122,7 +122,7 @@ async def test_many_threads_lose_no_event(events):
 @pytest.mark.parametrize(
     ("start", "error", "message"),
     [
-        (lambda: halfhalt.local("missing.toml"), PolicyError, "missing.toml: No such file"),
+        (lambda: halfhalt.local("missing.toml"), PolicyError, "missing.toml: cannot read it: No such file"),
         (lambda: halfhalt.local("mdoe = 'observe'"), PolicyError, "did you mean `mode`"),
         (lambda: halfhalt.local(capture="all"), ValueError, "none, preview or full"),
         (lambda: halfhalt.local(namespace="a.b"), ValueError, "bad namespace"),
