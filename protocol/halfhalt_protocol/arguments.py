@@ -45,6 +45,7 @@ _MAX_DELAYS = 3
 _MIN_DELAY, _MAX_DELAY = 2, 3_600_000
 _MIN_PROSE_SPACES = 2
 _IN_COMMAND = re.compile(r"\A(?:#(?!!).*\n)+|(?:\A|(?<=&& ))timeout \d+|--timeout[ =]\d+")
+_SPACES_MATTER = re.compile(r"""['"\n\\]""")
 _IN_URL = re.compile(r"(?<=[?&])(?:_|ts|cb|nonce|nocache|timestamp)=[\w.-]+")
 _MESSAGE_TIME = re.compile(r"\d{10}\.\d{6}")  # chat services name a message by its time
 _URL_QUERY = re.compile(r"[?&](?:q|query|search)=([^&#]+)")
@@ -191,6 +192,8 @@ def _read_command(key: str, value: Any, into: Arguments, narrowed: dict[str, Any
         return value
     if len(command) <= _MAX_COMMAND and (command.startswith("#") or "timeout" in command):
         command = _IN_COMMAND.sub("", command)
+    if "  " in command and len(command) <= _MAX_COMMAND and not _SPACES_MATTER.search(command):
+        command = " ".join(command.split())
     intent = intent_of_command(command)
     if intent == "run" and key == "action":
         return command

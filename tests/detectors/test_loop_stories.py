@@ -5,7 +5,7 @@ from itertools import count, islice
 import pytest
 
 from tests.support.script import World
-from tests.support.stories import DOUBTFUL, LOOPS, WORK, jitter
+from tests.support.stories import DOUBTFUL, LOOPS, STRUGGLING, WORK, jitter
 
 
 def calls_of(story, length):
@@ -49,6 +49,12 @@ def test_work_is_left_alone(name):
 def test_doubtful_work_gets_a_nudge_at_most(name):
     _, first = tell(DOUBTFUL[name], 150)
     assert set(first) <= {"nudge"}
+
+
+@pytest.mark.parametrize("name", STRUGGLING)
+def test_work_that_mostly_fails_is_not_cancelled(name):
+    _, first = tell(STRUGGLING[name], 150)
+    assert "cancel" not in first
 
 
 @pytest.mark.parametrize("name", list(LOOPS)[::3])

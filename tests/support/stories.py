@@ -147,6 +147,14 @@ LOOPS = {
         f'Traceback (most recent call last):\n  File "<cell {n}>", line 1\nModuleNotFoundError: No module named yaml',
     ),
     "unflagged refusal": lambda n: Call("write", {"path": word(n)}, f"Could not write {word(n)}: the disk is full"),
+    "unflagged quoted status": lambda n: Call("repos", {}, {"message": "Bad key", "status": "401"}, think=30),
+    "unflagged unknown name": lambda n: Call("db", {"q": f"select {word(n)}"}, f"(7, \"Unknown field '{word(n)}'\")"),
+    "unflagged demand": lambda n: Call("submit", {"answer": word(n)}, "The answer must be a number."),
+    "unflagged mismatch": lambda n: Call("edit", {"old": word(n)}, f"The text `{word(n)}` did not match."),
+    "unflagged log line": lambda n: Call("logs", {}, f"{clock(n)} [{jitter(n)}] FATAL: the role is wrong"),
+    "unflagged Portuguese error": lambda n: Call("enviar", {"para": word(n)}, "Falha: remetente sem permissão"),
+    "guesses that time out": lambda n: fail("click", {"on": word(n)}, "Timeout while waiting for it", took=5),
+    "spaces in the command": lambda n: Call("sh", {"cmd": f"ls {' ' * n}src"}, LISTING),
     "unflagged German error": lambda n: Call("speichern", {"datei": word(n)}, f"Fehler: {word(n)} ist gesperrt"),
     "unflagged Japanese error": lambda n: Call("保存", {"名前": word(n)}, f"エラー: {word(n)} に書き込めません"),
     "unflagged exit status": lambda n: Call(
@@ -345,10 +353,29 @@ DOUBTFUL = {
         fail("ort", {"stadt": "Graz"}, "Dienst überlastet", think=2**n) if n < 12 else Call("ort", {}, word(n))
     ),
     "stubborn test": lambda n: [Call("apply", {"text": word(n)}, "applied"), fail("sh", {"cmd": "make"}, "1 failed")],
+    "something optional is never there": lambda n: [
+        Call("get_repo", {"repo": word(n)}, source(n)),
+        fail("get_licence", {"repo": word(n)}, "404 Not Found"),
+    ],
     "half the links are dead": lambda n: (
         fail("fetch", {"url": word(n)}, "404") if jitter(n, 2) == 1 else Call("fetch", {"url": word(n)}, source(n))
     ),
     "everything read a second time": lambda n: Call(
         "view", {"file": n % 20 if n < 40 else n}, source(n % 20 if n < 40 else n)
     ),
+}
+
+# These may be told off, but they get somewhere.
+STRUGGLING = {
+    "most hosts are down": lambda n: (
+        fail("probe", {"host": word(n)}, "Connection refused") if n % 6 else Call("probe", {"host": word(n)}, source(n))
+    ),
+    "most links are dead": lambda n: (
+        fail("fetch", {"url": word(n)}, "404") if n % 6 else Call("fetch", {"url": word(n)}, source(n))
+    ),
+    "every page is rate limited at first": lambda n: [
+        *(fail("fetch", {"url": word(n)}, "429 Too Many Requests", think=pause) for pause in (0, 2, 7)),
+        Call("fetch", {"url": word(n)}, source(n), think=17),
+    ],
+    "a load test counts requests": lambda n: Call("status", {}, {"requests": 1000 * n, "state": "running"}),
 }

@@ -4,6 +4,7 @@ import math
 from functools import lru_cache
 
 from msgspec import Struct
+from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
 from halfhalt_detectors.loop.memory import Sighting
@@ -29,6 +30,7 @@ _ACKNOWLEDGEMENT = 40  # bytes
 _CONTENT = 120  # bytes
 _LISTING = 3  # lines
 _SHORT_CYCLE = 4  # turns
+_LATELY = 8  # turns
 _MAX_FAILING = 8
 _BARE_STATUS = 14  # bytes, as in "exit status 1"
 # The kinds of thing that are remembered for each tool.
@@ -115,7 +117,11 @@ class Judge:
 
         kind, times = "failing_call" if same_call else "same_error", last.times + 1
         if output.fault in PASSING or (output.says == "pending" and output.fault not in HOPELESS):
-            return _poll(times) if self._paused(last) else Judgement(kind, POSSIBLE, times)
+            # Time that ever new calls spend in timing out is no pause.
+            guessing = flagged and output.says and not tried_before and window.pace.rested_in < last.turn
+            if self._paused(last) and not guessing:
+                return _poll(times)
+            return Judgement(kind, POSSIBLE, times, ceiling=BELOW_CANCEL if self._works_at_times() else math.inf)
         if same_call and (strike := self._patience()) < CERTAIN and self._paused(last):
             if strike > WAITING:
                 return Judgement(kind, strike, times, floor=strike * last.times)
@@ -127,6 +133,10 @@ class Judge:
             return NOTHING
         if output.says == "already":  # a batch that was begun before
             return Judgement(kind, POSSIBLE, times, ceiling=ONLY_A_NUDGE)
+        # A sweep in which most targets fail, or a look for something optional beside each piece of work.
+        absent = self.intent in ("read", "search") and output.says == "nothing" and last.turn < window.news_in
+        if not args.intent and (absent or self._works_at_times()):
+            return Judgement(kind, POSSIBLE, times, ceiling=BELOW_CANCEL)
         # A search that finds nothing often counts as failed, and so does many a command that says nothing.
         vague = output.fault == "unknown" and output.size <= (2 * _ACKNOWLEDGEMENT if self.intent == "search" else 0)
         return self._failure(kind, LIKELY if flagged and not vague else POSSIBLE, times)
@@ -146,7 +156,12 @@ class Judge:
             return self._news() if self.traits.streams else self._repeat(last, strike)
         known_lines = window.memory.knows_lines(output.lines) if len(output.lines) >= 2 * _LISTING else None
         if last := self._nearly_same(call):
-            return self._news() if self.traits.streams else self._repeat(last, POSSIBLE)
+            if self.traits.streams:
+                return self._news()
+            judgement = self._repeat(last, POSSIBLE)
+            # The counters of something that is under way may be its progress.
+            unsure = output.says == "pending" and judgement.ceiling > BELOW_CANCEL and judgement is not NOTHING
+            return replace(judgement, ceiling=BELOW_CANCEL) if unsure else judgement
         if self.intent == "idle":
             return self._miss("idle", last) if (last := self._see(_CALL, 0)) else NOTHING
         if self.intent in ("write", "wait", "poll", "note"):
@@ -263,7 +278,7 @@ class Judge:
         return _poll(last.times + 1) if waiting else Judgement(kind, POSSIBLE, last.times + 1, ceiling=ceiling)
 
     def _news(self) -> Judgement:
-        intent = self.intent
+        intent, self.window.news_from = self.intent, self.tool
         if intent in ("write", "note"):
             return WRITE if intent == "write" else NOTHING
         if intent is None and self.output.size < _ACKNOWLEDGEMENT:
@@ -286,6 +301,9 @@ class Judge:
         labels = 0 if (looks_up or passes_on) and not traits.labelled else args.labels
         narrated = looks or traits.hands_off or (intent is None and traits.runs)
         return args.masked + labels + (0 if narrated else args.remarks)
+
+    def _works_at_times(self) -> bool:
+        return self.window.news_from == self.tool and self.window.turn - self.window.news_in <= _LATELY
 
     def _excused(self, last: Sighting, changed_in: int) -> bool:
         """Its batch has been judged already, or something has been changed since."""

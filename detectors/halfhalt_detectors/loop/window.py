@@ -50,6 +50,8 @@ class LoopWindow(Struct, omit_defaults=True):
 
     news_in: int = 0
     """The latest turn that brought something new."""
+    news_from: int = 0
+    """The key of the tool that brought it."""
     changed_in: int = 0
     """The latest turn whose news may have altered something."""
     wrote_in: int = 0
