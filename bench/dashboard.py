@@ -18,18 +18,18 @@ _WATCH_FOR = 20.0
 _VIEWERS = 5
 
 
-def main() -> None:
+def measure(step_seconds: float) -> None:
     expect.set_options(timeout=60_000)
     load = os.getloadavg()[0]
-    rate = _RUNS * fleet.EVENTS_PER_STEP / fleet.STEP_SECONDS
+    rate = _RUNS * fleet.EVENTS_PER_STEP / step_seconds
     with (
         running_broker() as broker,
         running_processor(broker) as processor,
-        beside(fleet.load, broker.url, rate),
+        beside(fleet.load, broker.url, rate, "", _RUNS),
         sync_playwright() as playwright,
         playwright.chromium.launch(executable_path=shutil.which("chromium")) as browser,
     ):
-        time.sleep(3 * fleet.STEP_SECONDS)
+        time.sleep(step_seconds + 10)
         print("| Measure | Result |\n|---|--:|")
         print(f"| The processor with no viewer | {_effort(processor)} |")
         page = browser.new_page()
@@ -79,4 +79,5 @@ def _effort(processor: DaemonProcess) -> str:
 
 
 if __name__ == "__main__":
-    main()
+    for seconds in (30.0, fleet.STEP_SECONDS):
+        measure(seconds)

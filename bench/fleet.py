@@ -78,9 +78,9 @@ def store(url: str, messages: list[Message]) -> None:
     asyncio.run(publish())
 
 
-def load(ready: Callable[[None], None], url: str, rate: float, partition: str = "") -> None:
+def load(ready: Callable[[None], None], url: str, rate: float, partition: str = "", live: int = 0) -> None:
     """Publish `rate` events a second for ever, as evenly as the event loop's timers allow."""
-    fleet = Fleet(round(rate * STEP_SECONDS / EVENTS_PER_STEP), steps=_POOL, partition=partition)
+    fleet = Fleet(live or round(rate * STEP_SECONDS / EVENTS_PER_STEP), steps=_POOL, partition=partition)
 
     async def publish() -> None:
         client, due = await nats.connect(url), 0.0
