@@ -15,6 +15,7 @@ from nats.js import JetStreamContext
 from nats.js.api import StreamState
 
 from halfhalt._access import Access
+from halfhalt_processor import stream_names
 from halfhalt_processor.daemon import Retention, Settings, streams
 from tests.support.broker import NATS_SERVER, Broker
 from tests.support.daemon import DaemonProcess
@@ -54,7 +55,7 @@ def ask(url: str, request: Callable[[JetStreamContext], Awaitable[T]]) -> T:
     return asyncio.run(connected())
 
 
-def stream_state(url: str, stream: str = streams.EVENTS) -> StreamState:
+def stream_state(url: str, stream: str = stream_names.EVENTS) -> StreamState:
     return ask(url, lambda js: js.stream_info(stream)).state
 
 

@@ -16,7 +16,7 @@ from bench.backlog import Backlog
 from bench.fleet import Fleet, store
 from bench.rig import apart, running_broker
 from bench.table import Effort, Row, main, number
-from halfhalt_processor.daemon.streams import EVENTS
+from halfhalt_processor.stream_names import EVENTS
 from halfhalt_protocol.events import AnyEvent
 from halfhalt_protocol.subjects import ALL_EVENTS
 

@@ -13,6 +13,10 @@ def plain(text: object) -> str:
     return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), str(text))
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{('es' if noun.endswith('s') else 's') * (number != 1)}"
+
+
 def console(*, stderr: bool = False) -> Console:
     """Markup is off: style with `rich.text.Text`."""
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False)

@@ -13,8 +13,8 @@ import time
 import nats.errors
 
 from halfhalt._access import Access
+from halfhalt_processor import stream_names
 from halfhalt_processor.connection import Unreachable, close_connection, open_connection
-from halfhalt_processor.daemon import streams
 from halfhalt_processor.reading.scan import scan
 from tests.chaos.proxy import Proxy
 from tests.support.broker import Broker
@@ -212,7 +212,7 @@ class Rig:
 
         return eventually(lambda: asyncio.run(attempt()), "an answer from JetStream")[0]
 
-    def stream(self, name=streams.EVENTS):
+    def stream(self, name=stream_names.EVENTS):
         return self.ask(lambda client: client.jetstream().stream_info(name))
 
     def read(self, stream, subject):

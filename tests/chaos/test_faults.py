@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from halfhalt_processor.daemon import streams
+from halfhalt_processor import stream_names
 from halfhalt_protocol import subjects
 from halfhalt_protocol.audit import CommandRecord, FindingRecord
 from tests.chaos.rig import TIME_LIMIT, eventually
@@ -87,7 +87,7 @@ def test_a_cluster_whose_stream_leader_is_killed_and_frozen(rig):
     rig.wait_working(*agents)
     rig.finish(*agents)
     judge(rig)
-    assert rig.stream(streams.AUDIT).config.num_replicas == 3
+    assert rig.stream(stream_names.AUDIT).config.num_replicas == 3
 
 
 def test_a_stream_that_overflows_unread_loses_events_but_harms_no_run(rig):

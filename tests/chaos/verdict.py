@@ -6,8 +6,7 @@ from itertools import islice
 
 import msgspec
 
-from halfhalt_processor import summaries
-from halfhalt_processor.daemon import streams
+from halfhalt_processor import stream_names, summaries
 from halfhalt_protocol import codec, subjects
 from halfhalt_protocol.audit import CommandRecord, FindingRecord, ReceiptRecord
 from tests.chaos.rig import patience
@@ -15,7 +14,7 @@ from tests.chaos.rig import patience
 
 def audit_of(rig):
     """Each record with the partition that made it."""
-    messages = rig.read(streams.AUDIT, subjects.ALL_AUDIT)
+    messages = rig.read(stream_names.AUDIT, subjects.ALL_AUDIT)
     return [(message.subject.split(".")[2], codec.decode_record(message.data)) for message in messages]
 
 

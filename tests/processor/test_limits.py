@@ -63,8 +63,12 @@ async def test_when_summaries_cannot_be_written_the_largest_namespace_loses_its_
         batch = Batch(namespace=namespace, emitter="p1", events=[started(f"run-{n}") for n in range(runs)])
         world.apply(batch)
         observer.applied(batch, Output())
-    await observer.flush(saving=False)
-    assert engine.take().exceeded == [("summaries_dropped", "noisy")]
+
+    async def exceeded():
+        await observer.flush(saving=False)
+        return engine.take().exceeded
+
+    assert await until(exceeded) == [("summaries_dropped", "noisy")]
     reachable = True
 
     async def written():

@@ -10,7 +10,9 @@ from nats.js.api import StreamConfig
 
 from halfhalt_processor.daemon import Daemon, Retention, reader
 from halfhalt_processor.daemon.reader import Reader
+from halfhalt_processor.daemon.report import Report
 from halfhalt_processor.daemon.snapshots import Snapshots
+from halfhalt_processor.roster import read_roster
 from halfhalt_protocol import subjects
 from halfhalt_protocol.audit import CommandRecord, FindingRecord, ReceiptRecord
 from tests.processor.wire import RUN, count, id_in, until
@@ -277,3 +279,37 @@ async def test_a_full_stream_stops_nothing_and_what_was_lost_is_counted(settings
     async with Daemon(small) as daemon:
         await wire.settle(RUN)
     assert not count(daemon, "problems_total", problem="log_gap")
+
+
+async def test_a_hole_in_the_log_of_a_partition_that_lags_is_counted(settings, wire, monkeypatch):
+    pull, go_on = Reader.pull, asyncio.Event()
+
+    async def lag(self):
+        if self._partition == "3":
+            await go_on.wait()
+            await pull(self)
+            await until(lambda: self.inbox or self._awaited <= 0)
+        else:
+            await pull(self)
+
+    problems = []
+    monkeypatch.setattr(Report, "problem", lambda _, *problem, **facts: problems.append(problem))
+    async with Daemon(settings(events=Retention(max_bytes=100_000))):
+        await wire.start(RUN)
+        await wire.settle(RUN)
+        monkeypatch.setattr(Reader, "pull", lag)
+        await wire.repeat(RUN, 1200)
+        go_on.set()
+        await until(lambda: ("log_gap", "3") in problems)
+
+
+async def test_a_last_snapshot_that_never_ends_does_not_hold_up_the_handover(settings, wire, monkeypatch):
+    async def stuck(self, *_):
+        while True:
+            await asyncio.sleep(0)
+            self._link.lease.check()
+
+    async with Daemon(settings(lease=3600, timeout=3)):
+        monkeypatch.setattr(Snapshots, "write", stuck)
+    roster, _ = await read_roster(await wire.js.key_value("HALFHALT_LEASES"))
+    assert roster.owned == {}

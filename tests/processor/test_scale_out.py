@@ -12,12 +12,12 @@ from nats.js.errors import KeyWrongLastSequenceError
 
 from halfhalt._access import Access
 from halfhalt_detectors.engine import Engine
-from halfhalt_processor import summaries
+from halfhalt_processor import stream_names, summaries
 from halfhalt_processor.daemon import Daemon, Settings, streams
 from halfhalt_processor.daemon.lease import Lease, LeaseLost, Watch
 from halfhalt_processor.daemon.link import Link
-from halfhalt_processor.daemon.roster import ALL_PARTITIONS, Roster
 from halfhalt_processor.daemon.snapshots import Snapshots
+from halfhalt_processor.roster import ALL_PARTITIONS, Roster
 from halfhalt_protocol import subjects
 from halfhalt_protocol.audit import CommandRecord
 from halfhalt_protocol.log import Tick
@@ -84,7 +84,7 @@ async def test_a_killed_processor_is_replaced(start_daemon, settings, wire):
             await wire.answer(nudge)
         await loop_everywhere(wire, "block")
         assert len(survivor.partitions) == 17
-    assert await wire.keys(streams.LEASES) == ["roster"]
+    assert await wire.keys(stream_names.LEASES) == ["roster"]
     await assert_each_recorded_once(wire)
 
 
@@ -117,14 +117,14 @@ async def test_a_processor_frozen_past_its_lease_writes_nothing_when_it_wakes(st
 
 async def link_for(wire, settings, holder, seconds=3600):
     events = await streams.ensure_streams(wire.js, settings())
-    lease = Lease(await wire.js.key_value(streams.LEASES), holder, seconds)
+    lease = Lease(await wire.js.key_value(stream_names.LEASES), holder, seconds)
     await lease.renew()
-    return Link(wire.client, wire.js, lease, await wire.js.key_value(streams.SNAPSHOTS), events)
+    return Link(wire.client, wire.js, lease, await wire.js.key_value(stream_names.SNAPSHOTS), events)
 
 
 async def test_an_ended_lease_cannot_be_renewed_and_allows_no_write(settings, wire):
     alive, silent = await link_for(wire, settings, "alive"), await link_for(wire, settings, "silent", 0.2)
-    watch = Watch(wire.js, await wire.js.key_value(streams.LEASES))
+    watch = Watch(wire.js, await wire.js.key_value(stream_names.LEASES))
     assert await until(lambda: watch.ended(["alive", "silent"])) == {"silent"}
     for write in (
         silent.lease.renew(),
@@ -175,7 +175,7 @@ async def test_a_summary_that_slips_past_the_lease_cannot_replace_the_successors
 
 async def test_the_audit_stream_drops_duplicates_for_longer_than_a_frozen_connection_lasts(settings, wire):
     await streams.ensure_streams(wire.js, settings())
-    assert (await wire.js.stream_info(streams.AUDIT)).config.duplicate_window > 8 * 60
+    assert (await wire.js.stream_info(stream_names.AUDIT)).config.duplicate_window > 8 * 60
 
 
 @pytest.mark.skipif(NATS_SERVER is None, reason="needs the nats-server binary")
@@ -195,7 +195,7 @@ async def test_with_three_replicas_it_outlives_the_loss_of_the_stream_leader(tmp
         nudge = await wire.command("nudge")
         infos = await wire.js.streams_info()
         assert {info.config.num_replicas for info in infos} == {3}
-        leader = (await wire.js.stream_info(streams.EVENTS)).cluster.leader
+        leader = (await wire.js.stream_info(stream_names.EVENTS)).cluster.leader
         await wire.client.close()
         nodes.pop(leader).kill()
 

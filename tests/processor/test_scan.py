@@ -70,3 +70,17 @@ async def test_a_cancel_that_comes_with_the_message_is_not_lost():
     waiting.cancel()
     await asyncio.wait([waiting])
     assert waiting.cancelled()
+
+
+async def test_following_goes_on_when_its_consumer_has_gone(client, monkeypatch):
+    monkeypatch.setattr(scanning, "_WAIT", 0.1)
+    js, seen = client.jetstream(timeout=30), []
+    await store(client, 3)
+    async with contextlib.aclosing(scan(client, "S", "s.>", follow=True, timeout=2)) as reading:
+        assert [len(await anext(reading)), len(await anext(reading))] == [3, 0]
+        [consumer] = await js.consumers_info("S")
+        await js.delete_consumer("S", consumer.name)
+        await store(client, 1)
+        while not seen:
+            seen = await anext(reading)
+    assert [message.sequence for message in seen] == [4]

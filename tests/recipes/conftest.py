@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from halfhalt_processor.daemon.streams import EVENTS
 from halfhalt_processor.reading.scan import read_all
+from halfhalt_processor.stream_names import EVENTS
 from halfhalt_protocol import codec, subjects
 from tests.processor.conftest import wire  # noqa: F401
 from tests.processor.wire import until

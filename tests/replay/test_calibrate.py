@@ -36,6 +36,12 @@ def test_persistent_good_runs_are_no_longer_stopped_and_worse_ones_still_are(hal
     assert halfhalt("calibrate", good, "--share", "0.2", "--policy", policy).stdout == result.stdout
 
 
+@pytest.mark.parametrize(("outcome", "warned"), [("unknown", True), ("success", False)])
+def test_a_loop_that_may_have_passed_for_a_good_run_is_named(halfhalt, write, outcome, warned):
+    runs = write(run(WORK), run(WORK), run(LOOP * 3, "runaway", outcome=outcome))
+    assert ("counted as good: runaway." in halfhalt("calibrate", runs, "--share", "50%").stderr) == warned
+
+
 def test_too_few_runs(halfhalt, write):
     path = write(*[run(WORK)] * 29)
     result = halfhalt("calibrate", path)

@@ -27,6 +27,12 @@ def wait_until(check, timeout=30, what="the condition"):
     return value
 
 
+def freeze(process):
+    """On a busy machine, a process goes on answering for a moment after the signal."""
+    process.send_signal(signal.SIGSTOP)
+    os.waitpid(process.pid, os.WUNTRACED)
+
+
 class Broker:
     def __init__(self, folder, *arguments):
         self.folder = Path(folder)
@@ -48,7 +54,7 @@ class Broker:
             self.process.wait()
 
     def freeze(self):
-        self.process.send_signal(signal.SIGSTOP)
+        freeze(self.process)
 
     def thaw(self):
         self.process.send_signal(signal.SIGCONT)

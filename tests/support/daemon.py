@@ -10,7 +10,7 @@ from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.support.broker import wait_until
+from tests.support.broker import freeze, wait_until
 
 # A restart after kill -9 waits for the lease. Later arguments override these.
 QUICK = ("--lease", "2s", "--tick", "200ms")
@@ -61,7 +61,7 @@ class DaemonProcess:
         return self.start()
 
     def freeze(self):
-        self.process.send_signal(signal.SIGSTOP)
+        freeze(self.process)
 
     def thaw(self):
         self.process.send_signal(signal.SIGCONT)

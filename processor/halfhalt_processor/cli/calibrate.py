@@ -10,15 +10,23 @@ import click
 from halfhalt._policy_file import load_policy
 from halfhalt_detectors.policy import PolicyError, Sections
 from halfhalt_processor.policy_lint import lint
-from halfhalt_processor.replay.calibration import CalibrationError, Gauge, Peak, limits, percent, with_limits
+from halfhalt_processor.replay.calibration import (
+    CalibrationError,
+    Gauge,
+    Peak,
+    limits,
+    loop_settings,
+    percent,
+    with_limits,
+)
 from halfhalt_processor.replay.files import Files
-from halfhalt_processor.replay.report import counted
 from halfhalt_processor.replay.run import Run
 from halfhalt_processor.replay.source import InputError
-from halfhalt_processor.terminal import plain
+from halfhalt_processor.terminal import counted, plain
 from halfhalt_protocol.events import ExecutionEvent
 from halfhalt_protocol.subjects import DEFAULT_NAMESPACE
 
+_NAMED = 5
 _NOTES = {
     "failed": "recorded as failed, and left out.",
     "open": "still open when exported, and left out.",
@@ -65,6 +73,7 @@ def calibrate(
     peaks: list[Peak] = []
     seen: Counter[str] = Counter()
     rules: set[int] = set()
+    suspects: list[str] = []
     try:
         policy = load_policy(policy_path)
         gauge = Gauge(policy, namespace)
@@ -78,6 +87,9 @@ def calibrate(
                     continue
                 run.agent = agent or run.agent
                 peaks.append(gauge.measure(run))
+                loop = loop_settings(policy.resolve(namespace or DEFAULT_NAMESPACE, run.agent))
+                if run.outcome != "success" and len(loop.ladder) > 1 and peaks[-1].score >= loop.thresholds[-1]:
+                    suspects.append(run.id)
                 calls = [call for step in run.steps for call in step.calls]
                 seen["unknown"] += run.outcome != "success"
                 seen["delegating"] += any(call.waits_on == "sub-agent" for call in calls)
@@ -96,6 +108,12 @@ def calibrate(
         for later in sorted(rules)
         if later > number and _sets_limits(policy.layers[later][1])
     ]
+    if suspects:
+        notes.append(
+            f"{counted(len(suspects), 'run')} with no outcome reached the last loop threshold, and counted as good: "
+            f"{', '.join(suspects[:_NAMED])}{', …' * (len(suspects) > _NAMED)}. If they are loops, these thresholds "
+            'would let such loops through: leave them out, or give them "outcome": "failure".'
+        )
     notes += sorted(set(lint(calibrated)) - set(lint(policy)))
     if as_json:
         figures = {"runs": len(peaks), "share": float(share), "thresholds": thresholds, "steps": limit.steps}

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
-from halfhalt_processor.cli.screen import Cell, Column, Screen, clip, counted, iso_time, joined, span, styled
+from halfhalt_processor.cli.screen import Cell, Column, Screen, clip, iso_time, joined, span, styled
 from halfhalt_processor.cli.wording import (
     action_text,
     answer_text,
@@ -20,6 +20,7 @@ from halfhalt_processor.reading.audit import Case, Intervention
 from halfhalt_processor.reading.lanes import Lane
 from halfhalt_processor.reading.rows import Row
 from halfhalt_processor.reading.timeline import Timeline
+from halfhalt_processor.terminal import counted
 from halfhalt_protocol.subjects import DEFAULT_NAMESPACE
 
 _DEEPEST = 8

@@ -15,13 +15,14 @@ from nats.aio.client import Client
 from halfhalt_processor.cli import operator as shared
 from halfhalt_processor.cli.operator import NAME, Operator, operator_command
 from halfhalt_processor.cli.options import DURATION
-from halfhalt_processor.cli.screen import counted, span
+from halfhalt_processor.cli.screen import span
 from halfhalt_processor.cli.wording import pasted
+from halfhalt_processor.orders import Refused
 from halfhalt_processor.reading.export import export_period, export_tree
-from halfhalt_processor.reading.orders import Refused
 from halfhalt_processor.reading.processors import read_processors
 from halfhalt_processor.replay.exported import ExportedTree
 from halfhalt_processor.replay.source import MAX_VALUE_CHARS
+from halfhalt_processor.terminal import counted
 from halfhalt_protocol.events import ExecutionEvent
 
 

@@ -8,10 +8,11 @@ from nats.aio.client import Client
 from halfhalt_processor.cli import operator as shared
 from halfhalt_processor.cli.operator import NAME, Operator, operator_command
 from halfhalt_processor.cli.options import DURATION
-from halfhalt_processor.cli.screen import Column, Screen, counted, joined, span, styled
+from halfhalt_processor.cli.screen import Column, Screen, joined, span, styled
 from halfhalt_processor.cli.wording import namespace_text, response_text
 from halfhalt_processor.reading.audit import MAX_RECORDS, Case, join, read_records
 from halfhalt_processor.reading.processors import Processors, read_processors
+from halfhalt_processor.terminal import counted
 from halfhalt_protocol.audit import Record
 
 _ROWS = 20

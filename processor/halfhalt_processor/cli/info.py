@@ -11,7 +11,7 @@ from nats.aio.client import Client
 from halfhalt_processor.cli.operator import Operator, operator_command
 from halfhalt_processor.cli.ordering import issuer_option
 from halfhalt_processor.cli.screen import Column, Screen, span, styled
-from halfhalt_processor.daemon.streams import AUDIT, EVENTS
+from halfhalt_processor.stream_names import AUDIT, EVENTS
 from halfhalt_processor.summaries import STREAM as SUMMARIES
 
 

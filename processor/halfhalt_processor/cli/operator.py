@@ -19,7 +19,7 @@ from halfhalt._access import Access
 from halfhalt_processor.cli.options import Command, connected, connection_options, option, options, parsed
 from halfhalt_processor.cli.screen import Screen
 from halfhalt_processor.connection import SetupError, Unreachable
-from halfhalt_processor.reading.orders import Refused
+from halfhalt_processor.orders import Refused
 from halfhalt_processor.reading.processors import Processors
 from halfhalt_processor.reading.scan import explained
 from halfhalt_processor.reading.timeline import find_trees

@@ -18,10 +18,10 @@ from nats.aio.client import Client
 from halfhalt_detectors.orders import command_of
 from halfhalt_processor.cli.operator import NAME, Operator, patiently
 from halfhalt_processor.cli.options import DURATION, Command, option, options
-from halfhalt_processor.cli.screen import Screen, counted, joined, styled
+from halfhalt_processor.cli.screen import Screen, joined, styled
 from halfhalt_processor.cli.wording import matcher_text, terms
-from halfhalt_processor.reading.orders import Outcome, Plan, Refused, describe_target, give, plan
-from halfhalt_processor.terminal import plain
+from halfhalt_processor.orders import Outcome, Plan, Refused, describe_target, give, plan
+from halfhalt_processor.terminal import counted, plain
 from halfhalt_protocol.control import Control
 from halfhalt_protocol.log import Order
 

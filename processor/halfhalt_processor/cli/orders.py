@@ -10,7 +10,7 @@ from halfhalt_processor.cli.operator import NAME, Operator, operator_command
 from halfhalt_processor.cli.options import DURATION, Command, options, parsed
 from halfhalt_processor.cli.ordering import Manner, order, order_options
 from halfhalt_processor.cli.screen import span
-from halfhalt_processor.reading.orders import NOT_SENT, Refused
+from halfhalt_processor.orders import NOT_SENT, Refused
 from halfhalt_processor.reading.processors import Processors, read_processors
 from halfhalt_processor.reading.runs import OPEN, find_runs, recent_runs
 from halfhalt_processor.reading.status import read_status, within

@@ -8,11 +8,12 @@ from nats.aio.client import Client
 from halfhalt_processor.cli import operator as shared
 from halfhalt_processor.cli.operator import Operator, operator_command
 from halfhalt_processor.cli.options import DURATION
-from halfhalt_processor.cli.screen import Cell, Column, Screen, counted, iso_time, joined, span, styled
+from halfhalt_processor.cli.screen import Cell, Column, Screen, iso_time, joined, span, styled
 from halfhalt_processor.cli.wording import money, namespace_text, pasted, status_text
 from halfhalt_processor.reading.processors import Processors, read_processors
 from halfhalt_processor.reading.runs import OPEN, recent_runs
 from halfhalt_processor.summaries import RunSummary
+from halfhalt_processor.terminal import counted
 
 _ENDED = ("completed", "cancelled", "error")
 _STATUSES = (*OPEN, "waiting", "paused", "throttled", *_ENDED)

@@ -12,7 +12,7 @@ from halfhalt_processor.replay.files import Files
 from halfhalt_processor.replay.judge import judge
 from halfhalt_processor.replay.player import Verdict
 from halfhalt_processor.replay.source import InputError
-from halfhalt_processor.terminal import plain
+from halfhalt_processor.terminal import counted, plain
 
 _EXPECTATIONS: dict[str, tuple[Callable[[Verdict], bool], str]] = {
     "quiet": (lambda verdict: not verdict.commands, "would have got a command"),
@@ -82,5 +82,5 @@ def replay(
         reader.print(summary.describe())
     if expect and unexpected:
         names = ", ".join(unexpected[:_MAX_NAMED]) + (", …" if len(unexpected) > _MAX_NAMED else "")
-        message = f"expected {expect}, but {report.counted(len(unexpected), 'run')} {_EXPECTATIONS[expect][1]}: {names}"
+        message = f"expected {expect}, but {counted(len(unexpected), 'run')} {_EXPECTATIONS[expect][1]}: {names}"
         raise click.ClickException(plain(message))

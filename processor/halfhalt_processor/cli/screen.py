@@ -55,10 +55,6 @@ def iso_time(time: float) -> str:
     return datetime.datetime.fromtimestamp(time, datetime.UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{('es' if noun.endswith('s') else 's') * (number != 1)}"
-
-
 class Screen:
     """Data goes to standard output, and remarks about it to standard error. In a pipe, no line is cut or wrapped."""
 

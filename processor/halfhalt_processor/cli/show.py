@@ -8,13 +8,14 @@ from nats.aio.client import Client
 from halfhalt_processor.cli import operator as shared
 from halfhalt_processor.cli.drawing import LaneDrawing, draw_tree
 from halfhalt_processor.cli.operator import NAME, Operator, operator_command
-from halfhalt_processor.cli.screen import Screen, counted
+from halfhalt_processor.cli.screen import Screen
 from halfhalt_processor.cli.tail import follow
 from halfhalt_processor.cli.wording import pasted
 from halfhalt_processor.reading.lanes import Lane
 from halfhalt_processor.reading.processors import read_processors
 from halfhalt_processor.reading.status import Status, read_status
 from halfhalt_processor.reading.timeline import Timeline, read_timeline
+from halfhalt_processor.terminal import counted
 
 _TREES = 3
 _LANES = 30

@@ -8,11 +8,12 @@ from nats.aio.client import Client
 
 from halfhalt_processor.cli import operator as shared
 from halfhalt_processor.cli.operator import Operator, operator_command
-from halfhalt_processor.cli.screen import Column, Screen, counted, joined, span, styled
+from halfhalt_processor.cli.screen import Column, Screen, joined, span, styled
 from halfhalt_processor.cli.wording import matcher_text, namespace_text
 from halfhalt_processor.reading.runs import OPEN, recent_runs
 from halfhalt_processor.reading.status import Status, read_status, within
 from halfhalt_processor.summaries import RunSummary
+from halfhalt_processor.terminal import counted
 
 _BEHIND = 2.0  # seconds, past which a processor holds its commands back
 _ROWS = 10

@@ -11,7 +11,7 @@ from halfhalt_processor.cli.operator import NAME, NotFound, Operator, matches, o
 from halfhalt_processor.cli.options import DURATION
 from halfhalt_processor.cli.ordering import Manner, order, order_options
 from halfhalt_processor.cli.wording import matcher_text, target_text
-from halfhalt_processor.reading.orders import NOT_SENT, Refused, is_breakers
+from halfhalt_processor.orders import NOT_SENT, Refused, is_breakers
 from halfhalt_processor.reading.processors import read_processors
 from halfhalt_processor.reading.runs import find_runs
 from halfhalt_processor.reading.status import Status, read_status, within

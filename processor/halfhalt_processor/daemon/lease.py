@@ -8,12 +8,13 @@ import asyncio
 import time
 
 import msgspec
-from msgspec import Struct
 from nats.js import JetStreamContext
 from nats.js.errors import KeyNotFoundError, KeyWrongLastSequenceError
 from nats.js.kv import KeyValue
 
-from halfhalt_processor.daemon.streams import LEASES, purge
+from halfhalt_processor.daemon.streams import purge
+from halfhalt_processor.roster import Term, key_of
+from halfhalt_processor.stream_names import LEASES
 
 _CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)  # one that runs while the machine sleeps
 _MARGIN = 0.9  # for clocks that run at different speeds, and for writes on their way
@@ -23,18 +24,8 @@ class LeaseLost(Exception):
     """Another processor may own our partitions by now."""
 
 
-class Term(Struct):
-    v: int
-    seconds: float
-    """0 once the lease has been ended."""
-
-
 def _now() -> float:
     return time.clock_gettime(_CLOCK)
-
-
-def key_of(holder: str) -> str:
-    return f"lease.{holder}"
 
 
 class Lease:

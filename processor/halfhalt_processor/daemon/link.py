@@ -13,7 +13,7 @@ from nats.js.api import StreamInfo
 from nats.js.errors import APIError, NotFoundError
 from nats.js.kv import KeyValue
 
-from halfhalt_processor.daemon import streams
+from halfhalt_processor import stream_names
 from halfhalt_processor.daemon.lease import Lease
 
 _HEADER_ROOM = 256
@@ -81,13 +81,15 @@ class Link:
 
     async def oldest_event_time(self) -> float:
         """nats-py leaves this out of a stream's info."""
-        state = (await self.js._api_request(f"$JS.API.STREAM.INFO.{streams.EVENTS}", timeout=self.js._timeout))["state"]
+        state = (await self.js._api_request(f"$JS.API.STREAM.INFO.{stream_names.EVENTS}", timeout=self.js._timeout))[
+            "state"
+        ]
         return datetime.fromisoformat(state["first_ts"]).timestamp() if state["messages"] else math.inf
 
     async def look_at_events(self) -> None:
         known = self.events
-        info = await self.look_at(streams.EVENTS)
+        info = await self.look_at(stream_names.EVENTS)
         if info.created != known.created or info.state.last_seq < known.state.last_seq:
-            raise StreamReplaced(f"the stream {streams.EVENTS} was replaced")
+            raise StreamReplaced(f"the stream {stream_names.EVENTS} was replaced")
         if info.state.last_seq >= self.events.state.last_seq:  # answers to two looks may cross
             self.events = info

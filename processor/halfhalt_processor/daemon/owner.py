@@ -5,6 +5,8 @@ import math
 import time
 from collections.abc import Callable, Sequence
 
+from nats.js.api import StreamInfo
+
 from halfhalt_detectors.engine import Engine
 from halfhalt_detectors.fleet import FleetEngine
 from halfhalt_detectors.journal import Output
@@ -16,10 +18,10 @@ from halfhalt_processor.daemon.observer import Observer, ObserverFactory
 from halfhalt_processor.daemon.publisher import Publisher
 from halfhalt_processor.daemon.reader import Reader
 from halfhalt_processor.daemon.report import Report
-from halfhalt_processor.daemon.roster import ALL_PARTITIONS
 from halfhalt_processor.daemon.settings import Settings
 from halfhalt_processor.daemon.snapshots import Snapshots
 from halfhalt_processor.daemon.ticker import Ticker
+from halfhalt_processor.roster import ALL_PARTITIONS
 from halfhalt_protocol import codec, subjects
 from halfhalt_protocol.audit import Record
 from halfhalt_protocol.events import Receipt
@@ -56,7 +58,8 @@ class Owner:
         self._saving: asyncio.Task[None] | None = None
         self._stopping = False
         self._rebuilding = False
-        self._gap_counted_to = 0
+        self._gap_counted_to = self._read_through = self._read_at_look = 0
+        self._looked_at: StreamInfo | None = None
 
     @property
     def behind(self) -> int:
@@ -186,8 +189,13 @@ class Owner:
                 self._report.problem("observer_failed", self.partition, exc_info=error)
 
     def _count_gap(self) -> None:
-        first = self._link.events.state.first_seq
-        if (missed := first - 1 - max(self._gap_counted_to, self._reader.read_through)) > 0:
+        """A delivery jumps a hole without a sign, so each look is held against where we were at the one before."""
+        read_before, self._read_through = self._read_through, self._reader.read_through
+        if self._link.events is self._looked_at:
+            return
+        self._looked_at, first = self._link.events, self._link.events.state.first_seq
+        safe_through, self._read_at_look = self._read_at_look, read_before
+        if (missed := first - 1 - max(self._gap_counted_to, safe_through)) > 0:
             self._gap_counted_to = first - 1
             self._report.problem("log_gap", self.partition, at_most=missed, fix="raise --max-bytes or --retention")
 

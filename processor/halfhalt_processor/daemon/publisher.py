@@ -8,7 +8,7 @@ from halfhalt_detectors.journal import Output
 from halfhalt_detectors.outbox import Addressed
 from halfhalt_processor.daemon.link import Link
 from halfhalt_processor.daemon.report import Report
-from halfhalt_processor.daemon.streams import AUDIT
+from halfhalt_processor.stream_names import AUDIT
 from halfhalt_protocol import codec, subjects
 from halfhalt_protocol.audit import Record
 

@@ -14,7 +14,7 @@ from nats.js.api import AckPolicy, ConsumerConfig, DeliverPolicy
 
 from halfhalt_processor.connection import set_shortcut
 from halfhalt_processor.daemon.link import Link
-from halfhalt_processor.daemon.streams import EVENTS
+from halfhalt_processor.stream_names import EVENTS
 from halfhalt_protocol import subjects
 
 _BATCH = 512

@@ -11,14 +11,15 @@ from nats.aio.msg import Msg
 from nats.js.errors import KeyWrongLastSequenceError
 
 from halfhalt_detectors.policy import Policy
+from halfhalt_processor import stream_names
 from halfhalt_processor.daemon import streams
-from halfhalt_processor.daemon.lease import Lease, LeaseLost, Watch, key_of
+from halfhalt_processor.daemon.lease import Lease, LeaseLost, Watch
 from halfhalt_processor.daemon.link import Link, StreamReplaced
 from halfhalt_processor.daemon.observer import ObserverFactory
 from halfhalt_processor.daemon.owner import Owner
 from halfhalt_processor.daemon.report import Report
-from halfhalt_processor.daemon.roster import CHANGED, Roster, read_roster, write_roster
 from halfhalt_processor.daemon.settings import Settings
+from halfhalt_processor.roster import CHANGED, Roster, key_of, read_roster, write_roster
 
 log = structlog.get_logger()
 
@@ -89,15 +90,15 @@ class Session:
     async def _work(self, client: Client) -> None:
         js = client.jetstream(timeout=self._settings.timeout)
         events = await streams.ensure_streams(js, self._settings)
-        self._leases = await js.key_value(streams.LEASES)
+        self._leases = await js.key_value(stream_names.LEASES)
         self._watch = Watch(js, self._leases)
         self._lease = Lease(self._leases, self._holder, self._settings.lease)
-        self._link = Link(client, js, self._lease, await js.key_value(streams.SNAPSHOTS), events)
+        self._link = Link(client, js, self._lease, await js.key_value(stream_names.SNAPSHOTS), events)
         await client.subscribe(CHANGED, cb=self._changed)
         await self._lease.renew()
         self._spawn(self._renew())
         # Our own earlier sessions have stopped for certain, so nobody need wait for their leases.
-        await streams.purge(js, streams.LEASES, key_of(f"{self._process}.*"), before=self._lease.revision)
+        await streams.purge(js, stream_names.LEASES, key_of(f"{self._process}.*"), before=self._lease.revision)
         while not self._stopping:
             await self._round()
         await self._leave()
@@ -116,7 +117,7 @@ class Session:
         self._link.lease.check()
         self.turned_at = time.monotonic()
         await self._link.look_at_events()
-        for name in (streams.AUDIT, f"KV_{streams.SNAPSHOTS}"):
+        for name in (stream_names.AUDIT, f"KV_{stream_names.SNAPSHOTS}"):
             await self._link.look_at(name)
         try:
             await self._balance()
@@ -181,6 +182,10 @@ class Session:
             owner.stop()
         if self._tasks:
             await asyncio.wait(self._tasks.values(), timeout=self._settings.timeout)
+        late = list(self._tasks.values())  # without the lease they would end the session, and this with it
+        for task in late:
+            task.cancel()
+        await asyncio.gather(*late, return_exceptions=True)
         self._link.lease.drop()
         self._left = True
         while True:
@@ -188,4 +193,4 @@ class Session:
             with contextlib.suppress(KeyWrongLastSequenceError):
                 await self._write(roster.without({self._holder}), revision)
                 break
-        await streams.purge(self._link.js, streams.LEASES, key_of(self._holder))
+        await streams.purge(self._link.js, stream_names.LEASES, key_of(self._holder))

@@ -4,14 +4,18 @@ The head is written by compare-and-set, and a new owner rewrites it before anyth
 the last owner still writes can never become the snapshot.
 """
 
+import contextlib
+
 import msgspec
+import nats.errors
 from msgspec import Struct
 from nats.js.errors import KeyNotFoundError
 from xxhash import xxh3_64_hexdigest
 
 from halfhalt_detectors.machine import Machine, UnknownSnapshot
 from halfhalt_processor.daemon.link import Link
-from halfhalt_processor.daemon.streams import SNAPSHOTS, purge
+from halfhalt_processor.daemon.streams import purge
+from halfhalt_processor.stream_names import SNAPSHOTS
 
 _VERSION = 1
 _CHUNK_BYTES = 256 * 1024
@@ -87,7 +91,8 @@ class Snapshots:
     async def commit(self, head: Head, first_chunk: int) -> None:
         await self._commit(head)
         self._link.lease.check()
-        await purge(self._link.js, SNAPSHOTS, f"chunk.{self._partition}.>", before=first_chunk)
+        with contextlib.suppress(nats.errors.Error):  # the next purge takes them along
+            await purge(self._link.js, SNAPSHOTS, f"chunk.{self._partition}.>", before=first_chunk)
 
     async def advance(self, read_through: int) -> None:
         """Note that the log has grown with nothing for us, so that a successor does not take that part for a gap."""

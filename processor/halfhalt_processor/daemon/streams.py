@@ -11,12 +11,8 @@ from nats.js.errors import APIError, NotFoundError, ServiceUnavailableError
 from halfhalt_processor import summaries
 from halfhalt_processor.connection import SetupError, Unreachable
 from halfhalt_processor.daemon.settings import DEFAULT_AUDIT, DEFAULT_EVENTS, DEFAULT_SUMMARIES, Retention, Settings
+from halfhalt_processor.stream_names import AUDIT, EVENTS, LEASES, SNAPSHOTS
 from halfhalt_protocol import subjects
-
-EVENTS = "HALFHALT_EVENTS"
-AUDIT = "HALFHALT_AUDIT"
-LEASES = "HALFHALT_LEASES"
-SNAPSHOTS = "HALFHALT_SNAPSHOTS"
 
 _DEDUPLICATE_FOR = 120.0
 _DEDUPLICATE_AUDIT_FOR = 900.0  # with its default pings, NATS hangs up on a frozen processor within 8 minutes

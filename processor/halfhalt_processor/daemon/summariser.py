@@ -142,6 +142,7 @@ class _Summariser(Observer):
                 if not (self._urgent or self._changed):
                     break
         except (nats.errors.Error, LeaseLost, OSError):  # what was not written is still waiting
+            self._changed = True
             self._engine.journal.counts["summaries_delayed"] += 1
 
     async def _write_once(self) -> None:

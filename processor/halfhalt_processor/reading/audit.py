@@ -7,8 +7,8 @@ from collections.abc import AsyncGenerator, Iterable
 from msgspec import Struct
 from nats.aio.client import Client
 
-from halfhalt_processor.daemon.streams import AUDIT
 from halfhalt_processor.reading.scan import Message, scan
+from halfhalt_processor.stream_names import AUDIT
 from halfhalt_protocol import codec, subjects
 from halfhalt_protocol.audit import CommandRecord, FindingRecord, LiftRecord, ReceiptRecord, Record, SilenceRecord
 from halfhalt_protocol.commands import Command

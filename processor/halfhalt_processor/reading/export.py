@@ -7,10 +7,10 @@ from collections.abc import AsyncGenerator, Callable
 from msgspec.structs import replace
 from nats.aio.client import Client
 
-from halfhalt_processor.daemon.streams import AUDIT, EVENTS
 from halfhalt_processor.reading.audit import decode_records, join
 from halfhalt_processor.reading.scan import read_all, scan
 from halfhalt_processor.replay.exported import EXPORT_VERSION, ExportedTree, Sent, Stored
+from halfhalt_processor.stream_names import AUDIT, EVENTS
 from halfhalt_protocol import codec, subjects
 from halfhalt_protocol.audit import CommandRecord, FindingRecord
 from halfhalt_protocol.errors import ProtocolError

@@ -8,9 +8,9 @@ from collections.abc import AsyncGenerator, Sequence
 from msgspec import Struct
 from nats.aio.client import Client
 
-from halfhalt_processor.daemon.streams import AUDIT, EVENTS
 from halfhalt_processor.reading.audit import decode_records
 from halfhalt_processor.reading.scan import Message, scan
+from halfhalt_processor.stream_names import AUDIT, EVENTS
 from halfhalt_protocol import codec, subjects
 from halfhalt_protocol.audit import Record
 from halfhalt_protocol.errors import ProtocolError

@@ -7,10 +7,9 @@ import msgspec
 from msgspec import Struct
 from nats.aio.client import Client
 
-from halfhalt_processor.daemon.lease import Term, key_of
-from halfhalt_processor.daemon.roster import ALL_PARTITIONS, ROSTER_KEY, Roster
-from halfhalt_processor.daemon.streams import LEASES
 from halfhalt_processor.reading.scan import broker_time, read_all
+from halfhalt_processor.roster import ALL_PARTITIONS, ROSTER_KEY, Roster, Term, key_of
+from halfhalt_processor.stream_names import LEASES
 
 
 class Processor(Struct, kw_only=True):

@@ -46,10 +46,34 @@ async def scan(
     """
     start: dict[str, Any] = {}
     if after is not None:
-        start = {"deliver_policy": DeliverPolicy.BY_START_SEQUENCE, "opt_start_seq": after + 1}
+        start = _after(after)
     elif since is not None:
         at = datetime.datetime.fromtimestamp(max(since, 0), datetime.UTC)
         start = {"deliver_policy": DeliverPolicy.BY_START_TIME, "opt_start_time": at}
+    while True:
+        answered = False
+        try:
+            async with contextlib.aclosing(_read(client, stream, subject, start, follow, timeout)) as reading:
+                async for messages in reading:
+                    answered = True
+                    if messages:
+                        start = _after(messages[-1].sequence)
+                    yield messages
+            return
+        except Unreachable:
+            # The consumer goes with its node, or while we are suspended. And nats-server 2.9 drops a pull without a
+            # word if a message arrives just as it expires.
+            if not (follow and answered and client.is_connected):
+                raise
+
+
+def _after(sequence: int) -> dict[str, Any]:
+    return {"deliver_policy": DeliverPolicy.BY_START_SEQUENCE, "opt_start_seq": sequence + 1}
+
+
+async def _read(
+    client: Client, stream: str, subject: str, start: dict[str, Any], follow: bool, timeout: float
+) -> AsyncGenerator[list[Message], None]:
     consumer = await _add_consumer(client, stream, timeout, filter_subject=subject, **start)
     name, promised = consumer.name, bool(consumer.num_pending)
     subscription = await client.subscribe(client.new_inbox())
@@ -131,9 +155,6 @@ async def _pull(
         try:
             message = await heeding_cancel(inbox.next_msg(patience))
         except nats.errors.TimeoutError:
-            if pull is _NEXT:  # nats-server 2.9 drops it without a word if a message arrives just as it expires
-                await client.flush(timeout)  # type: ignore[arg-type]
-                return messages, True
             if patience >= timeout / 2:
                 raise
             # With its count too high, nats-server 2.9 leaves a pull unanswered. It corrects the count for the next.

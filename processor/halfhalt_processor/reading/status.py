@@ -6,9 +6,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 from nats.aio.client import Client
 
-from halfhalt_processor.daemon.roster import ALL_PARTITIONS
 from halfhalt_processor.reading.processors import Processor, read_processors
 from halfhalt_processor.reading.runs import partition_summaries
+from halfhalt_processor.roster import ALL_PARTITIONS
 from halfhalt_processor.summaries import BreakerSummary, CommandInForce, EmitterSummary, SilenceInForce
 
 _EMITTER_KEPT = 60.0

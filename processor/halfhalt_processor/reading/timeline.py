@@ -7,13 +7,13 @@ from collections import deque
 from msgspec import Struct
 from nats.aio.client import Client
 
-from halfhalt_processor.daemon.streams import EVENTS
 from halfhalt_processor.reading.audit import Trail, join, read_orders, read_records
 from halfhalt_processor.reading.lanes import Lane, lanes_of
 from halfhalt_processor.reading.processors import Processors, read_processors
 from halfhalt_processor.reading.rows import Row, fold, shorten, with_gaps
 from halfhalt_processor.reading.runs import OPEN, find_runs
 from halfhalt_processor.reading.scan import Message, scan
+from halfhalt_processor.stream_names import EVENTS
 from halfhalt_processor.summaries import RunSummary
 from halfhalt_protocol import codec, subjects
 from halfhalt_protocol.errors import ProtocolError

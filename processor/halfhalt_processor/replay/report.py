@@ -10,7 +10,7 @@ from halfhalt_detectors.settings import describe_seconds
 from halfhalt_processor.replay.events import is_timed
 from halfhalt_processor.replay.player import Moment, Verdict, Work
 from halfhalt_processor.replay.run import Run
-from halfhalt_processor.terminal import plain
+from halfhalt_processor.terminal import counted, plain
 
 _MAX_MOMENTS = 8
 _MAX_EVIDENCE = 3
@@ -60,10 +60,6 @@ def _describe_moment(moment: Moment) -> Text:
         plain(moment.finding.message),
         (f" [{plain(moment.finding.detector)}]{withheld}\n", "dim"),
     )
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def _savings(saved: Work, total: Work) -> str:

@@ -8,7 +8,7 @@ from aiohttp import hdrs, web
 from aiohttp.typedefs import Handler
 
 from halfhalt_processor.connection import SetupError, Unreachable
-from halfhalt_processor.reading.orders import Refused, give, plan
+from halfhalt_processor.orders import Refused, give, plan
 from halfhalt_processor.reading.timeline import find_trees, read_timeline
 from halfhalt_processor.web.dashboard.queries import AuditQuery, RunsQuery, TimelineQuery, TreesQuery, parse
 from halfhalt_processor.web.dashboard.reader import Busy, Job, Reader

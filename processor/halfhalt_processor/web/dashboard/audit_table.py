@@ -6,8 +6,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 from nats.aio.client import Client
 
-from halfhalt_processor.daemon.streams import AUDIT
 from halfhalt_processor.reading.audit import Case, Intervention, audit_filter, decode_records, join
+from halfhalt_processor.stream_names import AUDIT
 from halfhalt_processor.web.dashboard.queries import AuditQuery
 from halfhalt_processor.web.dashboard.reach import Reach
 from halfhalt_protocol.audit import Record, SilenceRecord

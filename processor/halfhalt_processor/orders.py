@@ -13,12 +13,12 @@ from msgspec import Struct
 from nats.aio.client import Client
 
 from halfhalt_detectors.orders import command_of
-from halfhalt_processor.daemon.streams import AUDIT, EVENTS
 from halfhalt_processor.reading.audit import follow_records, outcome_of
 from halfhalt_processor.reading.processors import Processors, read_processors
 from halfhalt_processor.reading.runs import OPEN, find_runs, recent_runs
 from halfhalt_processor.reading.scan import explained
 from halfhalt_processor.reading.status import read_status
+from halfhalt_processor.stream_names import AUDIT, EVENTS
 from halfhalt_processor.summaries import BreakerSummary, RunSummary
 from halfhalt_protocol import subjects
 from halfhalt_protocol.audit import CommandRecord, ReceiptRecord, SilenceRecord

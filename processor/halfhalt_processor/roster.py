@@ -6,7 +6,7 @@ from nats.js.errors import KeyNotFoundError
 from nats.js.kv import KeyValue
 
 from halfhalt_processor.connection import SetupError
-from halfhalt_processor.daemon.streams import LEASES
+from halfhalt_processor.stream_names import LEASES
 from halfhalt_protocol import subjects
 
 ALL_PARTITIONS = (subjects.FLEET, *subjects.PARTITIONS)
@@ -15,6 +15,18 @@ CHANGED = "halfhalt.processors.changed"
 
 ROSTER_KEY = "roster"
 _VERSION = 1
+
+
+class Term(Struct):
+    """The value of a lease."""
+
+    v: int
+    seconds: float
+    """0 once the lease has been ended."""
+
+
+def key_of(holder: str) -> str:
+    return f"lease.{holder}"
 
 
 class Roster(Struct, frozen=True):
