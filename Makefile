@@ -96,8 +96,10 @@ test-deploy: .venv-deploy/.frameworks nats-server .tools/bin/promtool .tools/bin
 	scripts/get-from-debian $(@D) prometheus prometheus promtool
 
 .PHONY: test-chaos
-test-chaos: $(VENV)/.installed-dev nats-server
-	$(BIN)/pytest -q -s tests/chaos
+# The cluster is of the release that deploy/ names: on 2.9, a killed node can come back with a different log.
+test-chaos: $(VENV)/.installed-dev nats-server .tools/newer/nats-server
+	$(BIN)/pytest -q -s tests/chaos -k 'not cluster'
+	PATH="$(abspath .tools/newer):$$PATH" $(BIN)/pytest -q -s tests/chaos -k cluster
 
 .PHONY: test-browser
 NEEDS_browser := -e . playwright psutil

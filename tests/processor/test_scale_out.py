@@ -8,7 +8,9 @@ from types import SimpleNamespace
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from nats.aio.client import ServerVersion
 from nats.js.errors import KeyWrongLastSequenceError
+from structlog.testing import capture_logs
 
 from halfhalt._access import Access
 from halfhalt_detectors.engine import Engine
@@ -171,6 +173,14 @@ async def test_a_summary_that_slips_past_the_lease_cannot_replace_the_successors
     with pytest.raises(LeaseLost):
         await late
     assert (await wire.js.get_last_msg(summaries.STREAM, subject)).data == b"fresh"
+
+
+@pytest.mark.parametrize(("version", "replicas", "warned"), [("2.9.10", 3, 1), ("2.9.10", 1, 0), ("2.15.3", 3, 0)])
+def test_replicas_on_an_old_server_get_a_warning(version, replicas, warned):
+    client = SimpleNamespace(connected_server_version=ServerVersion(version))
+    with capture_logs() as logs:
+        streams.warn_if_unsound(client, SimpleNamespace(config=SimpleNamespace(num_replicas=replicas)))
+    assert len(logs) == warned
 
 
 async def test_the_audit_stream_drops_duplicates_for_longer_than_a_frozen_connection_lasts(settings, wire):

@@ -90,6 +90,7 @@ class Session:
     async def _work(self, client: Client) -> None:
         js = client.jetstream(timeout=self._settings.timeout)
         events = await streams.ensure_streams(js, self._settings)
+        streams.warn_if_unsound(client, events)
         self._leases = await js.key_value(stream_names.LEASES)
         self._watch = Watch(js, self._leases)
         self._lease = Lease(self._leases, self._holder, self._settings.lease)

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 import structlog
+from nats.aio.client import Client
 from nats.js import JetStreamContext
 from nats.js.api import DiscardPolicy, RetentionPolicy, StorageType, StreamConfig, StreamInfo
 from nats.js.errors import APIError, NotFoundError, ServiceUnavailableError
@@ -16,6 +17,7 @@ from halfhalt_protocol import subjects
 
 _DEDUPLICATE_FOR = 120.0
 _DEDUPLICATE_AUDIT_FOR = 900.0  # with its default pings, NATS hangs up on a frozen processor within 8 minutes
+_SOUND_REPLICAS = (2, 10, 23)
 _FIXES = {
     10047: "lower --max-bytes and --audit-max-bytes, or give JetStream more disk",
     10065: "another stream has taken some of the halfhalt.> subjects",
@@ -37,6 +39,16 @@ async def ensure_streams(js: JetStreamContext, settings: Settings) -> StreamInfo
     ]
     found = [await _ensure(js, config, asked | replicas, settings.update_streams) for config, asked in wanted]
     return found[0]
+
+
+def warn_if_unsound(client: Client, events: StreamInfo) -> None:
+    version = client.connected_server_version
+    if (events.config.num_replicas or 1) > 1 and (version.major, version.minor, version.patch) < _SOUND_REPLICAS:
+        log.warning(
+            "this nats-server's replicas may differ after a crash, so that events are missed or read twice",
+            version=f"{version.major}.{version.minor}.{version.patch}",
+            fix=f"upgrade the cluster to {'.'.join(map(str, _SOUND_REPLICAS))} or later",
+        )
 
 
 async def purge(js: JetStreamContext, bucket: str, keys: str, before: int | None = None) -> None:
