@@ -3,7 +3,7 @@
 import asyncio
 import os
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
 from nats.aio.client import Client
@@ -86,6 +86,13 @@ async def heeding_cancel(waiting: Awaitable[Msg]) -> Msg:
     if task.cancelling() > cancels:
         raise asyncio.CancelledError
     return message
+
+
+def delivery_numbers(reply: bytes) -> Iterator[int]:
+    """A delivered message's stream sequence, consumer sequence, time in nanoseconds, and how many are pending."""
+    # $JS.ACK.<stream>.<consumer>.<tries>, then those four. A longer form has a domain and an account in front.
+    tokens = reply.split(b".")
+    return map(int, tokens[5:9] if len(tokens) == 9 else tokens[7:11])
 
 
 def set_shortcut(client: Client, subscription: Subscription, shortcut: Shortcut | None) -> None:

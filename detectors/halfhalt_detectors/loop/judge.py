@@ -4,7 +4,6 @@ import math
 from functools import lru_cache
 
 from msgspec import Struct
-from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
 from halfhalt_detectors.loop.memory import Sighting
@@ -156,12 +155,8 @@ class Judge:
             return self._news() if self.traits.streams else self._repeat(last, strike)
         known_lines = window.memory.knows_lines(output.lines) if len(output.lines) >= 2 * _LISTING else None
         if last := self._nearly_same(call):
-            if self.traits.streams:
-                return self._news()
-            judgement = self._repeat(last, POSSIBLE)
             # The counters of something that is under way may be its progress.
-            unsure = output.says == "pending" and judgement.ceiling > BELOW_CANCEL and judgement is not NOTHING
-            return replace(judgement, ceiling=BELOW_CANCEL) if unsure else judgement
+            return self._news() if self.traits.streams else self._repeat(last, POSSIBLE, if_pending=BELOW_CANCEL)
         if self.intent == "idle":
             return self._miss("idle", last) if (last := self._see(_CALL, 0)) else NOTHING
         if self.intent in ("write", "wait", "poll", "note"):
@@ -203,7 +198,8 @@ class Judge:
             del failing[next(iter(failing))]
         return Judgement(kind, strike, times, floor=max(floor, strikes), blockable=strike == CERTAIN)
 
-    def _repeat(self, last: Sighting, strike: float) -> Judgement:
+    def _repeat(self, last: Sighting, strike: float, if_pending: float = math.inf) -> Judgement:
+        """`if_pending` is the ceiling for a result that says "not yet"."""
         if self._excused(last, self.window.changed_in):
             return NOTHING
         times = last.times + 1
@@ -212,7 +208,7 @@ class Judge:
         if last.turn < self.window.news_in or (times == 2 and self.window.turn - last.turn > _SHORT_CYCLE):
             return Judgement("repeat", SLIGHT, times, ceiling=BELOW_CANCEL)
         if self.output.says == "pending":
-            return Judgement("repeat", min(strike, POSSIBLE), times)
+            return Judgement("repeat", min(strike, POSSIBLE), times, ceiling=if_pending)
         return Judgement("repeat", strike, times, blockable=strike == CERTAIN)
 
     def _nearly_same(self, call: int) -> Sighting | None:

@@ -95,8 +95,8 @@ class Owner:
             await self._begin_saving()
             await self._finish_saving()
         finally:
-            if self._saving and not self._saving.cancel() and not self._saving.cancelled():
-                self._saving.exception()  # we are ending with another already
+            if self._saving:
+                self._saving.cancel()
             for observer in self._observers:
                 observer.close()
             await self._reader.close()
@@ -205,7 +205,7 @@ class Owner:
             await self._publisher.deliver(self.machine.deliveries(resend=ticker.take_resend()))
 
     async def _begin_saving(self) -> None:
-        """The broker can take seconds over a snapshot, so reading goes on meanwhile."""
+        """Reading goes on while the broker stores the snapshot, so that a slow write delays no command."""
         if self._rebuilding or self._saving:
             return
         journal = self.machine.journal

@@ -12,7 +12,7 @@ from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 from nats.js.api import AckPolicy, ConsumerConfig, DeliverPolicy
 
-from halfhalt_processor.connection import set_shortcut
+from halfhalt_processor.connection import delivery_numbers, set_shortcut
 from halfhalt_processor.daemon.link import Link
 from halfhalt_processor.stream_names import EVENTS
 from halfhalt_protocol import subjects
@@ -116,11 +116,8 @@ class Reader:
             self._end_pull((message.headers or {}).get("Status"), (message.headers or {}).get("Description", ""))
 
     def _receive(self, subject: str, reply: bytes, data: bytes) -> None:
-        # $JS.ACK.<stream>.<consumer>.<tries>.<stream seq>.<consumer seq>.<time>.<pending>, or the longer form
-        # with a domain and an account in front.
-        tokens = reply.split(b".")
         try:
-            sequence, number, stamp, self._pending = map(int, tokens[5:9] if len(tokens) == 9 else tokens[7:11])
+            sequence, number, stamp, self._pending = delivery_numbers(reply)
         except ValueError:  # not from the stream
             return
         if self._broken:

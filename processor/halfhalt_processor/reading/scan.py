@@ -12,7 +12,7 @@ from nats.aio.subscription import Subscription
 from nats.js.api import AckPolicy, ConsumerConfig, ConsumerInfo, DeliverPolicy
 from nats.js.errors import NotFoundError, ServiceUnavailableError
 
-from halfhalt_processor.connection import SetupError, Unreachable, heeding_cancel
+from halfhalt_processor.connection import SetupError, Unreachable, delivery_numbers, heeding_cancel
 
 _BATCH = 1000
 _WAIT = 2.0
@@ -162,9 +162,8 @@ async def _pull(
             await client.publish(request, pull, reply=inbox.subject)
             continue
         if message.reply:
-            tokens = message.reply.split(".")
-            sequence, _, stamp = tokens[5:8] if len(tokens) == 9 else tokens[7:10]
-            messages.append(Message(message.subject, message.data, int(sequence), int(stamp) / 1e9))
+            sequence, _, stamp, _ = delivery_numbers(message.reply.encode())
+            messages.append(Message(message.subject, message.data, sequence, stamp / 1e9))
             continue
         status, description = ((message.headers or {}).get(name, "") for name in ("Status", "Description"))
         if description == "Batch Completed":  # from a newer server, about a pull that we have counted out
