@@ -7,6 +7,7 @@ from typing import Any, TypeVar, overload
 from halfhalt import _hooks, _values
 from halfhalt._block import Stop, innermost
 from halfhalt._errors import ToolBlocked, ToolInterrupted
+from halfhalt._failures import describe_error
 from halfhalt._gate import Gate, PersonWait
 from halfhalt._holds import Hold
 from halfhalt._process import process
@@ -172,7 +173,7 @@ class Execution(Run):
         if work:
             work._attempt += 1
             work._restart_clock()
-        error_type, status_code, retry_after = _values.describe_error(error)
+        error_type, status_code, retry_after = describe_error(error)
         event = Retry(
             execution_id=self.id,
             root_execution_id=self.root_id,

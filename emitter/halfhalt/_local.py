@@ -13,12 +13,11 @@ from halfhalt._commands import Effects
 from halfhalt._heartbeat import Pulse
 from halfhalt._policy_file import load_policy
 from halfhalt._process import Root, process
-from halfhalt._sealing import sealed
+from halfhalt._sealing import Sealer
 from halfhalt_detectors import registry
 from halfhalt_detectors.embedded import Embedded
 from halfhalt_detectors.policy import Policy
 from halfhalt_protocol.audit import CommandRecord, FindingRecord, Record
-from halfhalt_protocol.content import Capture
 from halfhalt_protocol.events import Event, ExecutionEvent
 from halfhalt_protocol.log import Batch, Entry, Tick
 
@@ -35,8 +34,8 @@ def read_policy(source: str | os.PathLike[str] | Policy | None) -> Policy:
 
 
 class LocalTransport:
-    def __init__(self, policy: Policy, capture: Capture, heartbeat: float) -> None:
-        self._policy, self._capture, self._heartbeat = policy, capture, heartbeat
+    def __init__(self, policy: Policy, sealer: Sealer, heartbeat: float) -> None:
+        self._policy, self._sealer, self._heartbeat = policy, sealer, heartbeat
         self._embedded = Embedded(policy)
         self._pulse = Pulse(heartbeat)
         self._epoch = time.time() - time.monotonic()  # the engine's time must not jump with the wall clock
@@ -46,7 +45,7 @@ class LocalTransport:
         self._woken = threading.Event()
 
     def send(self, root: Root, event: ExecutionEvent, size: int) -> None:
-        copy = sealed(event, self._capture)
+        copy = self._sealer.seal(event)
         assert isinstance(copy, ExecutionEvent)
         with process.lock:
             event.seq = copy.seq = root.seq = root.seq + 1
@@ -70,7 +69,7 @@ class LocalTransport:
         self._woken.set()
 
     def forked(self) -> "LocalTransport":
-        return LocalTransport(self._policy, self._capture, self._heartbeat)
+        return LocalTransport(self._policy, self._sealer, self._heartbeat)
 
     def _batch(self, event: Event) -> Batch:
         return Batch(namespace=process.namespace, emitter=process.emitter, events=[event])

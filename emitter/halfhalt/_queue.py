@@ -10,9 +10,8 @@ from collections import deque
 
 from halfhalt import _log
 from halfhalt._process import Root, process
-from halfhalt._sealing import sealed
+from halfhalt._sealing import Sealer
 from halfhalt_protocol import codec, subjects
-from halfhalt_protocol.content import Capture
 from halfhalt_protocol.events import (
     EVENTS,
     Event,
@@ -54,9 +53,9 @@ class Message:
 
 
 class EventQueue:
-    def __init__(self, max_bytes: int, capture: Capture) -> None:
+    def __init__(self, max_bytes: int, sealer: Sealer) -> None:
         self._room = {kind: int(max_bytes * _SHARES.get(kind, _USUAL_SHARE)) for kind in EVENTS}
-        self._capture = capture
+        self._sealer = sealer
         self._namespace, self._emitter = process.namespace, process.emitter
         self.bytes = 0
         self.tickets = 0
@@ -89,7 +88,7 @@ class EventQueue:
             ticket, lane, event, size = self._intake.popleft()
             change -= size
             try:
-                data = codec.encode_event(sealed(event, self._capture))
+                data = codec.encode_event(self._sealer.seal(event))
             except Exception as error:
                 _log.swallow("encoding an event", error)
                 lost += 1

@@ -27,8 +27,8 @@ from halfhalt._heartbeat import Pulse
 from halfhalt._link import Link
 from halfhalt._process import Root, process
 from halfhalt._queue import EventQueue, Message
+from halfhalt._sealing import Sealer
 from halfhalt_protocol import codec, subjects
-from halfhalt_protocol.content import Capture
 from halfhalt_protocol.errors import ProtocolError
 from halfhalt_protocol.events import ExecutionEvent
 from halfhalt_protocol.limits import MAX_MESSAGE_BYTES
@@ -45,7 +45,7 @@ _TOO_LARGE = 10054  # JetStream's code for a message over the stream's limit
 @dataclass(frozen=True)
 class Options:
     access: Access
-    capture: Capture
+    sealer: Sealer
     heartbeat: float
     linger: float
     max_queue_bytes: int
@@ -67,7 +67,7 @@ class Sender:
         self._namespace, self._emitter = process.namespace, process.emitter
         self._inbox = f"_INBOX.halfhalt.{self._namespace}.{self._emitter}.{os.urandom(4).hex()}"
         self._own_subject = re.compile(rf"halfhalt\.events\.[0-9a-f]\.{self._namespace}\.(?:[0-9a-f]{{16}}|process)")
-        self._queue = EventQueue(options.max_queue_bytes, options.capture)
+        self._queue = EventQueue(options.max_queue_bytes, options.sealer)
         self._pulse = Pulse(options.heartbeat)
         handlers = {
             subjects.commands(self._namespace, self._emitter): self._on_delivery,

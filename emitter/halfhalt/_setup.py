@@ -2,12 +2,14 @@
 
 import atexit
 import os
-from typing import TYPE_CHECKING, cast
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from halfhalt import _hooks, _values
 from halfhalt._process import EXIT_SECONDS, Transport, process
+from halfhalt._sealing import Sealer
 from halfhalt_protocol import subjects
-from halfhalt_protocol.content import CAPTURE_CHARS, Capture
+from halfhalt_protocol.content import Capture
 
 if TYPE_CHECKING:
     from halfhalt_detectors.policy import Policy
@@ -20,6 +22,7 @@ def connect(
     *,
     namespace: str | None = None,
     capture: Capture | None = None,
+    mask: Callable[[str], str] | None = None,
     heartbeat: float = 5.0,
     linger: float = 0.05,
     max_queue_bytes: int = 32 * 1024 * 1024,
@@ -47,7 +50,7 @@ def connect(
     )
     options = Options(
         access,
-        _capture(capture),
+        Sealer(capture, mask),
         _at_least("heartbeat", heartbeat, 0.01),
         _at_least("linger", linger, 0),
         int(_at_least("max_queue_bytes", max_queue_bytes, _MIN_QUEUE_BYTES)),
@@ -62,6 +65,7 @@ def local(
     *,
     namespace: str | None = None,
     capture: Capture | None = None,
+    mask: Callable[[str], str] | None = None,
     heartbeat: float = 5.0,
 ) -> None:
     """Run the detectors in this process, with no broker. `policy` is a file's path, or its TOML text."""
@@ -69,7 +73,7 @@ def local(
         return
     from halfhalt._local import LocalTransport, read_policy
 
-    transport = LocalTransport(read_policy(policy), _capture(capture), _at_least("heartbeat", heartbeat, 0.01))
+    transport = LocalTransport(read_policy(policy), Sealer(capture, mask), _at_least("heartbeat", heartbeat, 0.01))
     _leave_for(namespace)
     process.transport = transport
 
@@ -94,13 +98,6 @@ def _leave_for(namespace: str | None) -> None:
 
 def _is_disabled() -> bool:
     return os.environ.get("HALFHALT_DISABLED", "").strip().lower() not in ("", "0", "false", "no", "off")
-
-
-def _capture(given: str | None) -> Capture:
-    chosen = (given or os.environ.get("HALFHALT_CAPTURE", "")).strip().lower() or "preview"
-    if chosen not in CAPTURE_CHARS:
-        raise ValueError(f"`capture` (or HALFHALT_CAPTURE) must be none, preview or full, not {chosen[:40]!r}")
-    return cast(Capture, chosen)
 
 
 def _at_least(name: str, value: object, least: float) -> float:

@@ -1,7 +1,6 @@
 """Turns whatever an agent passes into values that the wire accepts. Nothing here raises."""
 
 import sys
-import time
 from contextlib import suppress
 from itertools import islice
 from typing import Any
@@ -53,40 +52,6 @@ def number(value: Any) -> float | None:
 
 def count(value: Any) -> int:
     return int(number(value) or 0)
-
-
-def describe_error(error: object) -> tuple[str | None, int | None, float | None]:
-    """The type, HTTP status and Retry-After of an exception from any client library."""
-    if not isinstance(error, BaseException):
-        return None, None, None
-    response = _attribute(error, "response")
-    statuses = (count(_attribute(owner, field)) for owner in (error, response) for field in ("status_code", "status"))
-    status = next((status for status in statuses if 100 <= status <= 599), None)
-    retry_after = number(_attribute(error, "retry_after"))
-    if retry_after is None:
-        retry_after = _retry_after(_attribute(response, "headers") or _attribute(error, "headers"))
-    return name(type(error).__name__), status, retry_after
-
-
-def _attribute(owner: object, field: str) -> Any:
-    try:
-        return getattr(owner, field, None)
-    except Exception:
-        return None
-
-
-def _retry_after(headers: Any) -> float | None:
-    if headers is None:
-        return None
-    with suppress(Exception):
-        value = next(value for key, value in headers.items() if key.lower() == "retry-after")
-        if (seconds := number(value)) is not None:
-            return seconds
-        from email.utils import mktime_tz, parsedate_tz  # slow to import, and dates are rare
-
-        if date := parsedate_tz(value):
-            return max(0.0, mktime_tz(date) - time.time())
-    return None
 
 
 def trace_id() -> str | None:

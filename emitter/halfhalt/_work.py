@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, cast
 from halfhalt import _hooks, _values
 from halfhalt._block import Block, Stop, Task, innermost, shielded
 from halfhalt._errors import Refused, ToolInterrupted
+from halfhalt._failures import describe_error
 from halfhalt._gate import Gate, Wait
 from halfhalt._process import process
 from halfhalt_protocol.commands import Command
@@ -135,7 +136,7 @@ class Work(Block):
         elif isinstance(error, BaseException) and not isinstance(error, Exception):
             refused = refused or "cancelled"
             _hooks.call_each(self._take_callbacks())
-        error_type, status_code, retry_after = _values.describe_error(error)
+        error_type, status_code, retry_after = describe_error(error)
         if not refused:
             self._run._failed = self
         return {

@@ -52,3 +52,5 @@ class Delivery(Struct, kw_only=True, omit_defaults=True):
     reply: str
     command: Command | None = None
     finding: AnyFinding | None = None
+    joined: bool = False
+    """The answer to a `joining` heartbeat, after the commands that it asked for. It is sent once, with no receipt."""

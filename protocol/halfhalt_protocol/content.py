@@ -54,6 +54,7 @@ def seal(event: E, capture: Capture = "preview") -> E:
             failed=isinstance(event, ToolFailed | StepFailed | Retry) or getattr(event, "error", None) is not None,
             error_type=getattr(event, "error_type", None),
             status_code=getattr(event, "status_code", None),
+            retry_after=getattr(event, "retry_after", None),
         )
         sealed.output = _show(fingerprint, got, chars)
     return sealed

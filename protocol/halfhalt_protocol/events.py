@@ -220,6 +220,8 @@ class Heartbeat(Event, tag="heartbeat", kw_only=True):
     """Resident bytes."""
     dropped: Count = 0
     """Events dropped since the process began."""
+    joining: bool = False
+    """The process has just connected, and asks for the commands that hold for whole processes."""
 
 
 AnyEvent = (

@@ -116,7 +116,7 @@ def headlines(error: bytes) -> bytes:
     return b"\n".join([line for line in lines if b"error" in line or b"fail" in line or b"exception" in line]) or error
 
 
-def classify(text: bytes, error_type: str | None, status_code: int | None) -> str:
+def classify(text: bytes, error_type: str | None, status_code: int | None, retry_after: float | None = None) -> str:
     """The status code counts most, then the exception's type, then the text."""
     text = text.lower()
     name = (error_type or "")[:200].encode("ascii", "ignore").lower()

@@ -116,6 +116,7 @@ def fingerprint_output(
     failed: bool = False,
     error_type: str | None = None,
     status_code: int | None = None,
+    retry_after: float | None = None,
 ) -> Fingerprint:
     """Of a result, a reply or an error."""
     text = tidy(render(content.value))
@@ -127,7 +128,7 @@ def fingerprint_output(
     if len(text) <= _SHORT:
         fingerprint.says = _says(text, said)
     if failed or faults.reads_as_error(text, said):
-        fingerprint.fault = faults.classify(edges(text), error_type, status_code)
+        fingerprint.fault = faults.classify(edges(text), error_type, status_code, retry_after)
         kind = f"{error_type} {status_code} ".encode("utf-8", "replace")
         _describe_error(fingerprint, masked, asked, tool_name, kind)
         return fingerprint

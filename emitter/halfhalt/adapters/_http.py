@@ -9,7 +9,8 @@ from typing import Any
 from halfhalt import _values
 from halfhalt._context import current
 from halfhalt._errors import Refused
-from halfhalt.adapters._retries import Attempt, failure_in, report
+from halfhalt._failures import failure_in
+from halfhalt.adapters._retries import Attempt, report
 
 _RETRIES_TAKEN = "x-stainless-retry-count"
 

@@ -1,15 +1,11 @@
 """What the hooks for retry libraries share. Each reports a retry before the back-off, and passes the gate after it."""
 
-from contextlib import suppress
-from typing import Any
-
-from halfhalt import _hooks, _values
+from halfhalt import _hooks
 from halfhalt._context import current
 from halfhalt._errors import Cancelled, ExecutionCancelled, Throttled, ToolBlocked
 from halfhalt._execution import Execution
 
 _FINAL = (Cancelled, ExecutionCancelled, Throttled, ToolBlocked)
-_MAX_BODY = 2000
 
 
 def let_out(error: object) -> None:
@@ -43,23 +39,3 @@ def report(
     """None outside an execution."""
     run = current()
     return None if run is None or run._ended else Attempt(run, error, number, dependency, layer, delay)
-
-
-class FailedResponse(Exception):
-    """An HTTP response that is retried though nothing was raised."""
-
-    def __init__(self, response: Any, status_code: int) -> None:
-        body = ""
-        with suppress(Exception):  # only if it has been read: the body tells a spent quota from a rate limit
-            body = response._content[:_MAX_BODY].decode("utf-8", "replace")
-        super().__init__(f"HTTP {status_code} {body}".strip())
-        self.status_code = status_code
-        self.headers = _values._attribute(response, "headers")
-        with suppress(Exception):
-            self.retry_after = float(self.headers["retry-after-ms"]) / 1000
-
-
-def failure_in(result: object) -> FailedResponse | None:
-    """None for any other result: that is polling, and its text is no error."""
-    status = _values.count(_values._attribute(result, "status_code") or _values._attribute(result, "status"))
-    return FailedResponse(result, status) if 400 <= status <= 599 else None

@@ -7,7 +7,8 @@ from typing import Any, TypeVar
 
 from tenacity import AsyncRetrying, BaseRetrying, RetryCallState
 
-from halfhalt.adapters._retries import Attempt, failure_in, let_out, report
+from halfhalt._failures import failure_in
+from halfhalt.adapters._retries import Attempt, let_out, report
 
 __all__ = ["attach"]
 

@@ -12,6 +12,7 @@ from aiohttp import web
 from halfhalt import _setup, disconnect
 from halfhalt._access import Access
 from halfhalt._process import process
+from halfhalt._sealing import Sealer
 from halfhalt._sender import Options, Sender
 from halfhalt_processor.claude_code.hook import AGENT, LONGEST_MAX_WAIT, MAX_WAIT, PATH, Answer, Hook, read_hook
 from halfhalt_processor.claude_code.sessions import Sessions
@@ -51,7 +52,7 @@ class _Route:
         Not by `halfhalt.connect`, which would add NATS_* variables that may be meant for another broker.
         """
         if process.transport is None:
-            options = Options(self._access, _setup._capture(None), heartbeat=5.0, linger=0.01, max_queue_bytes=2**25)
+            options = Options(self._access, Sealer(), heartbeat=5.0, linger=0.01, max_queue_bytes=2**25)
             _setup._leave_for(None)
             process.transport = self._sender = Sender(options)
             self._sender.start()
