@@ -39,6 +39,11 @@ def labels(given: Any) -> dict[str, str] | None:
         return None
 
 
+def size_of(labels: dict[str, str] | None) -> int:
+    """The bytes of memory that the result of `labels` holds."""
+    return sys.getsizeof(labels) + sum(map(sys.getsizeof, (*labels, *labels.values()))) if labels else 0
+
+
 def number(value: Any) -> float | None:
     """A finite number that is not negative, or None."""
     if value is None or (isinstance(value, str | bytes) and len(value) > MAX_NAME_CHARS):
