@@ -80,6 +80,16 @@ NEEDS_recipes := -e . fastapi gunicorn huey uvicorn
 test-recipes: .venv-recipes/.frameworks nats-server
 	.venv-recipes/bin/pytest -q tests/recipes
 
+.PHONY: test-hosts
+NEEDS_hosts := -e . anyio celery django eventlet gevent gunicorn trio uvloop
+test-hosts: .venv-hosts/.frameworks nats-server
+	.venv-hosts/bin/pytest -q tests/hosts
+
+.PHONY: test-guard
+NEEDS_guard := -e .
+test-guard: .venv-guard/.frameworks nats-server
+	.venv-guard/bin/pytest -q tests/guard
+
 .PHONY: test-deploy
 NEEDS_deploy := -e . kubernetes-validate
 test-deploy: .venv-deploy/.frameworks nats-server .tools/bin/promtool .tools/bin/nats .tools/newer/nats-server
