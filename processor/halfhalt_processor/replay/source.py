@@ -13,8 +13,6 @@ from typing import IO, Any
 
 import msgspec
 
-from halfhalt._policy_file import encoding_of
-
 MAX_VALUE_CHARS = 128 * 1024 * 1024
 STDIN = "-"
 
@@ -103,7 +101,7 @@ class Source:
         if stream.peek(2).startswith(b"\x1f\x8b"):
             stream = gzip.GzipFile(fileobj=stream)
         # Tools print any bytes. Escaping them keeps different results different.
-        return io.TextIOWrapper(stream, encoding_of(stream.peek(2)), "surrogateescape")
+        return io.TextIOWrapper(stream, json.detect_encoding(stream.peek(4)), "surrogateescape")
 
     def _read(self, text: IO[str]) -> Iterator[Any]:
         first = True
