@@ -31,9 +31,9 @@ class Gate:
         self._patience = run._max_wait
 
     def wait(self) -> None:
-        if self._look() is None:
+        if (first := self._look()) is None:
             return
-        if asyncio._get_running_loop():
+        if first[0] != "join" and asyncio._get_running_loop():
             _log.warn("a pause or throttle is holding sync code on an event loop; use `async with` or `acall` there")
         woken = threading.Event()
         process.waiters[woken.set] = None
@@ -80,10 +80,12 @@ class Gate:
             raise run._cancel.as_error()
         with process.lock:
             now = time.monotonic()
-            holds: dict[str, list[Hold]] = {"pause": [], "block": [], "throttle": []}
+            holds: dict[str, list[Hold]] = {"pause": [], "block": [], "throttle": [], "join": []}
             for hold in run._holds.in_force(now) + process.holds.in_force(now):
                 if hold.covers(run.agent, self._dependency):
                     holds[hold.command.action].append(hold)
+            if holds["join"]:
+                return "join", holds["join"][0].until - now
             if holds["pause"]:
                 self._turns.clear()  # or all that queued behind a rate would leave the pause together
                 return "pause", min(max(hold.until for hold in holds["pause"]) - now, _LONGEST_SLEEP)
@@ -124,6 +126,8 @@ class Wait:
         self._works = works
 
     def begin(self, on: str, text: object = None) -> _hooks.Due | None:
+        if on == "join":
+            return None
         for work in self._works:
             work._waits |= {self}
         return self._run._set_wait(self, on, text)

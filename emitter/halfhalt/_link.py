@@ -23,11 +23,18 @@ Handler = Callable[[Msg], Awaitable[None]]
 
 
 class Link:
-    def __init__(self, access: Access, name: str, handlers: dict[str, Handler], on_up: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        access: Access,
+        name: str,
+        handlers: dict[str, Handler],
+        on_up: Callable[[], None],
+        on_trouble: Callable[[], None],
+    ) -> None:
         self._access = access
         self._name = name
         self._handlers = handlers
-        self._on_up = on_up
+        self._on_up, self._on_trouble = on_up, on_trouble
         self._client: Client | None = None
         self._error: Exception | None = None
         self._woken = asyncio.Event()
@@ -64,6 +71,7 @@ class Link:
                 self._client = None
                 await _discard(client)
             self.failures += 1
+            self._on_trouble()
             wait = _FIRST_WAIT if loop.time() - began > 10 else min(2 * wait, _LONGEST_WAIT)
             self._woken.clear()
             with contextlib.suppress(TimeoutError):
@@ -98,6 +106,7 @@ class Link:
         self._error = error
         if "permissions violation" in str(error).lower():
             self.denied = True
+            self._on_trouble()
             _log.warn(
                 "NATS does not allow this user a subject (%s); check HALFHALT_NAMESPACE and the user's permissions",
                 _describe(error),

@@ -24,13 +24,15 @@ from nats.aio.msg import Msg
 from halfhalt import _commands, _log
 from halfhalt._access import Access
 from halfhalt._heartbeat import Pulse
+from halfhalt._holds import Hold
 from halfhalt._link import Link
 from halfhalt._process import Root, process
 from halfhalt._queue import EventQueue, Message
 from halfhalt._sealing import Sealer
 from halfhalt_protocol import codec, subjects
+from halfhalt_protocol.commands import Command
 from halfhalt_protocol.errors import ProtocolError
-from halfhalt_protocol.events import ExecutionEvent
+from halfhalt_protocol.events import ExecutionEvent, Heartbeat
 from halfhalt_protocol.limits import MAX_MESSAGE_BYTES
 
 _MAX_IN_FLIGHT = 256
@@ -39,6 +41,9 @@ _MAX_BATCH_BYTES = MAX_MESSAGE_BYTES // 4
 _HEADER_BYTES = 512
 _ENCODE_AT_ONCE = 256
 _RESEND_AFTER = 2.0
+_JOIN = "join"
+_JOIN_WITHIN = 0.5
+_OUR_STREAM = {"Nats-Expected-Stream": "HALFHALT_EVENTS"}  # no daemon reads any other, so no answer would come
 _TOO_LARGE = 10054  # JetStream's code for a message over the stream's limit
 
 
@@ -73,7 +78,7 @@ class Sender:
             subjects.commands(self._namespace, self._emitter): self._on_delivery,
             f"{self._inbox}.*": self._on_ack,
         }
-        self._link = Link(options.access, f"halfhalt-{self._emitter}", dict(handlers), self._on_up)
+        self._link = Link(options.access, f"halfhalt-{self._emitter}", dict(handlers), self._on_up, self._joined)
         self._in_flight: dict[str, Message] = {}
         self._bytes_in_flight = 0
         self._resend_at = math.inf
@@ -84,7 +89,8 @@ class Sender:
         self._loop: asyncio.AbstractEventLoop | None = None
         self._thread: threading.Thread | None = None
         self._woken = asyncio.Event()
-        self._lingering = self._encoding = self._closed = False
+        self._lingering = self._encoding = self._closed = self._must_join = False
+        self._joining: Hold | None = None
 
     # What follows runs on the agent's threads.
 
@@ -94,6 +100,8 @@ class Sender:
                 return
             try:
                 loop = _Loop()
+                self._joining = Hold(Command(id=f"{_JOIN}:{self._inbox}", action=_JOIN), _JOIN_WITHIN)
+                process.holds.add(self._joining)
                 self._thread = threading.Thread(target=self._main, args=[loop], name="halfhalt", daemon=True)
                 self._thread.start()
                 self._loop = loop
@@ -124,6 +132,7 @@ class Sender:
         deadline = time.monotonic() + timeout
         self._flush(timeout, patient=False)
         self._closed = True
+        self._joined()
         self._soon(self._woken.set)
         if self._thread and self._thread.is_alive() and self._thread is not threading.current_thread():
             self._thread.join(min(0.2, max(0.0, deadline - time.monotonic())))
@@ -195,6 +204,9 @@ class Sender:
         self._woken.set()
 
     async def _work(self) -> None:
+        if self._must_join and (client := self._link.client):
+            self._must_join = False
+            await self._join(client)
         heartbeats = self._pulse.beat()
         if self._encoding or heartbeats:  # a heartbeat should follow the start of the call that it speaks of
             self._lingering = False
@@ -219,6 +231,19 @@ class Sender:
             "%d events dropped so far: the queue is full or the broker cannot take them", process.dropped
         ):
             self._drops_logged = process.dropped
+
+    async def _join(self, client: Client) -> None:
+        """Ask what is in force for whole processes, so that the first call does not walk into an open breaker."""
+        hello = Heartbeat(time=time.time(), mono=time.monotonic(), interval=self._options.heartbeat, joining=True)
+        subject = subjects.process_events(self._namespace, self._emitter[0])
+        payload = codec.encode_batch(self._emitter, [codec.encode_event(hello)])
+        await client.publish(subject, payload, reply=f"{self._inbox}.{_JOIN}", headers=_OUR_STREAM)
+
+    def _joined(self) -> None:
+        """The answer has come, or none will."""
+        if self._joining:
+            self._joining.lift()
+            process.wake_gates()
 
     async def _send_new(self) -> None:
         while len(self._in_flight) < _MAX_IN_FLIGHT and self._bytes_in_flight < _MAX_BYTES_IN_FLIGHT:
@@ -262,6 +287,7 @@ class Sender:
             self._woken.set()
 
     def _on_up(self) -> None:
+        self._must_join = True
         for message in self._in_flight.values():
             message.resend_at = self._resend_at = -math.inf
         self._woken.set()
@@ -273,7 +299,10 @@ class Sender:
             error = None if "error" not in answer and "stream" in answer else dict(answer["error"])
         except (ValueError, TypeError, KeyError):
             error = {"description": "no stream takes them; is `halfhalt serve` running?"}
-        if error is None or error.get("err_code") == _TOO_LARGE:
+        if key == _JOIN:
+            if error:
+                self._joined()
+        elif error is None or error.get("err_code") == _TOO_LARGE:
             self._finish(key, stored=error is None)
         else:
             self._refusals += 1
@@ -282,6 +311,9 @@ class Sender:
     async def _on_delivery(self, message: Msg) -> None:
         try:
             delivery = codec.decode_delivery(message.data)
+            if delivery.joined:
+                self._joined()
+                return
             if not self._own_subject.fullmatch(delivery.reply):
                 raise ProtocolError(f"its reply subject {delivery.reply[:100]!r} is not of this namespace's events")
         except ProtocolError as error:
