@@ -1,14 +1,14 @@
 """Finds the processes that a command is for, also those that turn up while it is in force."""
 
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
 
 from msgspec import Struct
 
 from halfhalt_detectors.forest import Forest, matches
 from halfhalt_detectors.journal import Journal
-from halfhalt_detectors.limits import Limits, Quota
+from halfhalt_detectors.limits import MAX_JOINED, Limits, Quota
 from halfhalt_detectors.outbox import UNDELIVERED_AFTER, Address, Outbox, Parcel
 from halfhalt_detectors.state import Execution, Tree
 from halfhalt_protocol.audit import LiftRecord
@@ -33,6 +33,12 @@ class Standing(Struct, kw_only=True, omit_defaults=True):
     covered: dict[str, None] = {}
     """Ids of the executions that it holds for. Dicts, not sets, so that a successor goes through in the same order."""
     sent: dict[Address, None] = {}
+    offered: dict[Address, None] = {}
+    """Processes with no run here that were sent it, and have not answered."""
+
+    @property
+    def holds_processes(self) -> bool:
+        return self.command.target.execution_id is None and self.command.action in _LASTING
 
 
 class _Shelf:
@@ -48,13 +54,21 @@ class _Shelf:
 
 class Dispatcher:
     def __init__(
-        self, journal: Journal, limits: Limits, forest: Forest, outbox: Outbox, standing: list[Standing]
+        self,
+        journal: Journal,
+        limits: Limits,
+        forest: Forest,
+        outbox: Outbox,
+        standing: list[Standing],
+        joined: Iterable[Address] = (),
     ) -> None:
         self._journal = journal
         self._limits = limits
         self._forest = forest
         self._outbox = outbox
         self.standing: dict[str, Standing] = {}
+        self.joined = dict.fromkeys(joined)
+        """The latest processes to join here. An idle one sends nothing, so it stays until it ignores an offer."""
         self.quota = Quota()
         self._shelves: dict[str, _Shelf] = {}
         self._by_execution: dict[tuple[str, str], dict[str, Standing]] = {}
@@ -102,6 +116,30 @@ class Dispatcher:
             for tree, execution in targets:
                 if command.target.execution_id or not execution.ended:
                     self._reach(standing, tree, execution)
+            if standing.holds_processes:
+                self.offer(standing, (address for address in self.joined if address.namespace == namespace))
+
+    def offer(self, standing: Standing, processes: Iterable[Address]) -> None:
+        """Send a command to processes before they have a run here, so that it holds at their very first gate."""
+        for address in processes:
+            if address not in standing.sent and address not in standing.offered:
+                self._offer(standing, address)
+
+    def join(self, address: Address) -> None:
+        """Give a process that has just connected all that holds for whole processes."""
+        self.joined.pop(address, None)
+        self.joined[address] = None
+        if len(self.joined) > MAX_JOINED:
+            del self.joined[next(iter(self.joined))]
+        shelf = self._shelves.get(address.namespace)
+        for standing in shelf.wide.values() if shelf else ():
+            if standing.holds_processes and self._journal.now < standing.expires_at:
+                self._offer(standing, address)
+
+    def answered(self, parcel: Parcel) -> None:
+        """A process that takes an offer is owed its release like any other."""
+        if (standing := self.standing.get(parcel.id)) and parcel.address in standing.offered:
+            standing.sent[parcel.address] = standing.offered.pop(parcel.address)
 
     def adopt(self, address: Address, command: Command) -> None:
         """Pass a cancel that an execution has already taken on to its descendants."""
@@ -147,7 +185,9 @@ class Dispatcher:
 
     def gave_up(self, parcel: Parcel) -> None:
         """The process will be sent the command again if it comes back."""
-        if standing := self.standing.get(parcel.id):
+        if parcel.offer:
+            self.joined.pop(parcel.address, None)
+        elif standing := self.standing.get(parcel.id):
             standing.sent.pop(parcel.address, None)
 
     def lift(self, standing: Standing, cause: str, by: Command | None = None) -> None:
@@ -168,17 +208,18 @@ class Dispatcher:
             issuer=by.issuer if by else command.issuer,
             releases=command.id,
         )
-        for address in standing.sent:
+        for address in standing.sent | standing.offered:
             self._outbox.withdraw(address, command.id)
             found = self._forest.find(address.namespace, address.root_id, address.execution_id)
             if command.action in _LASTING and (address.execution_id is None or (found and not found[1].ended)):
-                self._outbox.post_command(address, release)
+                self._outbox.post_command(address, release, offer=address not in standing.sent)
 
     def sweep(self) -> None:
         for standing in [s for s in self.standing.values() if s.expires_at <= self._journal.now]:
             self._remove(standing)
         for namespace, shelf in sorted(self._shelves.items()):
-            if (reached := sum(len(one.covered) + len(one.sent) for one in shelf)) > self._limits.reached:
+            reached = sum(len(one.covered) + len(one.sent) + len(one.offered) for one in shelf)
+            if reached > self._limits.reached:
                 self._thin(namespace, shelf, reached - self._limits.reached // 2)
 
     def _thin(self, namespace: str, shelf: _Shelf, excess: int) -> None:
@@ -187,6 +228,8 @@ class Dispatcher:
         ids, emitters = {one.id for one in executions}, {one.emitter for one in executions}
         dropped = 0
         for standing in shelf:
+            dropped += len(standing.offered)
+            standing.offered.clear()
             target = standing.command.target.execution_id
             for execution_id in [id for id in standing.covered if id not in ids and id != target]:
                 del standing.covered[execution_id]
@@ -223,6 +266,10 @@ class Dispatcher:
             standing.sent[address] = None
             expires_at = standing.expires_at if standing.command.action in _LASTING else None
             self._outbox.post_command(address, standing.command, expires_at)
+
+    def _offer(self, standing: Standing, address: Address) -> None:
+        standing.offered[address] = None
+        self._outbox.post_command(address, standing.command, standing.expires_at, offer=True)
 
     def _cover(self, standing: Standing, execution_id: str) -> None:
         standing.covered[execution_id] = None

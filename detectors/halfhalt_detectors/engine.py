@@ -64,6 +64,7 @@ class _State(Struct):
     silences: list[Silence] = []
     asked: list[AskedCancel] = []
     relay: RelayState = msgspec.field(default_factory=RelayState)
+    joined: list[Address] = []
 
 
 class Engine(Machine):
@@ -80,7 +81,7 @@ class Engine(Machine):
         self._ticked_at, self._awake_since = state.ticked_at, state.awake_since
         self.forest = Forest(self.journal, self._limits, state.trees)
         self.outbox = Outbox(self.journal, self._limits, state.parcels)
-        self.dispatcher = Dispatcher(self.journal, self._limits, self.forest, self.outbox, state.standing)
+        self.dispatcher = Dispatcher(self.journal, self._limits, self.forest, self.outbox, state.standing, state.joined)
         self.ladders = Ladders(self.journal, self.forest, self.outbox, self.dispatcher, state.silences, state.asked)
         self.relay = Relay(
             self.journal, self.forest, self.outbox, self.dispatcher, lambda *key: self.policy.breaker(*key), state.relay
@@ -132,6 +133,7 @@ class Engine(Machine):
                 elif isinstance(event, Receipt) and (
                     parcel := self.outbox.answer(batch.namespace, batch.emitter, event)
                 ):
+                    self.dispatcher.answered(parcel)
                     self.ladders.settle(parcel, event.status)
             except Exception as error:
                 self.journal.fault(type(event).__name__, error)
@@ -184,6 +186,11 @@ class Engine(Machine):
 
     def _read_heartbeat(self, batch: Batch, heartbeat: Heartbeat) -> None:
         self.relay.state.clocks.note(batch, heartbeat, self.journal.now)
+        if heartbeat.joining:
+            address = Address(batch.namespace, batch.emitter, batch.json)
+            self.dispatcher.join(address)
+            self.relay.join(address)
+            self.outbox.post_joined(address)
         for beat in heartbeat.executions:
             found = self.forest.find(batch.namespace, beat.root_execution_id, beat.execution_id)
             if found is None or found[1].ended or found[1].emitter != batch.emitter:
@@ -349,6 +356,7 @@ class Engine(Machine):
             silences=list(self.ladders.silences.values()),
             asked=list(self.ladders.asked.values()),
             relay=self.relay.state,
+            joined=list(self.dispatcher.joined),
         )
 
     def _load(self, state: Raw) -> None:

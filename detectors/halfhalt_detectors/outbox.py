@@ -1,6 +1,6 @@
 """Commands and findings on their way to agents. Each ends with a receipt, or is recorded as undelivered."""
 
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Iterator
 from itertools import chain
 
@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from halfhalt_detectors.journal import Journal
-from halfhalt_detectors.limits import MAX_RESENDS, Limits, Quota
+from halfhalt_detectors.limits import MAX_JOINED, MAX_RESENDS, Limits, Quota
 from halfhalt_detectors.state import Execution, Tree
 from halfhalt_protocol import subjects
 from halfhalt_protocol.audit import ReceiptRecord
@@ -21,6 +21,7 @@ UNDELIVERED_AFTER = 30.0
 # Until then a late receipt still corrects the record, and what has not lost its point is still sent.
 _FORGET_AFTER = 900.0
 _SHORT_LIVED = ("nudge", "interrupt")
+_JOINER_WAITS = 5.0  # at the very most
 
 _Key = tuple[str, str, str, str | None]
 
@@ -53,6 +54,8 @@ class Parcel(Struct, kw_only=True, omit_defaults=True):
     expires_at: float | None = None
     sending: bool = True
     recorded: bool = False
+    offer: bool = False
+    """For a process that has no run here and may have exited. Without a receipt it is soon dropped, unrecorded."""
 
     @property
     def key(self) -> _Key:
@@ -67,6 +70,7 @@ class Outbox:
         self._parcels: dict[str, OrderedDict[_Key, Parcel]] = {}
         self._new: dict[_Key, Parcel] = {}
         self._evicted: list[Parcel] = []
+        self._joiners: deque[tuple[Address, float]] = deque(maxlen=MAX_JOINED)
         self._resends = 0
         for parcel in parcels:
             self._add(parcel)
@@ -74,7 +78,9 @@ class Outbox:
     def __iter__(self) -> Iterator[Parcel]:
         return chain.from_iterable(own.values() for own in self._parcels.values())
 
-    def post_command(self, address: Address, command: Command, expires_at: float | None = None) -> None:
+    def post_command(
+        self, address: Address, command: Command, expires_at: float | None = None, offer: bool = False
+    ) -> None:
         if address.execution_id not in (None, command.target.execution_id):
             # A copy for a descendant: `as_of` tells of another execution, perhaps by another process's clock.
             target = replace(command.target, execution_id=address.execution_id, agent=None)
@@ -84,7 +90,13 @@ class Outbox:
             # One resume lifts several pauses here. A receipt names only an id, so each needs its own.
             command = replace(command, id=f"{command.id}-{command.releases}")
         now = self._journal.now
-        self._post(Parcel(address=address, id=command.id, posted_at=now, command=command, expires_at=expires_at))
+        self._post(
+            Parcel(address=address, id=command.id, posted_at=now, command=command, expires_at=expires_at, offer=offer)
+        )
+
+    def post_joined(self, address: Address) -> None:
+        """Tell a process, once and after all that has been posted, that it has what it asked for."""
+        self._joiners.append((address, self._journal.now))
 
     def post_finding(self, address: Address, finding: AnyFinding) -> None:
         self._post(Parcel(address=address, id=finding.id, posted_at=self._journal.now, finding=finding))
@@ -110,6 +122,10 @@ class Outbox:
         given_up = []
         for parcel in list(self):
             waited = now - max(parcel.posted_at, awake_since)
+            if parcel.offer and waited > UNDELIVERED_AFTER:
+                self._remove(parcel)
+                given_up.append(parcel)
+                continue
             over = waited > _FORGET_AFTER or (parcel.expires_at is not None and now >= parcel.expires_at)
             if over or waited > UNDELIVERED_AFTER:
                 self._close(parcel, "undelivered")
@@ -129,7 +145,12 @@ class Outbox:
         parcels = self._due() if resend else list(self._new.values())
         self._new = {}
         now = self._journal.now
-        return [self._address(p) for p in parcels if p.sending and (p.expires_at is None or p.expires_at > now)]
+        due = [self._address(p) for p in parcels if p.sending and (p.expires_at is None or p.expires_at > now)]
+        while self._joiners:
+            address, asked_at = self._joiners.popleft()
+            if now - asked_at < _JOINER_WAITS:
+                due.append(Addressed(address, Delivery(v=WIRE_VERSION, reply=self._reply(address), joined=True)))
+        return due
 
     def _due(self) -> list[Parcel]:
         """A namespace with many that go unanswered has them sent in turns, so that it cannot fill every tick."""
@@ -145,11 +166,13 @@ class Outbox:
         address, command = parcel.address, parcel.command
         if command and parcel.expires_at is not None:
             command = replace(command, duration=parcel.expires_at - self._journal.now)
+        delivery = Delivery(v=WIRE_VERSION, reply=self._reply(address), command=command, finding=parcel.finding)
+        return Addressed(address, delivery)
+
+    def _reply(self, address: Address) -> str:
         if address.root_id is None:
-            reply = subjects.process_events(address.namespace, self._journal.partition)
-        else:
-            reply = subjects.events(address.namespace, address.root_id)
-        return Addressed(address, Delivery(v=WIRE_VERSION, reply=reply, command=command, finding=parcel.finding))
+            return subjects.process_events(address.namespace, self._journal.partition)
+        return subjects.events(address.namespace, address.root_id)
 
     def _find(self, key: _Key) -> Parcel | None:
         own = self._parcels.get(key[0])
@@ -158,6 +181,9 @@ class Outbox:
     def _post(self, parcel: Parcel) -> None:
         if twin := self._find(parcel.key):
             if twin.sending:
+                twin.offer &= parcel.offer
+                if parcel.offer:  # the process has connected again, and must not wait for the next resend
+                    self._new[twin.key] = twin
                 return
             self._remove(twin)
         payer = self.quota.payer(parcel.address.namespace, self._limits.deliveries)
@@ -184,7 +210,7 @@ class Outbox:
         self.quota.add(namespace, -1)
 
     def _close(self, parcel: Parcel, status: str) -> None:
-        if not parcel.recorded:
+        if not (parcel.recorded or parcel.offer):
             parcel.recorded = True
             self._record(parcel, status)
 

@@ -6,6 +6,8 @@ from halfhalt_protocol.commands import Command
 from halfhalt_protocol.control import Control
 from halfhalt_protocol.events import Event
 
+NEXT_TO_JOIN = "*"
+
 
 class Entry(Struct, tag_field="type", kw_only=True, omit_defaults=True):
     """One message of the log."""
@@ -81,6 +83,8 @@ class Tally(Entry, tag="tally", kw_only=True):
     """Of the latest outcome that does not count against the dependency."""
     waiting: list[str] = []
     """Some emitters with a caller that the breaker holds."""
+    turned_away: bool = False
+    """One of them would not wait, and may have exited since."""
     answers: int = 0
     """The number of the request, if it was asked for."""
 
@@ -108,6 +112,7 @@ class Probe(Entry, tag="probe", kw_only=True):
 
     namespace: str
     emitter: str
+    """Or `NEXT_TO_JOIN`."""
     command: Command
     replaces: str
 

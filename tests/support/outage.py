@@ -27,7 +27,9 @@ class Cluster:
         self.apply(PolicyChanged(text=policy), 0.0)
 
     def apply(self, entry, now):
-        if isinstance(entry, Batch):
+        if isinstance(entry, Batch) and getattr(entry.events[0], "joining", False):
+            names = [subjects.partition_of(entry.emitter)]
+        elif isinstance(entry, Batch):
             first = entry.events[0]
             root_id = getattr(first.executions[0] if isinstance(first, e.Heartbeat) else first, "root_execution_id", "")
             names = [subjects.events("default", root_id).split(".")[2]] if root_id else subjects.PARTITIONS

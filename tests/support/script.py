@@ -35,6 +35,10 @@ class World:
     def start(self, id="run", **options):
         return Run(self, id, **options)
 
+    def join(self, emitter, namespace="default"):
+        """A process connects."""
+        self.apply(Batch(namespace=namespace, emitter=emitter, events=[e.Heartbeat(mono=self.now, joining=True)]))
+
     def apply(self, entry):
         output = self.engines.apply(entry, self.now)
         self.records += output.records
@@ -102,7 +106,7 @@ class World:
         self.sent += deliveries
         for sent in deliveries:
             address, item = sent.address, sent.delivery.command or sent.delivery.finding
-            if status := self.answers.get(address.emitter, "applied"):
+            if item and (status := self.answers.get(address.emitter, "applied")):
                 receipt = e.Receipt(id=item.id, status=status, execution_id=address.execution_id)
                 self.apply(Batch(namespace=address.namespace, emitter=address.emitter, events=[receipt]))
 

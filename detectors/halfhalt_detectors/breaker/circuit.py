@@ -8,6 +8,7 @@ one process's cool-down for a rate that lets a single caller through. Releasing 
 """
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from halfhalt_detectors.breaker.evidence import Outage
 from halfhalt_detectors.breaker.settings import NAME, BreakerSettings
@@ -17,7 +18,7 @@ from halfhalt_protocol import subjects
 from halfhalt_protocol.audit import CommandRecord, FindingRecord
 from halfhalt_protocol.commands import Command, Target
 from halfhalt_protocol.findings import Evidence, RetryStormDetected
-from halfhalt_protocol.log import BreakerChanged, Probe, Tally
+from halfhalt_protocol.log import NEXT_TO_JOIN, BreakerChanged, Probe, Tally
 
 STATES = ("closed", "open", "probing", "releasing")
 
@@ -122,6 +123,8 @@ class Circuit:
         pause = min((self._now - breaker.finding.time) / _OUTAGE_PER_PAUSE, _SLOWEST_PROBE)
         breaker.probe_at = max(self._now + max(pause, self._settings.probe_every), retry_at)
         self._enter("open")
+        if NEXT_TO_JOIN in breaker.probes:
+            breaker.held_until = 0.0  # a new hold takes back the probes that were not used
         self._hold(breaker.probe_at, record)
 
     def _hold(self, needed_until: float, record: bool = False) -> None:
@@ -154,6 +157,11 @@ class Circuit:
         probe = Probe(namespace=breaker.namespace, emitter=emitter, command=command, replaces=replaces)
         self._journal.forward(waiting[emitter], probe)
         breaker.probes[emitter], breaker.probe_at = command.id, self._now
+        if any(tally.turned_away for tally in breaker.tallies.values()):
+            # Processes that make one call and exit are gone before a probe reaches them.
+            breaker.probes[NEXT_TO_JOIN] = command.id
+            for partition in self._partitions:
+                self._journal.forward(partition, replace(probe, emitter=NEXT_TO_JOIN, replaces=breaker.hold_id or ""))
         self._enter("probing")
 
     def _release(self) -> None:

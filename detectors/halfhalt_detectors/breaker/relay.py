@@ -26,7 +26,7 @@ from halfhalt_protocol.events import (
     ToolStarted,
 )
 from halfhalt_protocol.faults import PASSING
-from halfhalt_protocol.log import Batch, BreakerChanged, Probe
+from halfhalt_protocol.log import NEXT_TO_JOIN, Batch, BreakerChanged, Probe
 
 _EXCUSED_FOR = 30.0  # after a hold, for the calls that were under way and a dependency that is still coming up
 _ALIVE_WITHIN = 15.0
@@ -46,6 +46,11 @@ class Watch(Struct, kw_only=True, omit_defaults=True):
     """The processes that this partition has sent another throttle in its place, and that one's id."""
     turned_away: tuple[Address, float] | None = None
     """The latest caller that would not wait, and when."""
+    spare_probe: Command | None = None
+    """For the next process that joins."""
+
+    def lately_turned_away(self, now: float) -> Address | None:
+        return self.turned_away[0] if self.turned_away and now - self.turned_away[1] < _CALLS_AGAIN_WITHIN else None
 
 
 class RelayState(Struct, omit_defaults=True):
@@ -129,21 +134,37 @@ class Relay:
         if command:  # before the old ones go, so that no gate opens in between
             watch.excused_until = now + (command.duration or 0.0) + command.jitter + _EXCUSED_FOR
             self._dispatcher.issue(namespace, command, now)
+            # A process's runs may be in other partitions by now, whose throttle could come after our release.
+            if standing and (successor := self._dispatcher.standing.get(command.id)):
+                self._dispatcher.offer(successor, standing.sent)
         else:
             watch.excused_until = min(watch.excused_until, now + _EXCUSED_FOR)
         if standing:
             self._dispatcher.lift(standing, change.cause)
         for address, command_id in watch.probes.items():
             self._release(address, change.dependency, command_id, change.cause)
-        watch.command_id, watch.probes = command.id if command else None, {}
+        watch.command_id, watch.probes, watch.spare_probe = command.id if command else None, {}, None
         return began
 
     def probe(self, probe: Probe) -> None:
-        command, dependency = probe.command, probe.command.target.dependency or ""
-        if address := self._waiting().get((probe.namespace, dependency), {}).get(probe.emitter):
-            self.state.watches[probe.namespace, dependency].probes[address] = command.id
-            self._outbox.post_command(address, command, self._journal.now + (command.duration or 0.0))
-            self._release(address, dependency, probe.replaces, "replaced")
+        key = probe.namespace, probe.command.target.dependency or ""
+        watch = self.state.watches.get(key)
+        if watch and probe.emitter == NEXT_TO_JOIN:
+            watch.spare_probe = probe.command if watch.command_id == probe.replaces else None
+        elif watch and (address := self._waiting().get(key, {}).get(probe.emitter)):
+            self._let_probe(watch, address, probe.command, probe.replaces)
+
+    def join(self, address: Address) -> None:
+        for (namespace, _), watch in self.state.watches.items():
+            probe, held = watch.spare_probe, self._journal.now < watch.held_until
+            if probe and held and namespace == address.namespace and address not in watch.probes:
+                watch.spare_probe = None
+                self._let_probe(watch, address, probe, watch.command_id or "")
+
+    def _let_probe(self, watch: Watch, address: Address, probe: Command, replaces: str) -> None:
+        watch.probes[address] = probe.id
+        self._outbox.post_command(address, probe, watch.held_until)
+        self._release(address, probe.target.dependency or "", replaces, "replaced")
 
     def _release(self, address: Address, dependency: str, command_id: str, cause: str) -> None:
         release = Command(
@@ -168,7 +189,8 @@ class Relay:
         now, state = self._journal.now, self.state
         state.watches = {key: w for key, w in state.watches.items() if now < max(w.held_until, w.excused_until)}
         for key, waiting in self._waiting().items():
-            self.tallies.set_waiting(*key, list(waiting)[:_MAX_WAITING])
+            turned_away = state.watches[key].lately_turned_away(now) is not None
+            self.tallies.set_waiting(*key, list(waiting)[:_MAX_WAITING], turned_away)
         self.tallies.sweep()
         state.clocks.sweep(now)
 
@@ -185,8 +207,8 @@ class Relay:
                             address = Address(tree.namespace, one.emitter, one.json)
                             waiting[tree.namespace, dependency][one.emitter] = address
         for key, watch in held.items():
-            if watch.turned_away and now - watch.turned_away[1] < _CALLS_AGAIN_WITHIN:
-                waiting[key][watch.turned_away[0].emitter] = watch.turned_away[0]
+            if caller := watch.lately_turned_away(now):
+                waiting[key][caller.emitter] = caller
         return waiting
 
 

@@ -23,6 +23,7 @@ class Outcomes(Struct, omit_defaults=True):
     successes: list[float] = []
     answered_at: float = 0.0
     waiting: list[str] = []
+    turned_away: bool = False
     used_at: float = 0.0
     reported_at: float = 0.0
     changed: bool = False
@@ -74,17 +75,17 @@ class Tallies:
             outcomes.changed = outcomes.urgent = True
             self._report_if_urgent(namespace, dependency, outcomes)
 
-    def set_waiting(self, namespace: str, dependency: str, emitters: list[str]) -> None:
+    def set_waiting(self, namespace: str, dependency: str, emitters: list[str], turned_away: bool) -> None:
         if emitters or dependency in self.counted.get(namespace, ()):
             outcomes = self._of(namespace, dependency)
-            outcomes.changed |= outcomes.waiting != emitters
-            outcomes.waiting = emitters
+            outcomes.changed |= (outcomes.waiting, outcomes.turned_away) != (emitters, turned_away)
+            outcomes.waiting, outcomes.turned_away = emitters, turned_away
 
     def forgive(self, namespace: str, dependency: str) -> None:
         """The breaker has let go. A streak keeps its beginning, so it is weighed against the successes to come."""
         if outcomes := self.counted.get(namespace, {}).get(dependency):
             outcomes.streaks = {root_id: replace(streak, count=0) for root_id, streak in outcomes.streaks.items()}
-            outcomes.waiting = []
+            outcomes.waiting, outcomes.turned_away = [], False
 
     def reply(self, request: TallyRequest) -> None:
         outcomes = self.counted.get(request.namespace, {}).get(request.dependency) or Outcomes()
@@ -126,6 +127,7 @@ class Tallies:
             successes=list(outcomes.successes),
             answered_at=outcomes.answered_at,
             waiting=outcomes.waiting,
+            turned_away=outcomes.turned_away,
             answers=answers,
         )
         self._journal.forward(subjects.FLEET, tally)
