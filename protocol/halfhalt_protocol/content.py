@@ -16,7 +16,7 @@ from halfhalt_protocol.events import (
 )
 from halfhalt_protocol.fingerprint import Fingerprint, fingerprint_input, fingerprint_output
 from halfhalt_protocol.limits import MAX_CAPTURE_CHARS, MAX_PREVIEW_CHARS
-from halfhalt_protocol.preview import preview
+from halfhalt_protocol.preview import BUILT_IN, Masking, mask_label, preview
 from halfhalt_protocol.snapshot import Snapshot, snapshot
 
 Capture = Literal["none", "preview", "full"]
@@ -30,7 +30,7 @@ CONTENT_FIELDS: dict[type[Event], tuple[str, ...]] = {
 E = TypeVar("E", bound=Event)
 
 
-def seal(event: E, capture: Capture = "preview") -> E:
+def seal(event: E, capture: Capture = "preview", masking: Masking = BUILT_IN) -> E:
     """A copy of `event` with fingerprints in place of its content, which may be raw values or snapshots."""
     if not isinstance(event, ExecutionEvent):
         return event
@@ -38,11 +38,13 @@ def seal(event: E, capture: Capture = "preview") -> E:
     content = {name: snapshot(value) for name in fields if (value := getattr(event, name)) is not None}
     sealed = replace(event, **dict.fromkeys(content))
     chars = CAPTURE_CHARS[capture]
+    if event.labels:
+        sealed.labels = {name: mask_label(name, value, masking) for name, value in event.labels.items()}
     args = content.pop("args", None)
 
     given = (args or snapshot({})) if isinstance(event, ToolStarted) else content.pop("prompt", None)
     if given is not None and event.input is None:
-        sealed.input = _show(fingerprint_input(given), given, chars)
+        sealed.input = _show(fingerprint_input(given), given, chars, masking)
 
     # The last field wins, so an execution that has both is known by its error.
     got = content.popitem()[1] if content else snapshot("") if _always_has_output(event) else None
@@ -56,7 +58,7 @@ def seal(event: E, capture: Capture = "preview") -> E:
             status_code=getattr(event, "status_code", None),
             retry_after=getattr(event, "retry_after", None),
         )
-        sealed.output = _show(fingerprint, got, chars)
+        sealed.output = _show(fingerprint, got, chars, masking)
     return sealed
 
 
@@ -64,7 +66,7 @@ def _always_has_output(event: ExecutionEvent) -> bool:
     return isinstance(event, ToolEvent | StepFailed | Retry) and not isinstance(event, ToolStarted)
 
 
-def _show(fingerprint: Fingerprint, content: Snapshot, chars: int) -> Fingerprint:
+def _show(fingerprint: Fingerprint, content: Snapshot, chars: int, masking: Masking) -> Fingerprint:
     if chars:
-        fingerprint.preview = preview(content.value, chars)
+        fingerprint.preview = preview(content.value, chars, masking)
     return fingerprint
