@@ -76,7 +76,7 @@ _FORMS = (
     _option("curl", "-b --oauth2-bearer"),
     _option("mysql mysqldump mysqladmin mysqlimport mysqlsh mariadb 7z 7za rar unrar", "-p", _WORD),
     _option("sshpass", "-p", rf"""(?:["'], ?| {{0,8}}){_WORD}"""),
-    _option("login mongo mongosh mongodump mongorestore cqlsh nxc crackmapexec", "-p"),
+    _option("login mongo mongosh mongodump mongorestore cqlsh twine", "-p"),
     _option("sqlcmd bcp isql zip unzip mosquitto_pub mosquitto_sub ipmitool", "-P"),
     _option("redis-cli valkey-cli", "-a"),
     _option("ldapsearch ldapadd ldapmodify ldapdelete ldapwhoami add-generic-password", "-w"),
@@ -84,8 +84,10 @@ _FORMS = (
     _option("ssh-keygen", "-N -P"),
     _option("secret", "--body -b --value --secret-string"),
     _option("smbclient rpcclient", "-U --user", r"""[ ="',]{0,8}[^\s%]{1,100}%([^\s"']+)"""),
+    _option("lftp", "-u", r" [^\s,]{1,100},(\S+)"),
+    _option("xfreerdp", "/p:", _WORD),
     _Form("htpasswd", rf"htpasswd -\w{{0,4}}b\w{{0,4}} (?:\S{{1,200}} ){{1,2}}{_WORD}"),
-    _Form("net rabbitmqctl", rf"(?:\bnet user|add_user|change_password) \S{{1,100}} {_WORD}"),
+    _Form("net rabbitmqctl wpa", rf"(?:\bnet user|wpa_passphrase|add_user|change_password) \S{{1,100}} {_WORD}"),
     _Form("vault", rf"\bvault login {_WORD}"),
     _Form("securestring", rf"ConvertTo-SecureString (?:-\w{{1,20}} ){{0,3}}{_WORD}"),
     _Form(
@@ -93,10 +95,11 @@ _FORMS = (
         r"""\b(?:echo|printf) (?:-\w )?["']?([^\n|]{1,200}?)["']? ?\| ?"""
         r"(?:sudo -S|(?:sudo )?(?:ch)?passwd|[^\n|]{0,100}--(?:password-stdin|with-token))",
     ),
+    _Form("", rf"getConnection\([^\n,]{{1,200}},[^\n,]{{1,100}}, ?{_QUOTED}"),
     _Form("identified", rf"(?i)\bidentified (?:with \w{{1,40}} )?by {_WORD}"),
     _Form(
-        "auth login basicauth httpbasicauth httpdigestauth setbasicauth networkcredential authenticate",
-        rf"""(?:(?i:auth)["']? ?[=:]? ?|\blogin|Credential|authenticate)[(\[][^\n,()]{{1,100}}, ?{_QUOTED}""",
+        "auth login basicauth httpbasicauth httpdigestauth setbasicauth networkcredential authenticate bind",
+        rf"""(?:(?i:auth)["']? ?[=:]? ?|\blogin|\.bind|Credential|authenticate)[(\[][^\n,()]{{1,100}}, ?{_QUOTED}""",
     ),
 )
 _SIGNS = frozenset(sign for form in _FORMS for sign in form.signs)

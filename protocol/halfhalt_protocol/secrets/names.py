@@ -40,18 +40,20 @@ _TYPE = r"(?:: ?[\w&.\[\]| ]{1,30} | string |\[\d{0,4}\] ?)"
 # Each group is one way to give a name its value.
 _LINK = re.compile(
     (
-        r"""(["']?(?: ?[=!]==? |\(|, ?))"""
+        r"""(\]?["']?(?: ?[=!]==? |\(|, ?))"""
         rf"""|({_TYPE}= |["'`*\]]{{0,3}}[ \t]{{0,40}}(?::=|=>|\?=|<-|=|:(?:\*\*)?)[ \t]{{0,40}}"""
         r"(?:[|>]-?\r?\n[ \t]{1,40})?)"
         r"|(>\s{0,40})"
-        r"""|(["'`*]{0,2}(?: for [^\n]{1,40}? is:?| is:?| was| to| \|)?[ \t]{1,8})"""
+        r"""|(["'`*]{0,2}(?: for \S{1,40}(?: is)?:?| is:?| was| to| \|)?[ \t]{1,8})"""
     ).encode()
 )
 _PASSED, _ASSIGNED, _TAGGED, _SPACED = range(1, 5)
 _PAIR_LINK = re.compile(
-    rb"""["',;\s][^{}]{0,100}?(?:[Vv]alue|VALUE)["']?\s{0,8}[:=]\s{0,8}|</\w{1,20}>\s{0,40}<(?i:\w{0,12}value|string)>"""
+    rb"""["',;\s\]][^{}]{0,100}?(?:[Vv]alue|VALUE|text)["']?\s{0,8}[:=]\s{0,8}|</\w{1,20}>\s{0,40}<(?i:\w{0,12}value|string)>"""
 )
-_PAIR_BEGINS = re.compile(rb"""(?i)(?:name|key|id)["']?\s{0,8}[:=>]\s{0,8}["']?[\w/]{0,60}$""")
+_PAIR_BEGINS = re.compile(
+    rb"""(?i)(?:name|key|id|field|label|selector|element)["']?\s{0,8}[:=>]\s{0,8}["']?[\w/#\[= -]{0,60}$"""
+)
 _VALUE_FIRST = re.compile(rb'''"(?i:value)": ?"((?:[^"\\]|\\.){1,400})",\s{0,40}"(?i:name|key)": ?"([\w./-]{1,64})"''')
 _QUOTED = re.compile(
     rb"""(?:[\w.]{1,40}\(|[bfru@])?(?:"{3}\s*([^"]+)|"((?:[^"\\]|\\.)*)|'([^']*)|`([^`]*))|\[([^\]]*)|\{([^}]*)"""
@@ -126,7 +128,7 @@ def _value_of(text: bytes, start: int, end: int) -> tuple[int, int] | None:
         way = link.lastindex
     else:
         return None
-    flag = name.startswith(b"-")
+    flag = name.startswith(b"-") or before.endswith((b"ENV ", b"set ", b"setx ", b"setenv "))
     if way == _TAGGED and not before.endswith((b"<", b":")):
         return None
 
@@ -151,7 +153,7 @@ def _value_of(text: bytes, start: int, end: int) -> tuple[int, int] | None:
     elif way == _SPACED and not flag:
         secret = _could_be_key(value, _MIN_SPOKEN) or bool(quoted and name.endswith((b"password", b"secret")))
     elif link[0].rstrip().endswith(b",") and not flag:  # two arguments, or only two items of a list
-        secret = link[0][0] in b"\"'" and (before[-2:-1] == b"(" or _could_be_key(value, _MIN_SPOKEN))
+        secret = link[0][0] in b"]\"'" and (before[-2:-1] == b"(" or _could_be_key(value, _MIN_SPOKEN))
     else:
         secret = True
     return (first, last) if secret else None
