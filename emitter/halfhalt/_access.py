@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import random
 import re
 import ssl
 from dataclasses import dataclass, fields
@@ -9,7 +10,10 @@ from typing import Any, NoReturn
 from urllib.parse import unquote
 
 from nats.aio.client import Client, RawCredentials
-from nats.errors import SecureConnWantedError
+from nats.errors import Error, SecureConnWantedError
+
+from halfhalt._nats import QuietClient as QuietClient
+from halfhalt._nats import forget_server, wants_certificate
 
 DEFAULT_URL = "nats://127.0.0.1:4222"
 
@@ -22,20 +26,12 @@ _SEED = re.compile(r"\bSU[A-Z2-7]{56}\b")
 _JWT = re.compile(r"\beyJ[\w-]+\.[\w-]+\.[\w-]+")
 _REFUSED = re.compile(r"authorization violation|authentication (?:expired|revoked)", re.IGNORECASE)
 _MAX_FILE_BYTES = 1024 * 1024
+_BRIEF, _PATIENT = 0.5, 2.0  # seconds for each answer while connecting
+_random = random.SystemRandom()  # the host's own sequence is left alone
 
 
 class AccessError(Exception):
     """Waiting will not get us in. The message names the cause and the variable to change, and holds no secret."""
-
-
-class QuietClient(Client):
-    """nats-py does not tell asyncio of its switch to TLS, so asyncio would log a warning at each hang-up."""
-
-    def _connect_command(self) -> bytes:  # the first thing after the switch
-        writer = getattr(self._transport, "_io_writer", None)
-        if writer and writer.get_extra_info("sslcontext"):
-            writer._protocol._over_ssl = True
-        return super()._connect_command()
 
 
 @dataclass(frozen=True, repr=False)
@@ -55,6 +51,9 @@ class Access:
     cert: str | None = None
     key: str | None = None
     ca: str | None = None
+    js_domain: str | None = None
+    """This and the next say where JetStream's API is. An agent uses neither."""
+    js_api_prefix: str | None = None
 
     @classmethod
     def from_environment(cls, **given: str | None) -> "Access":
@@ -73,19 +72,28 @@ class Access:
             return "the address in NATS_URL"
 
     async def connect(self, client: Client, **options: Any) -> None:
-        """Connect `client` with one try. This reads the files afresh, so keep it off an agent's thread."""
+        """Connect `client` to the first server that answers. It reads files afresh, so keep it off an agent's thread.
+
+        nats-py would give up at a server that takes the connection and then says nothing, as a frozen one does.
+        """
         servers = self._servers()
-        options |= self._login(servers) | self._keys() | self._tls()
+        options |= self._login(servers) | self._keys() | self._tls(servers)
+        options |= {"allow_reconnect": False, "max_reconnect_attempts": 1, "reconnect_time_wait": 0}
+        addresses = _random.sample(list(map(_address, servers)), len(servers))
+        tries = [(address, wait) for wait in (_BRIEF, _PATIENT)[len(addresses) == 1 :] for address in addresses]
         try:
-            await client.connect(
-                list(map(_address, servers)),
-                allow_reconnect=False,
-                max_reconnect_attempts=1,
-                reconnect_time_wait=0,
-                **options,
-            )
+            while True:
+                address, options["connect_timeout"] = tries.pop(0)
+                try:
+                    await client.connect([address], **options)
+                    break
+                except (OSError, Error) as error:
+                    if not tries or self._refusal(error, client):
+                        raise
+                    await forget_server(client)
             if not client.is_connected:  # nats-py takes silence for consent
                 raise ConnectionResetError("closed by the server")
+            await client.flush(2)  # by then the server has named the account's max_payload
         except Exception as error:
             if refusal := self._refusal(error, client):
                 raise AccessError(refusal) from None
@@ -126,8 +134,9 @@ class Access:
             return {"nkeys_seed_str": seed[0]}
         return {}
 
-    def _tls(self) -> dict[str, Any]:
-        if not (self.ca or self.cert or self.key):
+    def _tls(self, servers: list[re.Match[str]]) -> dict[str, Any]:
+        secure = any(_address(server).startswith(("tls:", "wss:")) for server in servers)  # then all must be
+        if not (secure or self.ca or self.cert or self.key):
             return {}
         try:
             authority = _read(self.ca, "NATS_CA") if self.ca else None
@@ -157,7 +166,7 @@ class Access:
         if isinstance(error, SecureConnWantedError):
             return f"{where} offers no TLS; turn it on there, or do without tls://, NATS_CA and NATS_CERT"
         # With TLS 1.3 the verdict on our certificate comes after the handshake, often as a bare reset.
-        if client._server_info.get("tls_verify") and isinstance(error, ssl.SSLError | ConnectionError):
+        if wants_certificate(client) and isinstance(error, ssl.SSLError | ConnectionError):
             return f"{where} needs a client certificate that it trusts; check NATS_CERT and NATS_KEY"
         return None
 

@@ -1,6 +1,6 @@
 """Reads a policy from disk, for `local()` and the daemon alike."""
 
-import codecs
+import json
 import os
 
 from halfhalt_detectors import registry
@@ -25,15 +25,6 @@ def load_policy(path: str | os.PathLike[str] | None, observe: bool = False) -> P
         raise type(error)(f"{os.fspath(path)}: {error}") from None
 
 
-def encoding_of(head: bytes) -> str:
-    """The encoding of a text file that begins with `head`. Windows tools write UTF-16, with or without a mark."""
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if len(head) > 1 and head[:2].count(0) == 1:
-        return "utf-16-le" if head[0] else "utf-16-be"
-    return "utf-8-sig"
-
-
 def _read(path: str | os.PathLike[str]) -> str:
     try:
         with open(path, "rb") as file:
@@ -42,7 +33,7 @@ def _read(path: str | os.PathLike[str]) -> str:
         raise UnreadablePolicy(f"cannot read it: {error.strerror}") from None
     if len(data) > MAX_POLICY_BYTES:
         raise PolicyError(TOO_LARGE)
-    encoding = encoding_of(data)
+    encoding = json.detect_encoding(data)  # Windows tools write UTF-16, with or without a mark
     try:
         text = data.decode(encoding)
     except UnicodeDecodeError as error:

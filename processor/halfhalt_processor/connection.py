@@ -10,13 +10,11 @@ from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 
-from halfhalt._access import Access, AccessError, QuietClient
+from halfhalt._access import Access, AccessError
+from halfhalt._nats import Shortcut, StreamClient, discard
 
 _FLAGS = {"URL": "server", "CERT": "tlscert", "KEY": "tlskey", "CA": "tlsca"}
 _VIOLATION = re.compile(r'permissions violation for (publish|subscription) to "(.*?)"')
-
-Shortcut = Callable[[str, bytes, bytes], None]
-"""Takes a message's subject, reply subject and payload. It must not raise."""
 
 
 class Unreachable(Exception):
@@ -27,12 +25,11 @@ class SetupError(Exception):
     """Trying again will not help. The message names the cause and the fix."""
 
 
-class _Client(QuietClient):
+class _Client(StreamClient):
     def __init__(self) -> None:
         super().__init__()
         self._requests: dict[asyncio.Timeout, str] = {}
         self._no_inbox = False
-        self.shortcuts: dict[int, Shortcut] = {}
 
     async def request(self, subject: str, *arguments: Any, **options: Any) -> Msg:
         """A request that the server forbids fails at once and says so, where nats-py would let it time out."""
@@ -64,18 +61,6 @@ class _Client(QuietClient):
                 wait.reschedule(0)
         return bool(doomed) or self._no_inbox
 
-    async def _process_msg(self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: bytes) -> None:
-        if reply and (shortcut := self.shortcuts.get(sid)):
-            shortcut(subject.decode(errors="replace"), reply, data)
-            return
-        # nats-py stops reading for good on a subject that is not UTF-8 or a header that is cut short, and a stored
-        # message would do that to every successor too. We never need the headers of a message that a stream delivers.
-        if not subject.isascii():
-            subject = subject.decode(errors="replace").encode()
-        if headers and reply.startswith(b"$JS.ACK."):
-            headers = b""
-        await super()._process_msg(sid, subject, reply, data, headers)
-
 
 async def heeding_cancel(waiting: Awaitable[Msg]) -> Msg:
     """On Python 3.11, nats-py's waits lose a cancel that comes together with their message."""
@@ -98,10 +83,7 @@ def delivery_numbers(reply: bytes) -> Iterator[int]:
 def set_shortcut(client: Client, subscription: Subscription, shortcut: Shortcut | None) -> None:
     """Take a subscription's messages that have a reply subject as they are parsed, and not from nats-py's queue."""
     assert isinstance(client, _Client)
-    if shortcut:
-        client.shortcuts[subscription._id] = shortcut
-    else:
-        client.shortcuts.pop(subscription._id, None)
+    client.set_shortcut(subscription, shortcut)
 
 
 async def open_connection(
@@ -120,7 +102,7 @@ async def open_connection(
         async with asyncio.timeout(timeout):
             await access.connect(client, error_cb=note, ping_interval=5, **options)
     except BaseException as error:
-        await close_connection(client, 0)
+        await discard(client)
         if not isinstance(error, Exception):
             raise
         if isinstance(error, AccessError):
@@ -135,8 +117,7 @@ async def close_connection(client: Client, timeout: float = 1.0) -> None:
     closing = asyncio.create_task(client.close())
     closing.add_done_callback(lambda task: task.cancelled() or task.exception())
     await asyncio.wait([closing], timeout=timeout)
-    if writer := getattr(client._transport, "_io_writer", None):
-        writer.transport.abort()
+    await discard(client)
 
 
 def _as_given(variable: re.Match[str]) -> str:
