@@ -5,7 +5,7 @@ import struct
 from typing import Any
 from zlib import crc32
 
-from halfhalt_protocol.text import tokens
+from halfhalt_protocol.text import render, tokens
 
 SKETCH_LINES = 48
 _MAX_ECHOES = 8
@@ -53,7 +53,7 @@ def without_echoes(text: bytes, args: Any) -> bytes:
     values = list(args.values()) if isinstance(args, dict) else [args]
     quotable = [value for value in values if isinstance(value, str) and 3 <= len(value) <= _MAX_ECHO_CHARS]
     for value in sorted(quotable, reverse=True)[:_MAX_ECHOES]:
-        echo = value.encode("utf-8", "replace")
+        echo = render(value)
         text = text.replace(echo, b"")
         if b" " in echo:
             for form in (echo.lower(), echo.replace(b" ", b"+"), echo.replace(b" ", b"%20")):

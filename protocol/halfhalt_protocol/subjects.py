@@ -37,7 +37,7 @@ def check_namespace(namespace: str) -> str:
 
 def hash_id(value: str) -> str:
     """16 hex digits that stand for an id in a subject or key."""
-    return xxh3_64_hexdigest(value.encode("utf-8", "replace"))
+    return xxh3_64_hexdigest(value.encode("utf-8", "surrogatepass"))
 
 
 def partition_of(root_execution_id: str) -> str:

@@ -4,6 +4,7 @@ Fingerprints are made in the agent's process, so text is scanned with `translate
 a literal. Only ASCII rules apply to bytes, which also keeps the outcome the same in every version of Python.
 """
 
+import json
 import re
 from collections.abc import Iterable
 from string import ascii_letters, ascii_lowercase, digits
@@ -41,19 +42,22 @@ class Vocabulary:
 
 
 def render(value: Any) -> bytes:
-    """A snapshot's value as text. Structures become JSON with sorted keys."""
+    """A snapshot's value as text. Structures become JSON with sorted keys.
+
+    It is UTF-8 but for lone surrogates, which keep their own three bytes so that they stay distinct.
+    """
     if isinstance(value, str):
-        return value.encode("utf-8", "replace")
+        return value.encode("utf-8", "surrogatepass")
     try:
         return msgspec.json.encode(value, order="sorted")
     except UnicodeEncodeError:
-        return ascii(msgspec.to_builtins(value, order="sorted")).encode()
+        return render(json.dumps(value, ensure_ascii=False, sort_keys=True, separators=(",", ":")))
 
 
 def tidy(text: bytes) -> bytes:
     """One kind of digit and bracket, and one kind of line end, also inside JSON strings."""
-    if not text.isascii() and _HAS_ASCII_FORM.search(decoded := text.decode()):
-        text = decoded.translate(_TO_ASCII).encode()
+    if not text.isascii() and _HAS_ASCII_FORM.search(decoded := text.decode("utf-8", "surrogatepass")):
+        text = render(decoded.translate(_TO_ASCII))
     if text.startswith((b"{", b"[")):
         text = text.replace(b"\\n", b"\n")
     return text.replace(b"\r", b"").strip()

@@ -91,7 +91,8 @@ def test_a_dict_that_changes_while_it_is_read_is_partial():
             return "x"
 
     value.update(first=Meddler(), second=2)
-    assert snapshot(value).partial
+    assert snapshot(ValueError(value)).partial  # only within an error does any code run
+    assert "new" in value
 
 
 def test_a_cycle_ends_and_a_shared_value_is_no_cycle():
@@ -193,8 +194,8 @@ def test_a_hostile_object_spoils_only_itself(make):
 
 
 def test_ctrl_c_gets_through():
-    class Interrupted(list):
-        def __iter__(self):
+    class Interrupted(Exception):
+        def __str__(self):
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):

@@ -43,3 +43,7 @@ def test_a_bad_namespace_is_refused(namespace):
 @pytest.mark.parametrize("namespace", ["a", "7", "Team_a-2", "a" * 64])
 def test_a_good_namespace_passes(namespace):
     assert subjects.check_namespace(namespace) == namespace
+
+
+def test_ids_that_differ_in_a_lone_surrogate_have_different_hashes():
+    assert len({subjects.hash_id(id) for id in ("a\ud800", "a\ud801", "a?", "a\\ud800", "a\ufffd")}) == 5
