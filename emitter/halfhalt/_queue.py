@@ -7,6 +7,9 @@ import math
 import sys
 import time
 from collections import deque
+from operator import attrgetter
+
+from msgspec.structs import fields
 
 from halfhalt import _log
 from halfhalt._process import Root, process
@@ -22,9 +25,12 @@ from halfhalt_protocol.events import (
     ToolCompleted,
     ToolFailed,
 )
+from halfhalt_protocol.limits import Name
+from halfhalt_protocol.memory import bytes_of_characters
 
-_EVENT_BYTES = 400  # an event without its content
-_ITEM_BYTES = 128  # what holds an encoded event
+_EVENT_BYTES = 520  # an event with its numbers and what holds it, without its content and the characters of its names
+_NAMES = {kind: attrgetter(*(f.name for f in fields(kind) if f.type in (Name, Name | None))) for kind in EVENTS}
+_ITEM_BYTES = 160  # what holds an encoded event
 _LANE_BYTES = 1024
 # How much of the queue each kind may fill, so that ends and receipts are the last to be dropped.
 _SHARES: dict[type[Event], float] = {
@@ -48,7 +54,7 @@ class Message:
         """The ticket of its first event."""
         self.events = len(items)
         self.size = sum(len(data) + _ITEM_BYTES for _, data in items)
-        self.payload = codec.encode_batch(emitter, (data for _, data in items))
+        self.payload = _trimmed(codec.encode_batch(emitter, (data for _, data in items)))
         self.resend_at = -math.inf
 
 
@@ -68,7 +74,7 @@ class EventQueue:
 
     def put(self, lane: Root | str, event: Event, content_bytes: int = 0) -> bool:
         """Take an event for a root or a subject, if there is room. Hold the process's lock."""
-        size = content_bytes + _EVENT_BYTES
+        size = content_bytes + _EVENT_BYTES + bytes_of_characters("".join(filter(None, _NAMES[type(event)](event))))
         if self.bytes + size > self._room[type(event)]:
             process.dropped += 1
             return False
@@ -98,8 +104,7 @@ class EventQueue:
                 self._lanes[subject] = deque()
                 self._ready.append(subject)
                 change += _LANE_BYTES
-            # The encoder's bytes may hold on to a larger buffer than they show.
-            self._lanes[subject].append((ticket, bytes(memoryview(data))))
+            self._lanes[subject].append((ticket, _trimmed(data)))
             change += len(data) + _ITEM_BYTES
         self._account(change, lost, lost)
         return bool(self._intake)
@@ -135,6 +140,11 @@ class EventQueue:
             self.bytes += change
             self.unsent -= left
             process.dropped += lost
+
+
+def _trimmed(encoded: bytes) -> bytes:
+    """The encoder's bytes may hold on to a larger buffer than they show."""
+    return bytes(memoryview(encoded))
 
 
 def _give_way() -> float:
