@@ -16,11 +16,13 @@ from halfhalt_detectors.forest import Forest
 from halfhalt_detectors.ladder import AskedCancel, Ladders
 from halfhalt_detectors.limits import MAX_NAMESPACES, MAX_TROUBLES, Limits
 from halfhalt_detectors.loop import LoopDetector
+from halfhalt_detectors.loop.wording import FAILING_KINDS
 from halfhalt_detectors.machine import Machine
 from halfhalt_detectors.orders import command_of, silence_of
 from halfhalt_detectors.outbox import Address, Addressed, Outbox, Parcel
 from halfhalt_detectors.policy import policy_in
 from halfhalt_detectors.registry import BUILT_IN, Detectors
+from halfhalt_detectors.retry_storm import RetryStormDetector
 from halfhalt_detectors.silences import Silence, make_room
 from halfhalt_detectors.stall import StallDetector, lost
 from halfhalt_detectors.state import Execution, OpenCall, Tree
@@ -37,7 +39,7 @@ from halfhalt_protocol.events import (
     Receipt,
     UserMessage,
 )
-from halfhalt_protocol.findings import Finding
+from halfhalt_protocol.findings import Finding, RetryStormDetected
 from halfhalt_protocol.log import (
     Batch,
     BreakerChanged,
@@ -177,10 +179,15 @@ class Engine(Machine):
         call = self.forest.update(tree, execution, event, kind)
         if type(event) is UserMessage:
             self.ladders.clear_execution(tree, execution)
-        if self.relay.observe(batch, execution, event, call):
-            event = excused(event)
-        if watchers:
-            self._observe(event, watchers, Context(tree, execution, self.journal.now, call))
+        excuse = self.relay.observe(batch, execution, event, call)
+        context = Context(tree, execution, self.journal.now, call)
+        if excuse is None:
+            self._observe(event, watchers, context)
+        else:
+            for watcher in watchers:
+                # Where no breaker paces the callers, one that hammers the dependency must still be slowed.
+                paces = excuse == "shared" and watcher[0].name == RetryStormDetector.name
+                self._observe(event if paces else excused(event), [watcher], context)
         if type(event) is ExecutionEnded:
             self._end(tree, execution, event)
 
@@ -229,7 +236,9 @@ class Engine(Machine):
             if climb := culprit.climbs.get((detector.name, verdict.key)):
                 climb.told_in_turn = -1
         elif not culprit.ended:
-            self.ladders.climb(tree, culprit, detector.name, verdict, self.policy)
+            passing = isinstance(verdict, RetryStormDetected) and verdict.kind != "permanent_error"
+            spared = passing and self.relay.is_outage(tree.namespace, verdict.dependency)
+            self.ladders.climb(tree, culprit, detector.name, verdict, self.policy, spared)
             if len(culprit.climbs) > MAX_TROUBLES:
                 self.ladders.clear(tree, culprit, next(iter(culprit.climbs)))
                 self.journal.exceed("troubles_evicted", tree.namespace)
@@ -292,7 +301,8 @@ class Engine(Machine):
         if self.relay.change(change):
             # What looked like each agent's own loop has turned out to be everyone's outage.
             for tree, execution in self.relay.failing(change.namespace, change.dependency):
-                self.ladders.clear(tree, execution, (LoopDetector.name, ""))
+                if (climb := execution.climbs.get((LoopDetector.name, ""))) and climb.finding.kind in FAILING_KINDS:
+                    self.ladders.clear(tree, execution, (LoopDetector.name, ""))
 
     def _obey(self, order: Order) -> None:
         if order.action == "silence":

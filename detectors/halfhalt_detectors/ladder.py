@@ -53,13 +53,16 @@ class Ladders:
         self.silences = {silence.id: silence for silence in silences}
         self.asked = {cancel.command_id: cancel for cancel in asked}
 
-    def climb(self, tree: Tree, execution: Execution, detector: str, finding: AnyFinding, policy: Policy) -> None:
+    def climb(
+        self, tree: Tree, execution: Execution, detector: str, finding: AnyFinding, policy: Policy, spared: bool = False
+    ) -> None:
+        """`spared` if the trouble is not of the run's own making, so that it may be slowed but not cancelled."""
         climb = execution.climbs.get((detector, finding.key))
         if (climb and climb.awaiting) or self._dispatcher.is_cancelled(tree, execution):
             return
         settings = policy.resolve(tree.namespace, execution.agent, finding.tool_name).settings[detector]
         rung = self._next_rung(climb, execution, finding, settings)
-        if rung is None:
+        if rung is None or (spared and settings.ladder[rung] == "cancel"):
             return
         finding = self._stamp(tree, execution, detector, finding)
         if climb is None:

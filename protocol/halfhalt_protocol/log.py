@@ -105,6 +105,8 @@ class BreakerChanged(Entry, tag="breaker_changed", kw_only=True):
     """Seconds for which the breaker wants to hear every outcome; 0 when it lets go."""
     cause: str = ""
     """Why the earlier throttles are lifted."""
+    shared_for: float = 0.0
+    """If set, no throttle changes: for so many seconds the failures are an outage that many trees share."""
 
 
 class Probe(Entry, tag="probe", kw_only=True):

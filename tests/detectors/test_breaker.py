@@ -205,7 +205,7 @@ def test_a_rule_for_something_else_leaves_it_on(rule):
 
 
 def test_turned_off_it_reports_nothing():
-    assert outage("[breaker]\nenabled = false").engines.forwarded == []
+    assert outage("[breaker]\nenabled = false").records == []
 
 
 def all_are_free(fleet):
@@ -261,11 +261,11 @@ def test_an_operators_release_of_any_of_its_throttles_closes_it_for_a_while():
 
 @pytest.mark.parametrize("failure", [DOWN, {"result": "Error: 503 Service Unavailable"}], ids=["raised", "as text"])
 def test_agents_that_probe_a_long_outage_are_not_taken_for_loops(failure):
-    """Each repeats one failing call with no pause of its own. Without the breaker that ends in a cancel."""
+    """Each repeats one failing call with no pause of its own. Alone, that ends in a cancel."""
 
-    def actions(policy, seconds):
+    def actions(policy, seconds, agents=4):
         fleet = Fleet(policy)
-        fleet.add(4, processes=1, every=0.1)
+        fleet.add(agents, processes=1, every=0.1)
         fleet.service = lambda agent: failure
         for _ in range(seconds):
             fleet.run(1)
@@ -273,7 +273,7 @@ def test_agents_that_probe_a_long_outage_are_not_taken_for_loops(failure):
                 fleet.now += 3
         return {command.action for command in fleet.commands() if command.issuer == "detector:loop"}, fleet
 
-    assert "cancel" in actions("[breaker]\nenabled = false", 5)[0]
+    assert "cancel" in actions("", 5, agents=1)[0]
     sent, fleet = actions('[breaker]\nwithin = "1h"', 10)
     for _ in range(100):
         fleet.wait(32)

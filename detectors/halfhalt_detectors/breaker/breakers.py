@@ -3,17 +3,18 @@
 from collections.abc import Callable, Iterator
 
 from halfhalt_detectors.breaker.circuit import Breaker, Circuit
-from halfhalt_detectors.breaker.evidence import find_outage
+from halfhalt_detectors.breaker.evidence import find_outage, is_shared
 from halfhalt_detectors.breaker.settings import MAX_DEPENDENCIES, NAME, BreakerSettings
 from halfhalt_detectors.journal import Journal
 from halfhalt_detectors.silences import Silence
 from halfhalt_protocol.findings import Finding
-from halfhalt_protocol.log import Tally, TallyRequest
+from halfhalt_protocol.log import BreakerChanged, Tally, TallyRequest
 
 _ASK_EVERY = 0.5  # on average, for a dependency that keeps failing for some
 _ASKS_IN_HAND = 4  # an outage's first ask often meets the last successes, and the next must not wait
 _ANSWER_WITHIN = 2.0
 _OVERRULED_FOR = 300.0
+_SHARED_FOR = 60.0
 
 Known = dict[str, dict[str, Breaker]]
 """By namespace and dependency."""
@@ -50,6 +51,7 @@ class Breakers:
             breaker.answered.append(partition)
             if len(breaker.answered) == len(self._partitions):
                 self._decide(breaker)
+        self._share(breaker)
 
     def tick(self) -> None:
         now = self._journal.now
@@ -121,6 +123,21 @@ class Breakers:
             request = TallyRequest(namespace=breaker.namespace, dependency=breaker.dependency, number=breaker.asked)
             for partition in self._partitions:
                 self._journal.forward(partition, request)
+
+    def _share(self, breaker: Breaker) -> None:
+        """Whatever keeps the breaker from holding, an outage must not be taken for each run's own loop."""
+        now, settings = self._journal.now, self.settings(breaker.namespace, breaker.dependency)
+        idle = breaker.state == "closed" or breaker.withheld
+        if idle and now - breaker.shared_at > _SHARED_FOR / 2 and is_shared(breaker.tallies.values(), settings, now):
+            breaker.shared_at = now
+            news = BreakerChanged(
+                namespace=breaker.namespace,
+                dependency=breaker.dependency,
+                held_for=max(0.0, breaker.held_until - now) if breaker.holding else 0.0,
+                shared_for=_SHARED_FOR,
+            )
+            for partition in self._partitions:
+                self._journal.forward(partition, news)
 
     def _decide(self, breaker: Breaker) -> None:
         """Trees are spread at random, so most of the partitions are a fair sample of them all."""

@@ -45,6 +45,8 @@ class Breaker(Struct, kw_only=True, omit_defaults=True):
     may_ask_at: float = 0.0
     answered: list[str] = []
     overruled_until: float = 0.0
+    shared_at: float = 0.0
+    """When the partitions were last told that many trees share the failures."""
 
     outage: Outage | None = None
     finding: RetryStormDetected | None = None

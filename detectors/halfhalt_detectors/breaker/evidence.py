@@ -3,6 +3,7 @@
 Only failures since a caller's last success count, up to a share for each caller. They are weighed against every
 success, anywhere, since that caller began to fail. So a busy dependency that goes down is known at once, however well
 it did before, and callers that fail while others succeed prove nothing, however long they go on.
+Callers that were told when to come back would all do so together, so half as many of those are enough.
 """
 
 from collections import Counter
@@ -10,6 +11,7 @@ from collections.abc import Collection
 from statistics import median_low
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from halfhalt_detectors.breaker.settings import BreakerSettings
 from halfhalt_protocol.log import Streak, Tally
@@ -17,6 +19,8 @@ from halfhalt_protocol.log import Streak, Tally
 KEPT = 32
 """A tally lists the latest so many streaks, and as many successes."""
 SUCCESS_WEIGHT = 2
+MANY = 3
+"""So many trees that fail together share an outage."""
 
 
 class Outage(Struct, frozen=True):
@@ -37,17 +41,25 @@ def find_outage(tallies: Collection[Tally], settings: BreakerSettings, now: floa
     successes = sorted(time for tally in tallies for time in tally.successes if time > start)
     # Before this, some partition had more successes than it lists.
     known_from = max((tally.successes[0] for tally in tallies if len(tally.successes) >= KEPT), default=start)
-    failures = since = 0
+    failures = told = since = 0
     for executions, streak in enumerate(streaks, 1):
         if known_from > max(streak.began, start):
             break
         failures += min(streak.count, settings.share)
+        told += streak.retry_after > 0
         while successes and successes[-1] >= streak.began:
             successes.pop()
             since += 1
-        if executions >= settings.executions and failures - SUCCESS_WEIGHT * since >= settings.failures:
+        weight = max(failures - SUCCESS_WEIGHT * since, 2 * (told - SUCCESS_WEIGHT * since))
+        if executions >= settings.executions and weight >= settings.failures:
             return _describe(streaks[:executions], since, settings)
     return None
+
+
+def is_shared(tallies: Collection[Tally], settings: BreakerSettings, now: float) -> bool:
+    """Whether the failures are no one run's fault. That takes far less proof than holding everyone does."""
+    trees = min(MANY, settings.executions)
+    return find_outage(tallies, replace(settings, executions=trees, failures=trees), now) is not None
 
 
 def recent_streaks(tallies: Collection[Tally], start: float) -> list[Streak]:

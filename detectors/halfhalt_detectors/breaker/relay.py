@@ -1,6 +1,7 @@
 """A partition's side of the breakers: it sorts events for the tallies, and turns decisions into throttles."""
 
 from collections.abc import Callable, Iterator
+from typing import Literal
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -34,13 +35,17 @@ _CALLS_AGAIN_WITHIN = 5.0
 _MAX_WAITING = 4
 _OUR_REFUSALS = ("Throttled", "ToolBlocked", "ToolInterrupted", "halfhalt.Refusal")
 
+Excuse = Literal["held", "shared"]
+"""Why a failure is not the run's fault: a breaker has taken charge of it, or many trees meet the same."""
+
 
 class Watch(Struct, kw_only=True, omit_defaults=True):
-    """A dependency whose breaker is not closed, or lately was not."""
+    """A dependency whose breaker is not closed or that fails for many, or lately was so."""
 
     held_until: float = 0.0
     """Until then the fleet engine wants every outcome at once."""
     excused_until: float = 0.0
+    shared_until: float = 0.0
     command_id: str | None = None
     probes: dict[Address, str] = {}
     """The processes that this partition has sent another throttle in its place, and that one's id."""
@@ -81,17 +86,19 @@ class Relay:
     def needs_ticks(self) -> bool:
         return bool(self.state.counted or self.state.watches)
 
-    def observe(self, batch: Batch, execution: Execution, event: ExecutionEvent, call: OpenCall | None) -> bool:
-        """Count the event in. Returns whether it is a failure that a breaker has taken charge of."""
+    def observe(
+        self, batch: Batch, execution: Execution, event: ExecutionEvent, call: OpenCall | None
+    ) -> Excuse | None:
+        """Count the event in."""
         if type(event) is ToolStarted:
-            return False
+            return None
         if type(event) is ToolCompleted or type(event) is ToolFailed:
             dependency = event.dependency or (call.dependency if call else event.tool_name)
         elif isinstance(event, StepEvent):
             dependency = event.dependency or event.model or "model"
             if type(event) is StepStarted:
                 execution.step_relies_on, execution.retrying = dependency, None
-                return False
+                return None
             execution.step_relies_on = None
         elif type(event) is Retry:
             enclosing = call.dependency if call else execution.step_relies_on
@@ -99,9 +106,9 @@ class Relay:
             # Between calls it repeats a failure that has been counted. And of a dependency that only retries name,
             # no success is ever seen.
             if dependency != enclosing or event.error_type in _OUR_REFUSALS:
-                return False
+                return None
         else:
-            return False
+            return None
         if type(event) is not Retry:
             execution.retrying = None
 
@@ -110,7 +117,7 @@ class Relay:
         if refused := getattr(event, "refused", None):
             if watch and refused == "throttled":
                 watch.turned_away = Address(namespace, batch.emitter, batch.json), now
-            return False
+            return None
         # A reply that reads like an error is still a reply.
         fault = event.output.fault if event.output and type(event) is not StepCompleted else None
         if not self.state.clocks.is_late(batch, event, now):
@@ -120,12 +127,21 @@ class Relay:
             elif type(event) is not Retry:
                 success = type(event) in (ToolCompleted, StepCompleted)
                 self.tallies.answer(namespace, dependency, root_id, success, held)
-        return fault in PASSING and watch is not None and now < watch.excused_until
+        if fault not in PASSING or watch is None:
+            return None
+        return "held" if now < watch.excused_until else "shared" if now < watch.shared_until else None
+
+    def is_outage(self, namespace: str, dependency: str | None) -> bool:
+        watch = self.state.watches.get((namespace, dependency or ""))
+        return watch is not None and self._journal.now < max(watch.excused_until, watch.shared_until)
 
     def change(self, change: BreakerChanged) -> bool:
-        """Returns whether the breaker has begun to hold."""
+        """Returns whether the failures have just turned out to be an outage."""
         namespace, command, now = change.namespace, change.command, self._journal.now
         watch = self.state.watches.setdefault((namespace, change.dependency), Watch())
+        if change.shared_for:
+            watch.shared_until = now + change.shared_for
+            return True
         began = command is not None and now >= watch.held_until and change.held_for > 0
         watch.held_until = now + change.held_for
         if not change.held_for:
@@ -187,7 +203,9 @@ class Relay:
 
     def sweep(self) -> None:
         now, state = self._journal.now, self.state
-        state.watches = {key: w for key, w in state.watches.items() if now < max(w.held_until, w.excused_until)}
+        state.watches = {
+            key: w for key, w in state.watches.items() if now < max(w.held_until, w.excused_until, w.shared_until)
+        }
         for key, waiting in self._waiting().items():
             turned_away = state.watches[key].lately_turned_away(now) is not None
             self.tallies.set_waiting(*key, list(waiting)[:_MAX_WAITING], turned_away)

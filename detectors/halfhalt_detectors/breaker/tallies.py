@@ -5,7 +5,7 @@ from collections.abc import Callable
 from msgspec import Struct
 from msgspec.structs import replace
 
-from halfhalt_detectors.breaker.evidence import KEPT
+from halfhalt_detectors.breaker.evidence import KEPT, MANY
 from halfhalt_detectors.breaker.settings import MAX_DEPENDENCIES, BreakerSettings
 from halfhalt_detectors.journal import Journal
 from halfhalt_protocol import subjects
@@ -44,8 +44,6 @@ class Tallies:
 
     def fail(self, namespace: str, dependency: str, root_id: str, error: str, retry_after: float, held: bool) -> None:
         settings = self._settings(namespace, dependency)
-        if not settings.enabled:
-            return
         now, outcomes = self._journal.now, self._of(namespace, dependency)
         streak = outcomes.streaks.pop(root_id, None)
         if streak is None or now - streak.last > settings.within:
@@ -57,7 +55,10 @@ class Tallies:
             del outcomes.streaks[next(iter(outcomes.streaks))]
         outcomes.changed = True
         outcomes.urgent |= held or streak.count < settings.share
-        self._report_if_urgent(namespace, dependency, outcomes)
+        if not streak.count and _cannot_wait(outcomes, retry_after, now - settings.within):
+            self._report(namespace, dependency, outcomes)
+        else:
+            self._report_if_urgent(namespace, dependency, outcomes)
 
     def answer(self, namespace: str, dependency: str, root_id: str, success: bool, held: bool) -> None:
         """An error that is the caller's own is no success, but it does show a probe that the dependency answers."""
@@ -131,3 +132,14 @@ class Tallies:
             answers=answers,
         )
         self._journal.forward(subjects.FLEET, tally)
+
+
+def _cannot_wait(outcomes: Outcomes, retry_after: float, since: float) -> bool:
+    """Whether a tree's first failure must be reported at once, since much may happen before the next tick.
+
+    A run that retries without a pause is soon cancelled, and callers that were told to wait fail only once.
+    """
+    if outcomes.successes and outcomes.successes[-1] > outcomes.reported_at:
+        return False
+    failing = sum(streak.count > 0 and streak.last > since for streak in outcomes.streaks.values())
+    return failing == MANY or (retry_after > 0 and failing < KEPT)

@@ -33,6 +33,8 @@ _MESSAGES = {
     "same_reply": "The model has given the same reply {times} times, and called no tool.",
     "failing_step": "The model call failed {times} times with an error that will not pass by itself{result}.",
 }
+FAILING_KINDS = ("failing_call", "same_error", "errors", "cycle", "poll")
+"""Those that the errors of an outage can pass for."""
 _MAX_NAMED = 4
 
 
