@@ -43,7 +43,7 @@ class BudgetDetector(Detector[BudgetSettings, _NoWindow]):
     def observe(self, event: Event, window: _NoWindow, settings: BudgetSettings, context: Context) -> Verdicts:
         tree, execution = context.tree, context.execution
         spent: list[tuple[str, float | None, float]] = [
-            ("time", settings.time, round(context.now - tree.started_at, 1))
+            ("time", settings.time, round(tree.freezes.awake(context.now - tree.started_at, context.now), 1))
         ]
         if not isinstance(event, Heartbeat):
             spent += [

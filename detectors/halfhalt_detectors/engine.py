@@ -174,6 +174,7 @@ class Engine(Machine):
         if tree.root_id in self._since_gap:
             self._since_gap[tree.root_id].append(execution)
 
+        self._note_life(tree, execution, event.mono)
         tool = getattr(event, "tool_name", None)
         kind, watchers = self._watching(type(event), tree.namespace, tree.agent, execution.agent, tool)
         call = self.forest.update(tree, execution, event, kind)
@@ -206,11 +207,17 @@ class Engine(Machine):
             if execution.status == "lost":
                 self._revive(tree, execution)
             self.forest.touch(tree, execution)
+            self._note_life(tree, execution, heartbeat.mono, heartbeat.interval)
             calls: list[OpenCall | None] = [execution.calls[id] for id in beat.calls if id in execution.calls]
             for call in calls or [None]:
                 tool = call.tool_name if call else None
                 _, watchers = self._watching(Heartbeat, tree.namespace, tree.agent, execution.agent, tool)
                 self._observe(heartbeat, watchers, Context(tree, execution, self.journal.now, call, beat))
+
+    def _note_life(self, tree: Tree, execution: Execution, mono: float | None, interval: float | None = None) -> None:
+        if self._ticked_at:  # a log without ticks is a recording, whose heartbeats are few and made up
+            tree.freezes.note(self.journal.now, interval)
+            execution.freezes.note(mono, interval)
 
     def _observe(self, event: Event, watchers: Watchers, context: Context) -> None:
         windows = context.execution.windows
@@ -220,12 +227,13 @@ class Engine(Machine):
                 if window is None:
                     window = windows[detector.name] = detector.window()
                 for verdict in detector.observe(event, window, settings, context) or ():
-                    self._follow(detector, verdict, context.tree, context.execution)
+                    self._follow(detector, verdict, context)
             except Exception as error:
                 windows.pop(detector.name, None)
                 self.journal.fault(f"detector {detector.name}", error)
 
-    def _follow(self, detector: Detector[Any, Any], verdict: Verdict, tree: Tree, execution: Execution) -> None:
+    def _follow(self, detector: Detector[Any, Any], verdict: Verdict, context: Context) -> None:
+        tree, execution = context.tree, context.execution
         if isinstance(verdict, Recovered):
             self.ladders.clear(tree, execution, (detector.name, verdict.key))
             return
@@ -236,6 +244,7 @@ class Engine(Machine):
             if climb := culprit.climbs.get((detector.name, verdict.key)):
                 climb.told_in_turn = -1
         elif not culprit.ended:
+            _spare_unseen(verdict, context)
             passing = isinstance(verdict, RetryStormDetected) and verdict.kind != "permanent_error"
             spared = passing and self.relay.is_outage(tree.namespace, verdict.dependency)
             self.ladders.climb(tree, culprit, detector.name, verdict, self.policy, spared)
@@ -381,3 +390,12 @@ class Engine(Machine):
                     except msgspec.ValidationError:  # the detector has changed; it starts afresh
                         self.journal.counts["windows_dropped"] += 1
         self._build(saved)
+
+
+def _spare_unseen(finding: Finding, context: Context) -> None:
+    """Whatever the detector, a block must not name arguments that were not seen whole: it would refuse others too."""
+    for evidence in finding.evidence:
+        ended = context.call and context.call.tool_call_id == evidence.tool_call_id
+        call = context.call if ended else context.execution.calls.get(evidence.tool_call_id)
+        if call and call.args.partial:
+            evidence.blockable = False

@@ -12,6 +12,9 @@ from halfhalt_detectors.state import OpenCall
 from halfhalt_protocol.events import Event, Heartbeat, OpenExecution, ToolCompleted, ToolFailed
 from halfhalt_protocol.findings import Evidence, Finding, StallDetected
 from halfhalt_protocol.intent import intent_of_name
+from halfhalt_protocol.timeouts import timeout_in
+
+_PAST_TIMEOUT = 1.05  # a tool's own timeout gives a better error than an interrupt, so it goes first
 
 
 class StallSettings(Settings, frozen=True, kw_only=True):
@@ -36,9 +39,11 @@ class StallDetector(Detector[StallSettings, StallWindow]):
         beat, call = context.beat, context.call
         if beat is None:
             return _note(window, {_key(call): None}) if call and window.reported else None
-        found = {"loop": _blocked_loop(beat, settings), "run": _quiet_run(event, beat, settings, context)}
+        lag = context.execution.freezes.awake(beat.loop_lag, event.mono)
+        found = {"loop": _blocked_loop(lag, settings), "run": _quiet_run(event, beat, settings, context)}
         if call:
-            found[_key(call)] = _hung_call(call, beat, settings, context)
+            seconds = context.execution.freezes.awake(beat.calls[call.tool_call_id], event.mono)
+            found[_key(call)] = _hung_call(call, seconds, beat, settings, context)
         return _note(window, found)
 
 
@@ -78,8 +83,9 @@ def _own_time(seconds: float, beat: OpenExecution, context: Context) -> float:
     return min(seconds, context.now - execution.child_ended_at) if execution.child_ended_at else seconds
 
 
-def _hung_call(call: OpenCall, beat: OpenExecution, settings: StallSettings, context: Context) -> StallDetected | None:
-    seconds = beat.calls[call.tool_call_id]
+def _hung_call(
+    call: OpenCall, seconds: float, beat: OpenExecution, settings: StallSettings, context: Context
+) -> StallDetected | None:
     limit: float = settings.interrupt_after
     if call.deadline is not None:
         # The author has said how long this call may take, so there is nothing to report before then.
@@ -88,6 +94,9 @@ def _hung_call(call: OpenCall, beat: OpenExecution, settings: StallSettings, con
         return None
     else:
         seconds, report_after = _own_time(seconds, beat, context), min(settings.report_after, limit)
+        if seconds >= limit:
+            # Older emitters do not read the timeout, but the preview may show it.
+            limit = max(limit, _PAST_TIMEOUT * (call.args.timeout or timeout_in(call.args.preview)))
     if seconds < report_after:
         return None
     threshold = limit if seconds >= limit else report_after
@@ -113,8 +122,8 @@ def _hung_call(call: OpenCall, beat: OpenExecution, settings: StallSettings, con
 
 
 def _quiet_run(event: Event, beat: OpenExecution, settings: StallSettings, context: Context) -> StallDetected | None:
-    since = context.execution.mono
-    if beat.calls or beat.loop_lag >= settings.blocked_loop_after:
+    since, freezes = context.execution.mono, context.execution.freezes
+    if beat.calls or freezes.awake(beat.loop_lag, event.mono) >= settings.blocked_loop_after:
         return None
     if beat.step_silence is not None:
         kind, what, seconds = "silent_step", "The model has sent nothing", beat.step_silence
@@ -122,17 +131,15 @@ def _quiet_run(event: Event, beat: OpenExecution, settings: StallSettings, conte
         kind, what, seconds = "idle", "No step or call has begun", event.mono - since
     else:
         return None
-    seconds = _own_time(seconds, beat, context)
+    seconds = _own_time(freezes.awake(seconds, event.mono), beat, context)
     if seconds < settings.report_after:
         return None
     message = f"{what} for {describe_seconds(seconds)}, though the process is alive."
     return StallDetected(kind=kind, message=message, score=seconds, threshold=float(settings.report_after))
 
 
-def _blocked_loop(beat: OpenExecution, settings: StallSettings) -> StallDetected | None:
-    if beat.loop_lag < settings.blocked_loop_after:
+def _blocked_loop(lag: float, settings: StallSettings) -> StallDetected | None:
+    if lag < settings.blocked_loop_after:
         return None
-    message = f"The event loop has been blocked for {describe_seconds(beat.loop_lag)}; sync code is running on it."
-    return StallDetected(
-        kind="blocked_loop", message=message, score=beat.loop_lag, threshold=float(settings.blocked_loop_after)
-    )
+    message = f"The event loop has been blocked for {describe_seconds(lag)}; sync code is running on it."
+    return StallDetected(kind="blocked_loop", message=message, score=lag, threshold=float(settings.blocked_loop_after))

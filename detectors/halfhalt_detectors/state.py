@@ -6,8 +6,9 @@ Times named `*_at` are the log's. `mono` and `started` are the agent's monotonic
 from collections.abc import Iterator
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 
+from halfhalt_detectors.freezes import Freezes
 from halfhalt_protocol.commands import Command
 from halfhalt_protocol.findings import AnyFinding
 from halfhalt_protocol.fingerprint import Fingerprint
@@ -67,6 +68,8 @@ class Execution(Struct, kw_only=True, omit_defaults=True):
     child_ended_at: float = 0.0
     mono: float | None = None
     """Of the latest event."""
+    freezes: Freezes = field(default_factory=Freezes)
+    """By `mono`."""
 
     step: int = 0
     """The latest step that the agent reported."""
@@ -117,6 +120,8 @@ class Tree(Struct, kw_only=True, omit_defaults=True):
     steps: int = 0
     tokens: int = 0
     cost: float = 0.0
+    freezes: Freezes = field(default_factory=Freezes)
+    """Of all its executions at once, by the log's time, which goes on while a machine sleeps."""
 
     def ancestors(self, execution: Execution) -> Iterator[Execution]:
         """Parent first, as far as they are known."""

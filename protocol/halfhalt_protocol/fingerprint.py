@@ -13,6 +13,7 @@ from halfhalt_protocol.masking import mask_ids, mask_noise
 from halfhalt_protocol.meters import advances, without_meters
 from halfhalt_protocol.snapshot import Snapshot
 from halfhalt_protocol.text import MARK, NUMBER, Vocabulary, edges, render, tidy, without_numbers, words
+from halfhalt_protocol.timeouts import timeout_in
 
 _SHORT = 400  # bytes
 _MAX_TASK = 1000
@@ -74,6 +75,8 @@ class Fingerprint(Struct, kw_only=True, omit_defaults=True, gc=False):
     """Of arguments with sentences in them: the rest of them."""
     delays: list[float] = []
     """Of arguments: the numbers that may say how long the call is to wait."""
+    timeout: float = 0.0
+    """Of arguments: the longest time in seconds that they allow the call."""
 
     gist: int = 0
     """Of a result: what it says in any order, without what it quotes of the arguments. For an error, the cause."""
@@ -87,24 +90,26 @@ def fingerprint_input(content: Snapshot) -> Fingerprint:
     """Of a call's arguments, or a prompt."""
     args = sort_arguments(content.value)
     text = render(args.kept)
-    masked = _hash(text)
+    # A block names arguments by this hash, and must not catch others that only look the same as far as was seen.
+    masked = hash_of(text + b"\0" if content.partial else text)
     fingerprint = Fingerprint(
-        exact=masked if args.kept == content.value else _hash(render(content.value)),
+        exact=masked if args.kept == content.value else hash_of(render(content.value)),
         masked=masked,
         size=len(text),
         partial=content.partial,
         intent=args.intent,
-        target=0 if args.target is None else _hash(render(args.target)),
-        query=0 if args.query is None else _hash(without_numbers(render(args.query).replace(b"-", b""))),
-        labels=_hash(render(args.labels)) if args.labels else 0,
-        remarks=_hash(render(args.remarks)) if args.remarks else 0,
+        target=0 if args.target is None else hash_of(render(args.target)),
+        query=0 if args.query is None else hash_of(without_numbers(render(args.query).replace(b"-", b""))),
+        labels=hash_of(render(args.labels)) if args.labels else 0,
+        remarks=hash_of(render(args.remarks)) if args.remarks else 0,
         aim="named" if args.named else "bare" if args.bare else None,
         delays=args.delays,
+        timeout=timeout_in(content.value),
     )
     task = text + render(args.remarks) if args.remarks else text
     if args.intent is None and len(task) <= _MAX_TASK and _SENTENCE.search(task):
         _describe_form(fingerprint, task)
-        fingerprint.subject = _hash(render(without_prose(args.kept)))
+        fingerprint.subject = hash_of(render(without_prose(args.kept)))
     return fingerprint
 
 
@@ -124,7 +129,7 @@ def fingerprint_output(
     said = set(words(edges(text)))
     with_ids = mask_noise(text, said)
     masked = with_ids if (without_ids := mask_ids(text, bool(asked))) is text else mask_noise(without_ids, said)
-    fingerprint = Fingerprint(exact=_hash(text), masked=_hash(masked), size=len(text), partial=content.partial)
+    fingerprint = Fingerprint(exact=hash_of(text), masked=hash_of(masked), size=len(text), partial=content.partial)
     if len(text) <= _SHORT:
         fingerprint.says = _says(text, said)
     if failed or faults.reads_as_error(text, said):
@@ -137,7 +142,7 @@ def fingerprint_output(
     if fingerprint.says != "pending":
         outline = frame.without_counters(outline, frame.split_frame(outline))
     if outline != masked:
-        fingerprint.outline = _hash(outline)
+        fingerprint.outline = hash_of(outline)
     if len(text) <= _SHORT and asked and not advances(text, said):
         _describe_form(fingerprint, text)
     # Ids stay in: between different calls, they are what tells one answer from another.
@@ -161,14 +166,14 @@ def _says(text: bytes, said: set[bytes]) -> str | None:
 
 def _describe_error(fingerprint: Fingerprint, masked: bytes, asked: Any, tool_name: str, kind: bytes) -> None:
     kind += b"".join(_TALLY.findall(edges(masked)))  # fewer failures than before are news
-    fingerprint.outline = _hash(kind + masked.translate(None, b"0123456789"))
+    fingerprint.outline = hash_of(kind + masked.translate(None, b"0123456789"))
     if len(masked) > _MAX_CAUSE:
         masked = masked[: _MAX_CAUSE // 2] + masked[-_MAX_CAUSE // 2 :]
     if len(masked) > _SHORT:
         masked = faults.headlines(masked)
     given = render(asked)[:_MAX_CAUSE] + b" " + render(tool_name)
     cause = sketch.cause_of(sketch.without_echoes(masked, asked), given)
-    fingerprint.gist = _hash(kind + cause) if cause else fingerprint.outline
+    fingerprint.gist = hash_of(kind + cause) if cause else fingerprint.outline
 
 
 def _describe_lines(fingerprint: Fingerprint, text: bytes, asked: Any, said: set[bytes]) -> None:
@@ -180,7 +185,7 @@ def _describe_lines(fingerprint: Fingerprint, text: bytes, asked: Any, said: set
         text = sketch.without_echoes(text, asked)
     lines = sketch.line_hashes(text, said, ranked=asks(asked))
     if len(lines) * _MIN_VARIETY < breaks:  # a few values over and over: their order is the content
-        fingerprint.gist = _hash(text)
+        fingerprint.gist = hash_of(text)
         return
     fingerprint.gist = sum(lines) + 1
     if len(lines) > 1:
@@ -189,10 +194,10 @@ def _describe_lines(fingerprint: Fingerprint, text: bytes, asked: Any, said: set
 
 def _describe_form(fingerprint: Fingerprint, text: bytes) -> None:
     ids = NUMBER.findall(text)
-    fingerprint.form = _hash(NUMBER.sub(b"0", text) if ids else text)
+    fingerprint.form = hash_of(NUMBER.sub(b"0", text) if ids else text)
     if len(ids) <= _MAX_IDS:
         fingerprint.ids = [crc32(id) & 0xFFFF for id in ids]
 
 
-def _hash(data: bytes) -> int:
+def hash_of(data: bytes) -> int:
     return xxh3_64_intdigest(data) >> 11

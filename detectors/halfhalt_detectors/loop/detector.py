@@ -27,9 +27,10 @@ from halfhalt_protocol.events import (
 )
 from halfhalt_protocol.faults import HOPELESS
 from halfhalt_protocol.findings import Evidence, LoopDetected
-from halfhalt_protocol.fingerprint import Fingerprint
+from halfhalt_protocol.fingerprint import Fingerprint, hash_of
 
 _MAX_SUSPECTS = 6
+_MAX_REPORTS = 32
 _PREVIEW_CHARS = 100
 _FAILURES = ("failing_call", "same_error")
 _DELEGATION = "delegation"
@@ -60,7 +61,7 @@ class LoopDetector(Detector[LoopSettings, LoopWindow]):
         if type(event) is StepStarted:
             return _begin_step(event, window, settings, context)
         if type(event) is StepCompleted:
-            window.reply = event.output or _UNRECORDED
+            window.reply = _distinct(event.output, "", context) if event.output else _UNRECORDED
             window.pace.think(event.duration)
             return None
         if type(event) is StepFailed:
@@ -72,6 +73,8 @@ class LoopDetector(Detector[LoopSettings, LoopWindow]):
             return _end_child(event, window, settings, context)
         if type(event) is Waiting and event.on != "person":
             return None
+        if type(event) is Progress and event.output and not event.output.partial:
+            return _report_progress(event, event.output.exact, window, context)
         return _start_afresh(event, window, context)
 
 
@@ -118,6 +121,14 @@ def _delegation(message: str, points: float, execution_id: str, settings: LoopSe
     )
 
 
+def _report_progress(event: Progress, text: int, window: LoopWindow, context: Context) -> Verdicts:
+    """Words that have been said before show only that the run is alive."""
+    reports = window.reports
+    verdicts = None if text in reports else _start_afresh(event, window, context)
+    window.reports = [*(other for other in reports[1 - _MAX_REPORTS :] if other != text), text]
+    return verdicts
+
+
 def _start_afresh(event: Event, window: LoopWindow, context: Context) -> Verdicts:
     reported, usual, work = window.reported, window.pace.usual, window.work
     window.clear()
@@ -132,6 +143,9 @@ def _end_call(
     call, output = context.call, event.output
     if call is None or output is None:
         return None
+    if call.args.partial or output.partial:
+        call = replace(call, args=_distinct(call.args, call.tool_call_id, context))
+        output = _distinct(output, call.tool_call_id, context)
     refused = event.refused if type(event) is ToolFailed else None
     intent = intent_of(call)
     if call.kind == "human" or refused == "deferred" or (intent == "ask" and window.pace.took_a_while(call, event)):
@@ -155,7 +169,7 @@ def _end_call(
         if window.suspects and all(traits_of(suspect.call.tool_name).moves for suspect in window.suspects):
             window.score_before = 0.0  # the moves led somewhere
     elif judgement.strike:
-        _suspect(window, call, judgement, "" if refused else output.preview)
+        _suspect(window, call, judgement, "" if refused else output.preview, refused=bool(refused))
     verdicts = _conclude(window, judgement, settings, context)
     # The agent has taken to waiting, and a paced poll must not stay blocked.
     return [Recovered()] if refused and judgement.kind == "poll" else verdicts
@@ -185,17 +199,28 @@ def _fail_step(event: StepFailed, window: LoopWindow, settings: LoopSettings, co
     if event.refused or event.output is None or event.output.fault not in HOPELESS:
         return None
     score.enter_turn(window, context.execution.turns)
-    judgement = Judge(window, _MODEL, event.output, None).failed_step()
+    judgement = Judge(window, _MODEL, _distinct(event.output, "", context), None).failed_step()
     if judgement.strike:
         _suspect(window, _MODEL, judgement, event.output.preview)
     # A model that cannot be reached will never have a step in which to react.
     return [Unheeded(context.execution.id), *(_conclude(window, judgement, settings, context) or ())]
 
 
-def _suspect(window: LoopWindow, call: OpenCall, judgement: Judgement, result: str) -> None:
+def _distinct(content: Fingerprint, call_id: str, context: Context) -> Fingerprint:
+    """What was not seen whole may have differed in any way, so it gets hashes that nothing else has."""
+    if not content.partial:
+        return content
+    execution = context.execution
+    own = hash_of(repr((execution.id, execution.started_at, execution.turns, call_id)).encode())
+    return replace(content, exact=own, masked=own, outline=0, form=0, gist=0, lines=b"")
+
+
+def _suspect(window: LoopWindow, call: OpenCall, judgement: Judgement, result: str, refused: bool = False) -> None:
+    refusals = 0
     if known := window.suspect(call.tool_name, call.args.masked):
         window.suspects.remove(known)
         result = result or known.result
+        refusals = known.refusals + 1 if refused and judgement.kind != "refused" else 0
     evidence = Evidence(
         tool_name=call.tool_name,
         tool_call_id=call.tool_call_id,
@@ -204,7 +229,7 @@ def _suspect(window: LoopWindow, call: OpenCall, judgement: Judgement, result: s
         count=judgement.times,
         blockable=judgement.blockable,
     )
-    window.suspects.append(Suspect(evidence, judgement.kind, _shorten(result)))
+    window.suspects.append(Suspect(evidence, judgement.kind, _shorten(result), refusals))
     del window.suspects[:-_MAX_SUSPECTS]
 
 

@@ -34,6 +34,7 @@ _MAX_FAILING = 8
 _BARE_STATUS = 14  # bytes, as in "exit status 1"
 # The kinds of thing that are remembered for each tool.
 _CALL, _OUTCOME, _OUTLINE, _FAILURE, _CAUSE, _WORDING, _QUERY, _ANSWER, _TARGET, _TASK, _RECEIPT, _SUBJECT = range(12)
+_REFUSAL = 12
 _MIX, _PRIME = 0x9E3779B97F4A7C15, (1 << 61) - 1
 
 
@@ -83,14 +84,25 @@ class Judge:
 
     def refusal(self) -> Judgement:
         """The call was blocked. Insisting is a strike; trying again after a pause is not, unless it had failed."""
-        last = self._see(_OUTCOME, self.args.masked)
         known = self.window.suspect(self.name, self.args.masked)
-        times = known.call.count + 1 if known else 1
-        if known and known.kind == "failing_call":
+        if known is None or not known.call.blockable:
+            return self._refused_by_another()
+        last, times = self._see(_OUTCOME, self.args.masked), known.call.count + 1
+        if known.kind == "failing_call":
             return self._failure(known.kind, CERTAIN, times, LIKELY * (times - 1))
         if last and self._paused(last):
             return _poll(times)
         return Judgement("repeat", CERTAIN, times, blockable=True)
+
+    def _refused_by_another(self) -> Judgement:
+        """By a hook or an operator. That may be lifted at any time, so no block of ours must take its place."""
+        last = self._see(_REFUSAL, self.args.masked, since=self.window.news_in)
+        if last is None or self._excused(last, self.window.news_in):
+            return NOTHING
+        if self._paused(last):
+            return Judgement("refused", WAITING, last.times + 1, ceiling=ONLY_A_NUDGE)
+        # One more try of each refused call is a fair way to find out whether the refusal holds.
+        return Judgement("refused", CERTAIN, last.times + 1) if last.times > 1 else NOTHING
 
     def error(self, flagged: bool) -> Judgement:
         """`flagged` if the tool said that it failed, and not only its text."""
@@ -98,7 +110,7 @@ class Judge:
         cause = output.gist or output.masked
         # A check is worth running again after any change. A write that fails needs more than that.
         since = window.wrote_in if self.intent == "write" else window.changed_in
-        same_call = None if args.partial else self._see(_FAILURE, args.masked, cause, since)
+        same_call = self._see(_FAILURE, args.masked, cause, since)
         same_wording = self._see(_WORDING, output.outline or output.masked)
         same_cause = self._see(_CAUSE, cause, since=window.wrote_in) or same_wording
         sweeping = args.query and self._see(_QUERY, args.query) and not same_call and output.fault == "unknown"
@@ -166,7 +178,7 @@ class Judge:
     def reply(self) -> Judgement:
         """Of a step that called no tool. The steps' prompts are not known, so a short answer may rightly recur."""
         output = self.output
-        if output.size and (output.size < _CONTENT or output.partial):
+        if output.partial or 0 < output.size < _CONTENT:
             return NEWS
         last = self._see(_OUTCOME, output.masked, since=self.window.news_in)
         if last is None or last.turn < self.window.news_in:

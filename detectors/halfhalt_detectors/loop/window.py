@@ -15,6 +15,8 @@ class Suspect(Struct, array_like=True, gc=False):
     kind: str
     result: str
     """A preview."""
+    refusals: int = 0
+    """How many of the calls counted were blocked, and so never ran."""
 
 
 class Relay(Struct, gc=False):
@@ -64,6 +66,8 @@ class LoopWindow(Struct, omit_defaults=True):
     """A digest of the news so far, which is the same for two executions that did the same."""
     began: float | None = None
     relay: Relay | None = None
+    reports: list[int] = []
+    """Hashes of the latest texts of progress."""
 
     calls_before_step: int = 0
     reply: Fingerprint | None = None

@@ -14,6 +14,7 @@ ADVICE = {
     "idle": "Printing a message does nothing. Take a real step, or give your final answer.",
     "chain": "Do the task yourself instead of passing it on, or report that it cannot be done.",
     "poll": "Check that what you are waiting for can still happen. If it can, wait longer between checks.",
+    "refused": f"Asking again will not lift the refusal. Take a different step. {_STOP}",
     "empty_reply": "Call a tool, or give your final answer.",
     "same_reply": "Call a tool that moves the task on, or give your final answer.",
     "failing_step": "Sending it again will not help. Change the request, the model or the credentials.",
@@ -29,6 +30,7 @@ _MESSAGES = {
     "idle": "`{tool}` was called {times} times only to print a message.",
     "chain": "`{tool}` passed the same task on {times} times, each time to what the call before had started.",
     "poll": "{call} was checked {times} times and has not changed{result}.",
+    "refused": "{call} was refused {times} times.",
     "empty_reply": "The model has replied {times} times with no text and no tool call.",
     "same_reply": "The model has given the same reply {times} times, and called no tool.",
     "failing_step": "The model call failed {times} times with an error that will not pass by itself{result}.",
@@ -43,20 +45,26 @@ def describe(suspects: list[Suspect]) -> tuple[str, str]:
     latest = suspects[-1]
     going_round = [s for s in suspects if s.kind in ("repeat", "failing_call") and s.call.count > 1]
     if len(going_round) > 1 and latest in going_round:
-        named = ", ".join(f"{_call(s)} ({s.call.count} times)" for s in going_round[-_MAX_NAMED:])
+        named = ", ".join(f"{_call(s)} ({_times(s.call.count - s.refusals)})" for s in going_round[-_MAX_NAMED:])
         others = ", and others" if len(going_round) > _MAX_NAMED else ""
         return "cycle", f"The same calls keep coming round with the same results: {named}{others}."
     result = f": {_one_line(latest.result)}".rstrip(".") if latest.result else ""
-    template = _MESSAGES[latest.kind]
-    return latest.kind, template.format(
-        call=_call(latest), tool=latest.call.tool_name, times=latest.call.count, result=result
+    message = _MESSAGES[latest.kind].format(
+        call=_call(latest), tool=latest.call.tool_name, times=latest.call.count - latest.refusals, result=result
     )
+    if latest.refusals:
+        message += f" It was then tried {_times(latest.refusals)} while it was blocked."
+    return latest.kind, message
 
 
 def describe_hand_offs(count: int, agents: list[str]) -> str:
     shown = " → ".join(f"`{agent}`" for agent in agents[-_MAX_NAMED - 1 :])
     earlier = "… → " if count > _MAX_NAMED else ""
-    return f"The task has been passed on {count} times with no new work done: {earlier}{shown}."
+    return f"The task has been passed on {_times(count)} with no new work done: {earlier}{shown}."
+
+
+def _times(count: int) -> str:
+    return "once" if count == 1 else f"{count} times"
 
 
 def _call(suspect: Suspect) -> str:
