@@ -6,9 +6,10 @@ import contextlib
 import nats
 import pytest
 
-from halfhalt_processor.connection import Unreachable, heeding_cancel
+from halfhalt_processor.connection import SetupError, Unreachable, heeding_cancel
 from halfhalt_processor.reading import scan as scanning
 from halfhalt_processor.reading.scan import read_all, scan
+from tests.support.broker import Broker
 
 
 @pytest.fixture
@@ -84,3 +85,50 @@ async def test_following_goes_on_when_its_consumer_has_gone(client, monkeypatch)
         while not seen:
             seen = await anext(reading)
     assert [message.sequence for message in seen] == [4]
+
+
+@pytest.fixture
+async def limited(tmp_path):
+    """A client of a broker that allows small pulls, and one consumer."""
+    config = tmp_path / "limits.conf"
+    config.write_text(
+        "jetstream { limits { max_request_batch: 16 } }\n"
+        "accounts { A { jetstream { max_consumers: 1 }, users: [{user: a, password: a}] } }\n"
+        "no_auth_user: a\n"
+    )
+    broker = Broker(tmp_path / "nats", "-c", config).start()
+    client = await nats.connect(broker.url, allow_reconnect=False)
+    await client.jetstream(timeout=30).add_stream(name="S", subjects=["s.>"])
+    yield client
+    await client.close()
+    broker.kill()
+
+
+@pytest.mark.parametrize("ask_again_after", [0.2, 0.0001], ids=["prompt", "slow enough to be asked twice"])
+async def test_readers_take_turns_and_small_pulls_where_the_broker_says_so(limited, monkeypatch, ask_again_after):
+    monkeypatch.setattr(scanning, "_ASK_AGAIN_AFTER", ask_again_after)
+    await store(limited, 100)
+
+    async def sequences():
+        return [message.sequence async for messages in scan(limited, "S", "s.>", timeout=30) for message in messages]
+
+    assert await asyncio.gather(*(sequences() for _ in range(4))) == [list(range(1, 101))] * 4
+    assert await scanning.broker_time(limited, "S") > 0
+
+
+async def test_with_no_consumer_to_be_had_the_limit_is_named(limited):
+    async with contextlib.aclosing(scan(limited, "S", "s.>", follow=True, timeout=30)) as following:
+        await anext(following)
+        with pytest.raises(SetupError, match="raise the account's max_consumers"):
+            await anext(scan(limited, "S", "s.>", timeout=1))
+
+
+async def test_a_scan_goes_on_when_its_consumer_went_while_the_reader_was_busy(client):
+    js = client.jetstream(timeout=30)
+    await store(client, 1500)
+    async with contextlib.aclosing(scan(client, "S", "s.>", timeout=2)) as reading:
+        seen = await anext(reading)
+        [consumer] = await js.consumers_info("S")
+        await js.delete_consumer("S", consumer.name)
+        seen += [message async for messages in reading for message in messages]
+    assert [message.sequence for message in seen] == list(range(1, 1501))

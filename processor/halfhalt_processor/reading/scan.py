@@ -1,24 +1,30 @@
 """Reads part of a stream through a throwaway consumer."""
 
+import asyncio
 import contextlib
 import datetime
+import json
+import re
 import secrets
-from collections.abc import AsyncGenerator, Iterator
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from typing import Any, NamedTuple
 
 import nats.errors
 from nats.aio.client import Client
 from nats.aio.subscription import Subscription
 from nats.js.api import AckPolicy, ConsumerConfig, ConsumerInfo, DeliverPolicy
-from nats.js.errors import NotFoundError, ServiceUnavailableError
+from nats.js.errors import APIError, NotFoundError, ServiceUnavailableError
 
 from halfhalt_processor.connection import SetupError, Unreachable, delivery_numbers, heeding_cancel
 
 _BATCH = 1000
 _WAIT = 2.0
-_ALL_THERE_IS = b'{"batch":%d,"max_bytes":%d,"no_wait":true}' % (_BATCH, 8 * 1024 * 1024)
-_LOOK_AGAIN = _ALL_THERE_IS.replace(b"}", b',"expires":%d}' % 0.1e9)  # with an expiry, it does not go by its count
-_NEXT = b'{"batch":1,"expires":%d}' % (_WAIT * 1e9)
+_BATCH_BYTES = 8 * 1024 * 1024
+_LOOK_AGAIN = 0.1
+_BATCH_LIMIT = re.compile(r"Exceeded MaxRequestBatch of (\d+)")
+_TOO_MANY_CONSUMERS = 10026
+_WAIT_FOR_ROOM = 0.05
 _ASK_AGAIN_AFTER = 0.2
 _ABANDONED_AFTER = 60.0
 
@@ -62,8 +68,8 @@ async def scan(
             return
         except Unreachable:
             # The consumer goes with its node, or while we are suspended. And nats-server 2.9 drops a pull without a
-            # word if a message arrives just as it expires.
-            if not (follow and answered and client.is_connected):
+            # word if a message arrives just as it expires. It also goes while the reader is busy with what it has.
+            if not (answered and client.is_connected):
                 raise
 
 
@@ -74,30 +80,28 @@ def _after(sequence: int) -> dict[str, Any]:
 async def _read(
     client: Client, stream: str, subject: str, start: dict[str, Any], follow: bool, timeout: float
 ) -> AsyncGenerator[list[Message], None]:
-    consumer = await _add_consumer(client, stream, timeout, filter_subject=subject, **start)
-    name, promised = consumer.name, bool(consumer.num_pending)
-    subscription = await client.subscribe(client.new_inbox())
-    request = f"$JS.API.CONSUMER.MSG.NEXT.{stream}.{name}"
-    caught_up = False
-    try:
-        while True:
-            pull = _NEXT if caught_up else _ALL_THERE_IS
-            messages, caught_up = await _pull(client, request, subscription, pull, timeout)
-            if promised and caught_up and not messages:  # 2.15 may say so wrongly while keys are being overwritten
-                messages, caught_up = await _pull(client, request, subscription, _LOOK_AGAIN, timeout)
-            promised = False
-            if messages:
-                yield messages
-            if caught_up and not follow:
-                return
-            if caught_up:
-                yield []
-    except nats.errors.Error as error:
-        raise Unreachable(f"NATS stopped answering ({error})") from None
-    finally:
-        with contextlib.suppress(nats.errors.Error):  # the server removes an abandoned consumer by itself
-            await subscription.unsubscribe()
-            await _delete_consumer(client, stream, name)
+    async with _consumer(client, stream, timeout, filter_subject=subject, **start) as consumer:
+        try:
+            inbox = await client.subscribe(client.new_inbox())
+            try:
+                puller = _Puller(client, f"$JS.API.CONSUMER.MSG.NEXT.{stream}.{consumer.name}", inbox, timeout)
+                messages, caught_up = await puller.all_there_is()
+                if consumer.num_pending and caught_up and not messages:
+                    # 2.15 may say so wrongly while keys are overwritten. With an expiry, it does not go by its count.
+                    messages, caught_up = await puller.all_there_is(expires=int(_LOOK_AGAIN * 1e9))
+                while True:
+                    if messages:
+                        yield messages
+                    if caught_up and not follow:
+                        return
+                    if caught_up:
+                        yield []
+                    messages, caught_up = await (puller.next() if caught_up else puller.all_there_is())
+            finally:
+                with contextlib.suppress(nats.errors.Error):
+                    await inbox.unsubscribe()
+        except nats.errors.Error as error:
+            raise Unreachable(f"NATS stopped answering ({error})") from None
 
 
 async def read_all(client: Client, stream: str, subject: str, since: float | None = None) -> list[Message]:
@@ -106,9 +110,8 @@ async def read_all(client: Client, stream: str, subject: str, since: float | Non
 
 async def broker_time(client: Client, stream: str) -> float:
     """Now, on the clock that stamps `stream`. A new consumer's birth is the one reading that every server gives."""
-    info = await _add_consumer(client, stream, 5.0, deliver_policy=DeliverPolicy.NEW)
-    await _delete_consumer(client, stream, info.name)
-    return info.created.timestamp()
+    async with _consumer(client, stream, 5.0, deliver_policy=DeliverPolicy.NEW) as consumer:
+        return consumer.created.timestamp()
 
 
 @contextlib.contextmanager
@@ -124,7 +127,8 @@ def explained() -> Iterator[None]:
         raise Unreachable(f"JetStream did not answer ({error}); check this user's permissions") from None
 
 
-async def _add_consumer(client: Client, stream: str, timeout: float, **settings: Any) -> ConsumerInfo:
+@contextlib.asynccontextmanager
+async def _consumer(client: Client, stream: str, timeout: float, **settings: Any) -> AsyncIterator[ConsumerInfo]:
     config = ConsumerConfig(
         name=f"halfhalt-reader-{secrets.token_hex(6)}",
         ack_policy=AckPolicy.NONE,
@@ -133,45 +137,80 @@ async def _add_consumer(client: Client, stream: str, timeout: float, **settings:
         mem_storage=True,
         **settings,
     )
-    with explained():
-        return await client.jetstream(timeout=timeout).add_consumer(stream, config)
+    try:
+        with explained():
+            consumer = await _add_in_turn(client, stream, config, timeout)
+        yield consumer
+    finally:  # also if we gave up while the server was making it
+        with contextlib.suppress(nats.errors.Error):  # the server removes an abandoned consumer by itself
+            await client.publish(f"$JS.API.CONSUMER.DELETE.{stream}.{config.name}", reply=client.new_inbox())
 
 
-async def _delete_consumer(client: Client, stream: str, name: str) -> None:
-    await client.publish(f"$JS.API.CONSUMER.DELETE.{stream}.{name}", reply=client.new_inbox())
-
-
-async def _pull(
-    client: Client, request: str, inbox: Subscription, pull: bytes, timeout: float
-) -> tuple[list[Message], bool]:
-    """The next messages, and whether the server then had no more.
-
-    Its count of pending ones can be too high for a wildcard, and on a busy stream no pull is ever empty.
-    """
-    batch, patience = (1, _WAIT + timeout) if pull is _NEXT else (_BATCH, _ASK_AGAIN_AFTER)
-    messages: list[Message] = []
-    await client.publish(request, pull, reply=inbox.subject)
-    while len(messages) < batch:
+async def _add_in_turn(client: Client, stream: str, config: ConsumerConfig, timeout: float) -> ConsumerInfo:
+    """Where the broker limits consumers, readers take turns."""
+    deadline = time.monotonic() + timeout
+    while True:
         try:
-            message = await heeding_cancel(inbox.next_msg(patience))
-        except nats.errors.TimeoutError:
-            if patience >= timeout / 2:
+            return await client.jetstream(timeout=timeout).add_consumer(stream, config)
+        except APIError as error:
+            if error.err_code != _TOO_MANY_CONSUMERS:
                 raise
-            # With its count too high, nats-server 2.9 leaves a pull unanswered. It corrects the count for the next.
-            patience *= 2
-            await client.publish(request, pull, reply=inbox.subject)
-            continue
-        if message.reply:
-            sequence, _, stamp, _ = delivery_numbers(message.reply.encode())
-            messages.append(Message(message.subject, message.data, sequence, stamp / 1e9))
-            continue
-        status, description = ((message.headers or {}).get(name, "") for name in ("Status", "Description"))
-        if description == "Batch Completed":  # from a newer server, about a pull that we have counted out
-            continue
-        if "maxbytes" in description.lower():
-            break
-        if status not in ("404", "408"):
-            raise Unreachable(f"NATS stopped the reading: {description or status}")
-        if description != "Requests Pending":
-            return messages, True
-    return messages, False
+            if time.monotonic() > deadline:
+                raise SetupError(
+                    f"NATS allows no more consumers on {stream}, and reading needs one; raise the account's "
+                    "max_consumers, or close a `tail` or a dashboard"
+                ) from None
+        await asyncio.sleep(_WAIT_FOR_ROOM)
+
+
+class _Puller:
+    """Each pull gives the next messages, and whether the server then had no more."""
+
+    def __init__(self, client: Client, subject: str, inbox: Subscription, timeout: float) -> None:
+        self._client, self._subject, self._inbox, self._timeout = client, subject, inbox, timeout
+        self._batch = _BATCH
+
+    async def all_there_is(self, **more: int) -> tuple[list[Message], bool]:
+        request = {"batch": self._batch, "max_bytes": _BATCH_BYTES, "no_wait": True, **more}
+        return await self._pull(request, _ASK_AGAIN_AFTER)
+
+    async def next(self) -> tuple[list[Message], bool]:
+        return await self._pull({"batch": 1, "expires": int(_WAIT * 1e9)}, _WAIT + self._timeout)
+
+    async def _pull(self, request: dict[str, int], patience: float) -> tuple[list[Message], bool]:
+        """The server's count of pending ones can be too high for a wildcard, and on a busy stream no pull is empty."""
+        messages: list[Message] = []
+        await self._ask(request)
+        while len(messages) < request["batch"]:
+            try:
+                message = await heeding_cancel(self._inbox.next_msg(patience))
+            except nats.errors.TimeoutError:
+                if patience >= self._timeout / 2:
+                    raise
+                # With its count too high, nats-server 2.9 leaves a pull unanswered. It corrects the count for the next.
+                patience *= 2
+                await self._ask(request)
+                continue
+            if message.reply:
+                sequence, _, stamp, _ = delivery_numbers(message.reply.encode())
+                messages.append(Message(message.subject, message.data, sequence, stamp / 1e9))
+                continue
+            status, description = ((message.headers or {}).get(name, "") for name in ("Status", "Description"))
+            if description == "Batch Completed":  # from a newer server, about a pull that we have counted out
+                continue
+            if limit := _BATCH_LIMIT.match(description):
+                self._batch = int(limit[1])
+                if request["batch"] > self._batch:  # or else it is about a pull that was asked twice
+                    request["batch"] = self._batch
+                    await self._ask(request)
+                continue
+            if "maxbytes" in description.lower():
+                break
+            if status not in ("404", "408"):
+                raise Unreachable(f"NATS stopped the reading: {description or status}")
+            if description != "Requests Pending":
+                return messages, True
+        return messages, False
+
+    async def _ask(self, request: dict[str, int]) -> None:
+        await self._client.publish(self._subject, json.dumps(request).encode(), reply=self._inbox.subject)
