@@ -26,6 +26,14 @@ _TIME = re.compile(
     rb"|0*+(?:[.,]0++|m ?00?(?:\.0++)?)? ?(?=[smun\x80-\xff])(?:" + _UNITS.encode() + rb")(?![a-z0]))"
 )
 
+# A number whose field says that it is time taken, such as "wall_time_seconds": 1.3e-05. Matched like `_TIME`.
+_TIME_FIELD = re.compile(
+    rb"time(?:[ _]?(taken|elapsed|spent))?[ _]?(?:in_?)?(s|ms|us|ns|secs?|(?:milli)?seconds|millis)?"
+    rb"""\\?["']?[:=] ?(0++(?:\.0++)?(?:e[-+]?0++)?)(?![a-z:-])"""
+)
+_TAKEN = (b"wall", b"clock", b"cpu", b"real", b"elapsed", b"exec", b"execution", b"processing", b"response")
+_TAKEN_WITH_UNIT = (b"run", b"query")  # without one, it may be a film's length or a version
+
 _CLASSES = bytes(48 if chr(b) in digits else 97 if chr(b) in ascii_letters else 32 for b in range(256))
 # Matched against classes: a word of 8 characters or more, from where a digit meets a letter or from its tenth digit.
 _MAYBE_ID = re.compile(rb"0(?:(?<=a0)|(?=a)|(?<=0{10}))[0a]*+(?<=[0a]{8})")
@@ -39,13 +47,17 @@ _PIECE_OF_WORK = re.compile(rb"(?i)(?:task|job|item|order|ticket|record)[ _]?(?:
 _REPLY_PREFIXES = (b"req_", b"msg_", b"resp_", b"chatcmpl-")
 
 # A pattern for each label, since one that begins with a literal is many times quicker than a choice.
-_ID_VALUE = rb"""[ _-]?id["']?[:=][ "']{0,3}([\w.-]+)"""
-_MEASURE_VALUE = rb"""(?:_?(?:ms|s|seconds|time))?[ "':=#]{1,5}([0-9][\w.-]*)"""
+_ID_VALUE = rb"""[ _-]?id\\?["']?[:=][ "'\\]{0,3}([\w.-]+)"""
+_MEASURE_VALUE = rb"""(?:_?(?:ms|us|ns|s|secs?|seconds|millis|time))?[ "':=#\\]{1,5}([0-9][\w.-]*)"""
 _LABELS = {
     word + suffix: re.compile(word + rb"(?<![a-z]" + word + rb")" + value)
     for words, suffixes, value in (
         (b"request req trace span correlation chunk call invocation", (b"", b"id"), _ID_VALUE),
-        (b"pid elapsed duration latency took uptime timestamp ts attempt nonce", (b"", b"ms"), _MEASURE_VALUE),
+        (
+            b"pid elapsed duration latency took uptime timestamp ts attempt nonce",
+            (b"", b"ms", b"seconds"),
+            _MEASURE_VALUE,
+        ),
         (b"out", (b"",), rb"\[([0-9]+)\]:"),  # a notebook's cell
     )
     for word in words.split()
@@ -56,12 +68,21 @@ _LABEL_WORDS = frozenset(_LABELS)
 
 def mask_noise(text: bytes, said: set[bytes]) -> bytes:
     """All but the ids that have no label. `said` has the words of the text's edges."""
-    masked = _cut(text, [match.span() for match in _TIME.finditer(text.translate(_ZEROS))])
+    zeroed = text.translate(_ZEROS)
+    taken = [match.span(3) for match in _TIME_FIELD.finditer(zeroed) if _is_time_taken(match)]
+    masked = _cut(text, sorted([*(match.span() for match in _TIME.finditer(zeroed)), *taken]))
+    # Many make a column of data, unless they are the ids of so many timed commands.
+    most = max(_MAX_LABELLED, len(taken))
     for label in sorted(_LABEL_WORDS & said):
         spans = [match.span(1) for match in _LABELS[label].finditer(masked.lower())]
-        masked = _cut(masked, spans) if len(spans) <= _MAX_LABELLED else masked  # many make a column of data
+        masked = _cut(masked, spans) if len(spans) <= most else masked
     aside = masked.startswith((b"[", b"(", b"<")) or masked.endswith((b"]", b")", b">"))
     return mask_meters(masked) if (aside and MARK in masked) or not METER_WORDS.isdisjoint(said) else masked
+
+
+def _is_time_taken(field: re.Match[bytes]) -> bool:
+    before = field.string[max(field.start() - 12, 0) : field.start()].rstrip(b" _-")
+    return bool(field[1]) or before.endswith(_TAKEN) or (bool(field[2]) and before.endswith(_TAKEN_WITH_UNIT))
 
 
 def mask_ids(text: bytes, addressed: bool) -> bytes:
