@@ -3,6 +3,7 @@
 import json
 import re
 from collections import Counter
+from collections.abc import Iterator
 from fractions import Fraction
 
 import click
@@ -10,6 +11,7 @@ import click
 from halfhalt._policy_file import load_policy
 from halfhalt_detectors.policy import PolicyError, Sections
 from halfhalt_processor.policy_lint import lint
+from halfhalt_processor.replay.blind_spots import describe_unread, is_comparable, some_of
 from halfhalt_processor.replay.calibration import (
     CalibrationError,
     Gauge,
@@ -20,18 +22,19 @@ from halfhalt_processor.replay.calibration import (
     with_limits,
 )
 from halfhalt_processor.replay.files import Files
-from halfhalt_processor.replay.run import Run
+from halfhalt_processor.replay.run import Call, Run
 from halfhalt_processor.replay.source import InputError
 from halfhalt_processor.terminal import counted, plain
 from halfhalt_protocol.events import ExecutionEvent
 from halfhalt_protocol.subjects import DEFAULT_NAMESPACE
 
-_NAMED = 5
+_LEFT_OUT = ("failed", "open", "no calls")
 _NOTES = {
     "failed": "recorded as failed, and left out.",
     "open": "still open when exported, and left out.",
+    "no calls": "in which no calls were found, left out.",
     "unknown": "without a recorded outcome, taken as successful.",
-    "unanswered": "without recorded results, so the loop thresholds may be too low.",
+    "unanswered": "without recorded arguments or results, so the loop thresholds may be too low.",
     "delegating": "with sub-agents. Live, their steps count towards the budget too: raise or remove budget.steps.",
 }
 
@@ -85,20 +88,25 @@ def calibrate(
                 if run.exported and run.exported.status == "open":
                     seen["open"] += 1
                     continue
+                if not run.exported and not any(_calls(run)):
+                    seen["no calls"] += 1
+                    continue
                 run.agent = agent or run.agent
                 peaks.append(gauge.measure(run))
                 loop = loop_settings(policy.resolve(namespace or DEFAULT_NAMESPACE, run.agent))
                 if run.outcome != "success" and len(loop.ladder) > 1 and peaks[-1].score >= loop.thresholds[-1]:
                     suspects.append(run.id)
-                calls = [call for step in run.steps for call in step.calls]
                 seen["unknown"] += run.outcome != "success"
-                seen["delegating"] += any(call.waits_on == "sub-agent" for call in calls)
-                seen["unanswered"] += bool(calls) and not any(call.answered for call in calls)
+                seen["delegating"] += any(call.waits_on == "sub-agent" for call in _calls(run))
+                seen["unanswered"] += not run.exported and not any(map(is_comparable, _calls(run)))
                 for names in _names(run, namespace):
                     rules.update(policy.resolve(*names).rules)
         limit = limits(peaks, share)
         calibrated, number = with_limits(policy, limit, namespace, agent)
-    except (CalibrationError, InputError, PolicyError) as error:
+    except CalibrationError as error:
+        left_out = [f" {counted(seen[kind], 'run')} {_NOTES[kind]}" for kind in _LEFT_OUT if seen[kind]]
+        raise click.ClickException(plain(f"{error}{'.' * bool(left_out)}{''.join(left_out)}")) from None
+    except (InputError, PolicyError) as error:
         raise click.ClickException(plain(error)) from None
 
     thresholds = calibrated.layers[number][1]["loop"]["thresholds"]
@@ -108,10 +116,12 @@ def calibrate(
         for later in sorted(rules)
         if later > number and _sets_limits(policy.layers[later][1])
     ]
+    if reader.unread:
+        notes.append(f"{describe_unread(reader.unread)}. Runs that lack a part make these limits too low.")
     if suspects:
         notes.append(
             f"{counted(len(suspects), 'run')} with no outcome reached the last loop threshold, and counted as good: "
-            f"{', '.join(suspects[:_NAMED])}{', …' * (len(suspects) > _NAMED)}. If they are loops, these thresholds "
+            f"{some_of(suspects)}. If they are loops, these thresholds "
             'would let such loops through: leave them out, or give them "outcome": "failure".'
         )
     notes += sorted(set(lint(calibrated)) - set(lint(policy)))
@@ -129,12 +139,16 @@ def calibrate(
         click.echo(plain(line), err=True)
 
 
+def _calls(run: Run) -> Iterator[Call]:
+    return (call for step in run.steps for call in step.calls)
+
+
 def _names(run: Run, namespace: str | None) -> set[tuple[str, str, str | None]]:
     """Each namespace, agent and tool for which the run has asked the policy."""
     if not (tree := run.exported):
-        tools = {None, *(call.tool for step in run.steps for call in step.calls)}
+        tools = {None, *(call.tool for call in _calls(run))}
         return {(namespace or DEFAULT_NAMESPACE, run.agent, tool) for tool in tools}
-    events = [event for stored in tree.batches for event in stored.events if isinstance(event, ExecutionEvent)]
+    events = (event for stored in tree.batches for event in stored.events if isinstance(event, ExecutionEvent))
     return {
         (
             namespace or tree.namespace,

@@ -1,5 +1,6 @@
 """`halfhalt export`."""
 
+import asyncio
 import contextlib
 import gzip
 import json
@@ -10,6 +11,7 @@ from typing import IO
 
 import click
 import msgspec
+from msgspec.structs import replace
 from nats.aio.client import Client
 
 from halfhalt_processor.cli import operator as shared
@@ -21,9 +23,11 @@ from halfhalt_processor.orders import Refused
 from halfhalt_processor.reading.export import export_period, export_tree
 from halfhalt_processor.reading.processors import read_processors
 from halfhalt_processor.replay.exported import ExportedTree
-from halfhalt_processor.replay.source import MAX_VALUE_CHARS
+from halfhalt_processor.replay.spool import NoRoom
 from halfhalt_processor.terminal import counted
 from halfhalt_protocol.events import ExecutionEvent
+
+_EXPIRED = "events are no longer kept; see --retention and --max-bytes of `serve`"
 
 
 @operator_command(
@@ -62,46 +66,61 @@ def export(
         in_namespace = operator.namespace in (None, namespace)
         return in_namespace and shared.matches(agent, start.agent) and shared.has_labels(labels, start.labels)
 
-    async def sources(client: Client) -> list[AsyncGenerator[ExportedTree, None]]:
+    async def sources(client: Client) -> list[tuple[str, AsyncGenerator[ExportedTree, None]]]:
+        """Each with its root's id, if it is one tree's."""
         processors = await read_processors(client)
         operator.warn_if_unwatched(processors)
         if since:
-            return [export_period(client, processors.now - since, processors.now - (until or 0), wanted)]
+            return [("", export_period(client, processors.now - since, processors.now - (until or 0), wanted))]
         trees = {tree: None for id in ids for tree in await operator.trees(client, id, processors)}
-        return [export_tree(client, *tree) for tree in trees]
+        return [(root, export_tree(client, namespace, root)) for namespace, root in trees]
 
     async def write(client: Client) -> int:
         count = 0
+        expired: list[str] = []
         found = await sources(client)
         with _writing(output) as file:
-            for source in found:
+            for root, source in found:
+                before = count
                 async with contextlib.aclosing(source):
                     async for tree in source:
-                        if len(line := _line(tree, no_text)) > MAX_VALUE_CHARS:
-                            screen.warn(f"run {tree.id} is left out: replay reads {MAX_VALUE_CHARS >> 20} MiB at most")
-                            continue
-                        file.write(line)
+                        # A pipe may keep us waiting, and the broker drops a client that does not answer its pings.
+                        await asyncio.to_thread(_write_line, file, tree, no_text)
                         count += 1
+                expired += [root] * (count == before)
             if not count and since:
                 which = "run that matches" if agent or labels or until else "run"
                 raise Refused(f"no {which} started{operator.where} in the last {span(since)}; nothing was written")
             if not count:
-                raise Refused("the run's events are no longer kept; see --retention and --max-bytes of `serve`")
+                raise Refused(f"the run's {_EXPIRED}")
+        for root in expired:
+            screen.warn(f"run {root} is left out: its {_EXPIRED}")
         return count
 
-    count = operator.run(write)
+    try:
+        count = operator.run(write)
+    except NoRoom as error:
+        raise Refused(str(error)) from None
     if output != "-":
         screen.note(f"Wrote {counted(count, 'tree')}. Next: halfhalt replay {pasted(output)}")
 
 
-def _line(tree: ExportedTree, no_text: bool) -> bytes:
-    for stored in tree.batches if no_text else ():
-        for event in stored.events:
+def _write_line(file: IO[bytes] | gzip.GzipFile, tree: ExportedTree, no_text: bool) -> None:
+    """A batch at a time, since a tree may be larger than memory."""
+    before, opening, after = _encoded(replace(tree, batches=[])).partition(b'"batches":[')
+    file.write(before + opening)
+    for number, stored in enumerate(tree.batches):
+        for event in stored.events if no_text else ():
             for content in (event.input, event.output) if isinstance(event, ExecutionEvent) else ():
                 if content:
                     content.preview = ""
+        file.write(b"," * bool(number) + _encoded(stored))
+    file.write(after + b"\n")
+
+
+def _encoded(value: object) -> bytes:
     # ASCII is safe on a terminal.
-    return json.dumps(msgspec.to_builtins(tree), separators=(",", ":")).encode() + b"\n"
+    return json.dumps(msgspec.to_builtins(value), separators=(",", ":")).encode()
 
 
 @contextlib.contextmanager

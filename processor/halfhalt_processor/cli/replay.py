@@ -8,6 +8,7 @@ import click
 from halfhalt._policy_file import load_policy
 from halfhalt_detectors.policy import PolicyError
 from halfhalt_processor.replay import report
+from halfhalt_processor.replay.blind_spots import Doubts, blind_spots, some_of
 from halfhalt_processor.replay.files import Files
 from halfhalt_processor.replay.judge import judge
 from halfhalt_processor.replay.player import Verdict
@@ -19,7 +20,6 @@ _EXPECTATIONS: dict[str, tuple[Callable[[Verdict], bool], str]] = {
     "no-cancel": (lambda verdict: not verdict.cancelled, "would have been cancelled"),
     "caught": (lambda verdict: bool(verdict.commands), "would have got no command"),
 }
-_MAX_NAMED = 5
 
 
 @click.command()
@@ -32,7 +32,7 @@ _MAX_NAMED = 5
 @click.option(
     "--expect",
     type=click.Choice(list(_EXPECTATIONS), case_sensitive=False),
-    help="Exit 1 unless every run gets no command, no cancel, or at least one command.",
+    help="Exit 1 unless every run gets no command, no cancel, or at least one command; also if a run cannot be judged.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object for each run.")
 def replay(
@@ -57,6 +57,8 @@ def replay(
     summary = report.Summary()
     unexpected: list[str] = []
     faults: set[str] = set()
+    doubts = Doubts()
+    withheld = 0
     try:
         policy = load_policy(policy_path)
         with Files(files) as reader:
@@ -68,6 +70,8 @@ def replay(
                     if where not in faults:
                         faults.add(where)
                         reader.warn(f"{where} failed on run {run.id}: {fault}")
+                doubts.add(file, run.id, blind_spots(run, verdict))
+                withheld += any(moment.withheld in ("observe", "nudge") for moment in verdict.moments)
                 if expect and not _EXPECTATIONS[expect][0](verdict):
                     unexpected.append(run.id)
                 if as_json:
@@ -78,9 +82,19 @@ def replay(
         raise click.ClickException(plain(error)) from None
     if faults:
         raise click.ClickException("a detector failed, so these verdicts are not complete")
+    listed = doubts.describe(reader.unread, reader.without_runs)
     if not as_json:
-        reader.print(summary.describe())
-    if expect and unexpected:
-        names = ", ".join(unexpected[:_MAX_NAMED]) + (", …" if len(unexpected) > _MAX_NAMED else "")
-        message = f"expected {expect}, but {counted(len(unexpected), 'run')} {_EXPECTATIONS[expect][1]}: {names}"
-        raise click.ClickException(plain(message))
+        reader.print(summary.describe(listed))
+    elif not expect:
+        for doubt in listed:
+            reader.warn(f"not judged: {doubt}")
+    if not expect:
+        return
+    if withheld:
+        reader.warn(
+            f"the policy's mode held back commands from {counted(withheld, 'run')}; --expect does not count them"
+        )
+    if unexpected:
+        listed.insert(0, f"{counted(len(unexpected), 'run')} {_EXPECTATIONS[expect][1]}: {some_of(unexpected)}")
+    if listed:
+        raise click.ClickException(plain(f"expected {expect}, but {'; and '.join(listed)}"))

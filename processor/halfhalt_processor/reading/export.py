@@ -10,6 +10,7 @@ from nats.aio.client import Client
 from halfhalt_processor.reading.audit import decode_records, join
 from halfhalt_processor.reading.scan import read_all, scan
 from halfhalt_processor.replay.exported import EXPORT_VERSION, ExportedTree, Sent, Stored
+from halfhalt_processor.replay.spool import Spool
 from halfhalt_processor.stream_names import AUDIT, EVENTS
 from halfhalt_protocol import codec, subjects
 from halfhalt_protocol.audit import CommandRecord, FindingRecord
@@ -50,6 +51,7 @@ async def export_tree(client: Client, namespace: str, root: str) -> AsyncGenerat
 class _Cutting:
     def __init__(self, namespace: str, first: ExecutionEvent) -> None:
         id = first.root_execution_id
+        self.batches: Spool[Stored] = Spool()
         self.tree = ExportedTree(
             halfhalt_export=EXPORT_VERSION, id=id, namespace=namespace, agent=first.agent, status="open", batches=[]
         )
@@ -58,7 +60,7 @@ class _Cutting:
         self._known: set[str] = set()
 
     def add(self, stored: Stored) -> None:
-        self.tree.batches.append(stored)
+        self.batches.append(stored)
         for event in stored.events:
             if not isinstance(event, ExecutionEvent):
                 continue
@@ -73,7 +75,7 @@ class _Cutting:
             self._known.add(id)
 
     def is_over(self, now: float) -> bool:
-        return now - self.tree.batches[-1].time > (_LOST_FOR if self.open else _ENDED_FOR)
+        return now - self.batches[-1].time > (_LOST_FOR if self.open else _ENDED_FOR)
 
 
 async def _cut(
@@ -91,10 +93,10 @@ async def _cut(
     def finish(over: list[str]) -> list[ExportedTree]:
         done = [cuttings.pop(key) for key in over]
         # A descendant's events may come before its root's, so only now is it known whether the tree is wanted.
-        trees = [one.tree for one in done if not wanted or (one.start and wanted(one.tree.namespace, one.start))]
-        for tree in trees:
-            tree.sent = sent.get((tree.namespace, tree.id), [])
-        return trees
+        kept = [one for one in done if not wanted or (one.start and wanted(one.tree.namespace, one.start))]
+        for one in kept:
+            one.tree.batches, one.tree.sent = one.batches.simplest(), sent.get((one.tree.namespace, one.tree.id), [])
+        return [one.tree for one in kept]
 
     sent = await _read_sent(client, subjects.audit(partition, *only) if only else _audit_of(partition), since)
     async with contextlib.aclosing(scan(client, EVENTS, subjects.log(partition), since=since)) as reading:

@@ -9,7 +9,7 @@ import glob
 import math
 from collections.abc import Sequence
 from fractions import Fraction
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any, cast
 
 from msgspec import Struct
@@ -71,7 +71,7 @@ class Gauge:
         if run.exported:
             return Peak(self._probe.peak, verdict.total.steps)
         # A turn ends with a reply that calls nothing. Live it counts as a step, also where it was not recorded.
-        ends = [*(before for before, step in pairwise(run.steps) if step.user_before), *run.steps[-1:]]
+        ends = chain((before for before, step in pairwise(run.steps) if step.user_before), run.steps[-1:])
         return Peak(self._probe.peak, len(run.steps) + sum(bool(step.calls) for step in ends))
 
 

@@ -27,8 +27,14 @@ def sealed_events(run: Run) -> Iterator[ExecutionEvent]:
 
 def is_timed(run: Run) -> bool:
     """With some times missing, or all stamped at export, calls would seem to come at one instant, like a storm."""
-    times = [_replied(step) for step in run.steps] + [call.start for step in run.steps for call in step.calls]
-    return None not in times and (len(run.steps) == 1 or len(set(times)) > 1)
+    first, varied = None, False
+    for step in run.steps:
+        for time in (_replied(step), *(call.start for call in step.calls)):
+            if time is None:
+                return False
+            first = time if first is None else first
+            varied |= time != first
+    return varied or len(run.steps) == 1
 
 
 def _replied(step: Step) -> float | None:

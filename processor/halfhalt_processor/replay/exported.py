@@ -3,6 +3,8 @@
 Fields are only added. Times are the log's.
 """
 
+from collections.abc import Sequence
+
 from msgspec import Struct
 
 from halfhalt_protocol.events import AnyEvent
@@ -43,7 +45,8 @@ class ExportedTree(Struct, kw_only=True, omit_defaults=True):
     """The root's: completed, cancelled or error; or open, if the file does not have its end."""
     outcome: str = ""
     """success or failure. Never written by us: it is for people who know better than `status`."""
-    batches: list[Stored]
+    batches: Sequence[Stored]
+    """A list, or a `Spool` if the tree is large."""
     ticks: list[Instant] = []
     breakers: list[tuple[Instant, BreakerChanged]] = []
     sent: list[Sent] = []

@@ -10,6 +10,7 @@ from rich.text import Text
 from halfhalt_processor.replay import formats
 from halfhalt_processor.replay.run import Run
 from halfhalt_processor.replay.source import STDIN, InputError, Source, find_files
+from halfhalt_processor.replay.spool import NoRoom
 from halfhalt_processor.terminal import console, plain
 
 
@@ -18,6 +19,10 @@ class Files:
 
     def __init__(self, paths: Iterable[str]) -> None:
         self._files = find_files(paths)
+        self.unread: list[str] = []
+        """The recordings of which all or part could not be read."""
+        self.without_runs: list[str] = []
+        """The recordings in which there was nothing."""
         self._stdout, self._stderr = console(), console(stderr=True)
         self._progress = Progress(
             TextColumn("{task.description}"),
@@ -46,16 +51,32 @@ class Files:
         """Each with its file's name. Raises InputError, also if there are none."""
         count = 0
         for path, named in self._files:
-            source = Source(path, self.warn, lambda size: self._progress.advance(self._task, size))
+            if not named and os.path.basename(path).startswith("._"):
+                self.warn(f"{path}: macOS keeps another file's attributes in it; left out")
+                continue
+            source = Source(path, self.warn, lambda size: self._progress.advance(self._task, size), salvage=not named)
+            before = count
             try:
                 for run in formats.read(source):
                     count += 1
                     self._progress.update(self._task, description=f"{count:,} runs")
+                    run.damaged = source.damaged
                     yield source.name, run
-            except formats.UnknownFormat as error:
-                if named:
+            except NoRoom as error:
+                raise InputError(f"{source.name}: {error}") from None
+            except InputError as error:
+                if named and isinstance(error, formats.UnknownFormat):
                     raise InputError(f"{error}. Replay reads {formats.KNOWN}") from None
-                self.warn(f"{error}; left out")  # a folder of recordings has settings and results too
+                if named:
+                    raise
+                if count == before and formats.is_stray(error, source):
+                    self.warn(f"{error}; left out")  # a folder of recordings has settings, logs and results too
+                else:
+                    self.warn(f"{error}; {'the rest of ' * (count > before)}this recording is left out")
+                    self.unread.append(source.name)
+            else:
+                if source.damaged or count == before:
+                    (self.unread if source.damaged else self.without_runs).append(source.name)
         if not count:
             raise InputError("no runs were found")
 

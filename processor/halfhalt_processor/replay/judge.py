@@ -1,5 +1,8 @@
 """The verdict on a run of any format."""
 
+import heapq
+from collections.abc import Iterable
+
 from msgspec.structs import replace
 
 from halfhalt_detectors.policy import Policy
@@ -37,10 +40,12 @@ class _LogPlayer(Player):
 
     def play(self) -> Verdict:
         tree = self._tree
-        log: list[tuple[float, Stored | Entry]] = [(stored.time, stored) for stored in tree.batches]
-        log += [(time, replace(change, namespace=self._namespace)) for time, change in tree.breakers]
-        log += [(time, Tick()) for time in tree.ticks]
-        for time, entry in sorted(log, key=lambda timed: timed[0]):
+        logs: list[Iterable[tuple[float, Stored | Entry]]] = [
+            ((stored.time, stored) for stored in tree.batches),
+            ((time, replace(change, namespace=self._namespace)) for time, change in tree.breakers),
+            ((time, Tick()) for time in tree.ticks),
+        ]
+        for time, entry in heapq.merge(*logs, key=lambda timed: timed[0]):
             if isinstance(entry, Stored):
                 self._read(entry)
             elif tree.id not in self._cancelled:

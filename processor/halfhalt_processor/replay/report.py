@@ -1,13 +1,14 @@
 """Verdicts as text for people, and as JSON."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 from rich.text import Text
 
 from halfhalt_detectors.settings import describe_seconds
-from halfhalt_processor.replay.events import is_timed
+from halfhalt_processor.replay.blind_spots import blind_spots
 from halfhalt_processor.replay.player import Moment, Verdict, Work
 from halfhalt_processor.replay.run import Run
 from halfhalt_processor.terminal import counted, plain
@@ -26,6 +27,7 @@ def as_json(file: str, run: Run, verdict: Verdict) -> dict[str, Any]:
         "findings": [{"call": moment.call, **msgspec.to_builtins(moment.finding)} for moment in verdict.moments],
         "commands": [{"call": call, **msgspec.to_builtins(command)} for call, command in verdict.commands],
         "saved": msgspec.to_builtins(verdict.saved),
+        "blind_spots": blind_spots(run, verdict).names,
     }
 
 
@@ -79,7 +81,7 @@ class Summary:
         self._total, self._saved = Work(), Work()
         self._fates: Counter[int] = Counter()
         self._good_fates: Counter[int] = Counter()
-        self._untimed = self._without_calls = self._unanswered = 0
+        self._untimed = self._without_calls = self._unanswered = self._without_args = self._unseen = 0
 
     def add(self, run: Run, verdict: Verdict) -> None:
         self._total.add(verdict.total)
@@ -87,15 +89,21 @@ class Summary:
         fate = 3 if verdict.cancelled else 2 if verdict.commands else 1 if verdict.moments else 0
         self._fates[fate] += 1
         self._good_fates[fate] += run.outcome == "success" and not run.went_wrong
-        self._untimed += not (run.exported or is_timed(run))
-        self._without_calls += not verdict.total.calls
-        self._unanswered += sum(not call.answered for step in run.steps for call in step.calls)
+        blind = blind_spots(run, verdict)
+        self._untimed += blind.untimed
+        self._without_calls += not blind.calls
+        self._unanswered += blind.unanswered
+        self._without_args += blind.without_args
+        self._unseen += blind.unseen
 
-    def describe(self) -> Text:
+    def describe(self, doubts: Sequence[str] = ()) -> Text:
+        """`doubts` say what could not be judged."""
         runs, good = self._fates.total(), self._good_fates.total()
         text = Text.assemble((f"Replayed {counted(runs, 'run')} with {counted(self._total.calls, 'call')}.", "bold"))
         if self._fates[0] == runs:
-            text += " halfhalt would not have stepped in."
+            text += (
+                " Nothing was found, but that is no all-clear." if doubts else " halfhalt would not have stepped in."
+            )
         else:
             text += Text(f"\n{'runs':>35}{'of them successful' if good else '':>21}".rstrip(), "dim")
             for fate, name in enumerate(_FATES):
@@ -103,12 +111,16 @@ class Summary:
                 text += f"\n  {name:<26}{self._fates[fate]:>7,}{successful}"
         if self._fates[3]:
             text += f"\nIn all, cancels would have saved {_savings(self._saved, self._total)}."
-        blind_spots = (
+        for doubt in doubts:
+            text += Text(f"\nNot judged: {plain(doubt)}.", "yellow")
+        notes = (
             (self._untimed, "run", "without times, where stalls, retry storms and pacing cannot be seen"),
             (self._without_calls, "run", "without tool calls"),
             (self._unanswered, "call", "without a recorded result, which cannot count as a repeat"),
+            (self._without_args, "call", "without recorded arguments, which cannot count as a repeat"),
+            (self._unseen, "call", "that the model asked for, without a tool span"),
         )
-        for number, noun, what in blind_spots:
+        for number, noun, what in notes:
             if number:
                 text += Text(f"\nNote: {counted(number, noun)} {what}.", "dim")
         return text

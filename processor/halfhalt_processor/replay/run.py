@@ -1,5 +1,6 @@
 """A recorded run, whatever its format was. Times are seconds from any origin."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from msgspec import Struct
@@ -43,7 +44,8 @@ class Step(Struct, kw_only=True):
 
 class Run(Struct, kw_only=True):
     id: str
-    steps: list[Step] = []
+    steps: Sequence[Step] = []
+    """A list, or a `Spool` if the run is long."""
     agent: str = ""
     outcome: str = "unknown"
     """success, failure or unknown."""
@@ -52,6 +54,10 @@ class Run(Struct, kw_only=True):
     """Where it begins in its file, if it is one JSON value."""
     exported: ExportedTree | None = None
     """In place of `steps`, for a tree from `halfhalt export`."""
+    unseen_calls: int = 0
+    """That the model asked for, and of which the recording has no more."""
+    damaged: bool = False
+    """Whether some of its file had been left out by the time that it was read."""
 
     @property
     def went_wrong(self) -> bool:

@@ -8,22 +8,24 @@ import re
 import sys
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
-import msgspec
+from halfhalt_processor.replay.values import DECODER, NotJson, Values
 
 MAX_VALUE_CHARS = 128 * 1024 * 1024
 STDIN = "-"
 
-_SUFFIXES = tuple(kind + packed for kind in (".json", ".jsonl", ".ndjson") for packed in ("", ".gz"))
-_TOKEN = re.compile(r"\S")
-_NEXT_RECORD = re.compile(r"\{[^\n]+\n+\{[^\n]*\}[ \t]*(\n|$)")
-_lenient = json.JSONDecoder(strict=False)
+_NAME = re.compile(r"\.(json|jsonl|ndjson|traj)(\.\d+)?(\.(gz|zst|xz|bz2|zip))?$", re.IGNORECASE)
+_OTHER_PACKINGS = (b"\x28\xb5\x2f\xfd", b"\xfd7zX", b"BZh", b"PK\x03\x04")
+_NEXT_RECORD = re.compile(r"\s*\{[^\n]+\n+\{[^\n]*\}[ \t]*(\n|$)")
 
 
 class InputError(ValueError):
     """A recording cannot be read. Once it leaves `formats.read`, the message begins with the file and line."""
+
+
+class Malformed(InputError):
+    """What a file holds is not JSON, so it may never have been a recording."""
 
 
 def find_files(paths: Iterable[str]) -> list[tuple[str, bool]]:
@@ -31,8 +33,7 @@ def find_files(paths: Iterable[str]) -> list[tuple[str, bool]]:
     files: list[tuple[str, bool]] = []
     for path in paths:
         if path != STDIN and os.path.isdir(path):
-            found = sorted(str(p) for p in Path(path).rglob("*") if p.name.lower().endswith(_SUFFIXES) and p.is_file())
-            if not found:
+            if not (found := sorted(_walk(path))):
                 raise InputError(f"{path}: the folder has no .json, .jsonl or .ndjson files, plain or gzipped")
             files += [(file, False) for file in found]
         else:
@@ -40,13 +41,25 @@ def find_files(paths: Iterable[str]) -> list[tuple[str, bool]]:
     return files
 
 
+def _walk(top: str) -> list[str]:
+    """With the folders that cannot be listed and the links that lead nowhere: reading them tells what is wrong."""
+    found: list[str] = []
+    seen: set[str] = set()
+    closed: list[OSError] = []
+    for folder, below, names in os.walk(top, onerror=closed.append, followlinks=True):
+        below.sort()
+        if (real := os.path.realpath(folder)) in seen:
+            below.clear()
+            continue
+        seen.add(real)
+        paths = (os.path.normpath(os.path.join(folder, name)) for name in names if _NAME.search(name))
+        found += [path for path in paths if os.path.isfile(path) or not os.path.exists(path)]
+    return found + [error.filename for error in closed]
+
+
 def parse(text: str) -> Any:
     """Raises ValueError or RecursionError."""
-    try:
-        return msgspec.json.decode(text)
-    except (msgspec.DecodeError, UnicodeError):
-        # Slower, but takes what real writers produce: NaN, raw control characters, and half of an emoji.
-        return _lenient.decode(text)
+    return DECODER.decode(text)
 
 
 class _Counted(io.RawIOBase):
@@ -65,19 +78,37 @@ class _Counted(io.RawIOBase):
 
 
 class Source:
-    """One file. `line` is where the latest value began."""
+    """One file. `line` is where the latest value began. With `salvage`, lines that are not JSON are passed over."""
 
     def __init__(
-        self, path: str, warn: Callable[[str], None], advance: Callable[[int], None] = lambda size: None
+        self,
+        path: str,
+        warn: Callable[[str], None],
+        advance: Callable[[int], None] = lambda size: None,
+        *,
+        salvage: bool = False,
     ) -> None:
         self.name = "stdin" if path == STDIN else path
         self.line = 0
+        self.head = ""
+        """How its text begins."""
+        self.damaged = False
+        """Whether something was left out that may have held calls."""
+        self.bad_lines = 0
+        self.first_fault: NotJson | None = None
         self._path = path
         self._warn = warn
         self._advance = advance
+        self._salvage = salvage
 
     def warn(self, message: str) -> None:
         self._warn(f"{self.where()}: {message}")
+
+    def lose(self, message: str) -> None:
+        """Warns of the first loss."""
+        if not self.damaged:
+            self.warn(message)
+        self.damaged = True
 
     def where(self) -> str:
         return f"{self.name}:{self.line}" if self.line else self.name
@@ -85,80 +116,69 @@ class Source:
     def values(self) -> Iterator[Any]:
         try:
             if self._path == STDIN:
-                yield from self._read(self._decoded(sys.stdin.buffer))
-            else:
-                with open(self._path, "rb") as file:
-                    yield from self._read(self._decoded(file))
+                yield from self._read(self._opened(sys.stdin.buffer))
+                return
+            with open(self._path, "rb") as file:
+                yield from self._read(values := self._opened(file))
+                if self.first_fault and not values.by_line:  # no value at all, but there may be whole lines
+                    file.seek(0)
+                    values = self._opened(file)
+                    values.by_line = True
+                    yield from self._read(values)
         except (gzip.BadGzipFile, zlib.error, EOFError) as error:
             raise InputError(f"the gzip data is damaged or cut short ({error})") from None
         except OSError as error:
             raise InputError(f"cannot read it: {error.strerror}") from None
         except UnicodeError:
-            raise InputError("not UTF-8 or UTF-16 text") from None
+            raise Malformed("not UTF-8 or UTF-16 text") from None
 
-    def _decoded(self, file: Any) -> IO[str]:
+    def _opened(self, file: Any) -> Values:
         stream: Any = io.BufferedReader(_Counted(file, self._advance), 64 * 1024)
+        if stream.peek(4).startswith(_OTHER_PACKINGS):
+            raise InputError("it is packed, and not with gzip; unpack it first")
         if stream.peek(2).startswith(b"\x1f\x8b"):
             stream = gzip.GzipFile(fileobj=stream)
         # Tools print any bytes. Escaping them keeps different results different.
-        return io.TextIOWrapper(stream, json.detect_encoding(stream.peek(4)), "surrogateescape")
+        text = io.TextIOWrapper(stream, json.detect_encoding(stream.peek(4)), "surrogateescape")
+        return Values(text, MAX_VALUE_CHARS)
 
-    def _read(self, text: IO[str]) -> Iterator[Any]:
-        first = True
-        while line := text.readline(MAX_VALUE_CHARS + 1):
-            self.line += 1
-            _check_size(line)
-            # Files that were joined with `cat` have a mark at each seam.
-            if not (line := line.lstrip("\ufeff")) or line.isspace():
+    def _read(self, values: Values) -> Iterator[Any]:
+        first = not values.by_line
+        while opening := values.peek():
+            self.line = values.line
+            if self.first_fault and (opening not in "{[" or values.is_indented()):
+                self._pass_over(values.skip_line())
                 continue
             try:
-                value = parse(line)
-            except ValueError as error:
+                value = values.take()
+            except NotJson as fault:
+                self._recover(fault, values, first, opening)
                 if first:
-                    yield from self._read_whole(_check_size(line + text.read(MAX_VALUE_CHARS)))
-                elif _is_cut(error, line) and not text.read(4096).strip():
-                    self.warn("the last line is cut short, and was left out")
-                else:
-                    raise _not_json(error) from None
-                return
-            first = False
+                    return
+                continue
+            finally:
+                self.head = max(self.head, values.head, key=len)
+            if first:
+                first, values.by_line = False, values.line == self.line
             yield value
 
-    def _read_whole(self, text: str) -> Iterator[Any]:
-        """Indented JSON: one value, or several in a row as `jq` prints them."""
-        first_line, position = self.line, 0
-        while token := _TOKEN.search(text, position):
-            try:
-                value, end = _lenient.raw_decode(text, token.start())
-            except ValueError as error:
-                if not position and _NEXT_RECORD.match(text):  # one value a line after all, and the first is bad
-                    raise InputError("not valid JSON") from None
-                self.line = first_line + getattr(error, "lineno", 1) - 1
-                raise _not_json(error) from None
-            self.line += text.count("\n", position, token.start())
-            yield value
-            self.line += text.count("\n", token.start(), end)
-            position = end
+    def _recover(self, fault: NotJson, values: Values, first: bool, opening: str) -> None:
+        """Or raises InputError."""
+        fault.cut &= opening in "{["
+        if first and _NEXT_RECORD.match(values.head):  # one value a line after all, and the first is bad
+            fault = NotJson("not valid JSON", self.line)
+        self.line = fault.line
+        skipped = values.skip_line() if values.by_line else ""
+        if values.by_line and fault.cut and not self.first_fault and not values.peek():
+            self.lose("the last line is cut short, and was left out")
+        elif self._salvage and (first or values.by_line):
+            self.first_fault = self.first_fault or fault
+            self.damaged |= fault.cut
+            if not first:
+                self._pass_over(skipped)
+        else:
+            raise Malformed(str(fault)) from None
 
-
-def _check_size(text: str) -> str:
-    if len(text) > MAX_VALUE_CHARS:
-        raise InputError(f"one JSON value may have {MAX_VALUE_CHARS >> 20} MiB; write one run or span a line")
-    return text
-
-
-def _is_cut(error: ValueError, line: str) -> bool:
-    """Whether the line is good JSON as far as it goes, give or take half a word or escape."""
-    return (
-        isinstance(error, json.JSONDecodeError)
-        and line.lstrip().startswith(("{", "["))
-        and error.msg != "Extra data"
-        and (error.msg.startswith("Unterminated") or re.fullmatch(r"[\w\\.+-]*\s*", line[error.pos :]) is not None)
-    )
-
-
-def _not_json(error: ValueError) -> InputError:
-    if isinstance(error, json.JSONDecodeError):
-        problem = error.msg.removesuffix(" at").removesuffix(" starting")
-        return InputError(f"not valid JSON: {problem[0].lower()}{problem[1:]} at column {error.colno}")
-    return InputError("not valid JSON: a number has too many digits")
+    def _pass_over(self, line: str) -> None:
+        self.bad_lines += 1
+        self.damaged |= line.startswith("{") or '":' in line

@@ -6,6 +6,7 @@ import json
 import pytest
 
 import halfhalt
+from halfhalt_processor.replay import source, spool, values
 from tests.processor.cli.rig import POLICY, repeats, search, until_blocked, until_cancelled
 
 
@@ -95,3 +96,22 @@ def test_a_failed_export_leaves_the_old_file(cli, tmp_path):
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("runs.jsonl", "precious")]
     cli("export", "run", "-o", file)
     assert json.loads(file.read_text())["status"] == "completed" and file.stat().st_mode & 0o077 == 0
+
+
+def test_a_large_tree_is_written_and_replayed_in_pieces_as_the_same_one_line(cli, tmp_path, monkeypatch):
+    halfhalt.connect(cli.url, namespace=cli.namespace, linger=0)
+    with halfhalt.execution("watched", id="large") as run:
+        for _ in range(spool.RECENT + 8):
+            search(run)
+            assert halfhalt.flush(30)
+    cli.sees("large", status="completed")
+    whole, file = json.loads(cli("export", "large").stdout), tmp_path / "large.jsonl"
+
+    monkeypatch.setattr(spool, "MAX_HELD_BYTES", 0)
+    monkeypatch.setattr(values, "_PIECE", 500)
+    monkeypatch.setattr(source, "MAX_VALUE_CHARS", 8000)
+    cli("export", "large", "-o", file)
+    assert file.stat().st_size > 8000
+    assert json.loads(file.read_text())["batches"][: len(whole["batches"])] == whole["batches"]
+    [row] = cli.json("replay", str(file))
+    assert (row["calls"], row["commands"][-1]["action"]) == (spool.RECENT + 8, "cancel")

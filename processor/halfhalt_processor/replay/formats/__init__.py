@@ -1,19 +1,27 @@
 """Recognises a file's format. Each format is a module that `claims` a JSON value of its kind, and can `read` them."""
 
 import os
+import re
 from collections.abc import Iterator
 from itertools import chain
 from typing import Any, Protocol
 
 from halfhalt_processor.replay.formats import atif, claude_code, codex, export, messages, runs, traces
 from halfhalt_processor.replay.run import Run
-from halfhalt_processor.replay.source import InputError, Source
+from halfhalt_processor.replay.source import InputError, Malformed, Source
+from halfhalt_processor.replay.spool import is_list
+from halfhalt_processor.terminal import counted
 
 KNOWN = (
     "runs (objects with a list of `calls`), OpenAI and Anthropic messages, Claude Code and Codex transcripts, ATIF, "
     "OpenTelemetry or OpenInference spans, and what `halfhalt export` writes"
 )
 _LOOK_AHEAD = 100
+_OF_AN_AGENT = re.compile(
+    r'"(?:(?:tool_?|function_?)?calls?|trajectory|resource_?spans)"\s*:\s*(?:\[\s*)?\{'
+    r'|"role"\s*:\s*"(?:user|assistant)"|"(?:halfhalt_export|parentUuid|session_meta|response_item|ATIF-v[\d.]+)"',
+    re.IGNORECASE,
+)
 
 
 class _Format(Protocol):
@@ -27,7 +35,7 @@ _FORMATS: tuple[_Format, ...] = (export, runs, atif, claude_code, codex, traces,
 
 
 class UnknownFormat(InputError):
-    """A file is empty, or is good JSON but not a recording."""
+    """A file is empty, or has no value of a format that we know."""
 
 
 def read(source: Source) -> Iterator[Run]:
@@ -42,9 +50,18 @@ def read(source: Source) -> Iterator[Run]:
         raise InputError(f"{source.where()}: the JSON is nested too deeply") from None
     except InputError as error:
         raise type(error)(f"{source.where()}: {error}") from None
+    if fault := source.first_fault:
+        source.line = fault.line
+        source.warn(f"{fault}; {counted(source.bad_lines, 'line')} left out")
     if not number:
         source.line = 0
         source.warn("no model calls and no tool calls here")
+
+
+def is_stray(error: InputError, source: Source) -> bool:
+    """Whether a file that gave no run is something else, such as settings or a log, and not a recording gone bad."""
+    cut = source.first_fault is not None and source.first_fault.cut and source.first_fault.line == 1
+    return isinstance(error, UnknownFormat | Malformed) and not cut and not _OF_AN_AGENT.search(source.head)
 
 
 def _recognise(source: Source) -> tuple[_Format, Iterator[Any]]:
@@ -56,6 +73,9 @@ def _recognise(source: Source) -> tuple[_Format, Iterator[Any]]:
             return format, chain(_again(seen, source), values)
         if len(seen) == _LOOK_AHEAD:
             break
+    if source.first_fault:
+        source.line = source.first_fault.line
+        raise UnknownFormat(str(source.first_fault))
     if not seen:
         source.line = 0
         raise UnknownFormat("the file is empty")
@@ -72,7 +92,7 @@ def _again(seen: list[tuple[int, Any]], source: Source) -> Iterator[Any]:
 def _items(values: Iterator[Any]) -> Iterator[Any]:
     """An array of records reads like the same records, one a line."""
     for value in values:
-        if isinstance(value, list) and not messages.is_conversation(value):
+        if is_list(value) and not messages.is_conversation(value):
             yield from value
         else:
             yield value

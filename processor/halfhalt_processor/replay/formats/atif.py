@@ -14,6 +14,7 @@ from halfhalt_processor.replay.formats.fields import (
     text_of,
     word,
 )
+from halfhalt_processor.replay.formats.prose import command_in
 from halfhalt_processor.replay.formats.transcript import Transcript
 from halfhalt_processor.replay.run import Run
 from halfhalt_processor.replay.source import InputError, Source
@@ -42,12 +43,12 @@ def _run(trajectory: dict[str, Any]) -> Run:
         speaker, time = word(entry, "source").lower(), seconds(entry.get("timestamp"))
         if entry.get("is_copied_context"):  # done in an earlier trajectory, and judged there
             continue
-        if speaker == "user":
+        if speaker == "user" and not entry.get("tool_calls"):
             transcript.user(time)
-        elif speaker == "agent":
+        elif speaker in ("agent", "assistant") or entry.get("tool_calls"):
             transcript.model = word(entry, "model_name") or word(agent, "model_name") or None
             _add_step(transcript, entry, time)
-    return transcript.run
+    return transcript.finish()
 
 
 def _add_step(transcript: Transcript, entry: dict[str, Any], time: float | None) -> None:
@@ -59,6 +60,8 @@ def _add_step(transcript: Transcript, entry: dict[str, Any], time: float | None)
     calls = [transcript.call("", word(call, "function_name"), call.get("arguments"), time) for call in asked]
     by_id = {word(call, "tool_call_id"): made for call, made in zip(asked, calls, strict=True)}
     results = tables(table(entry.get("observation")).get("results"), "observation.results")
+    if results and not calls and (command := command_in(step.reply or "")):
+        calls = [transcript.call(*command, time)]
     if not (calls or results or entry.get("reasoning_content")):
         step.reply = step.reply or ""
     # Results without ids fill from the end: one screen of output for a batch of keystrokes belongs to the last.

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
+from halfhalt_processor.replay.formats import shapes
 from halfhalt_processor.replay.formats.fields import seconds, table, word
 from halfhalt_processor.replay.formats.transcript import Transcript
-from halfhalt_processor.replay.run import Run
+from halfhalt_processor.replay.run import Run, Step
 from halfhalt_processor.replay.source import InputError, Source
 
 _AGENT = "claude-code"
@@ -66,7 +67,12 @@ class _Session:
             self._chains[""].run.ended_by = _LIMITS.get(word(line, "subtype"), "")
         if _is_typed_meanwhile(table(line.get("attachment"))) and chain in self._chains:
             self._chains[chain].user(seconds(line.get("timestamp")))
-        if kind not in ("user", "assistant"):
+        if kind not in ("user", "assistant") and not shapes.is_message(line.get("message")):
+            # Lines of these types repeat what others hold.
+            if kind not in ("progress", "stream_event", "result", "attachment") and shapes.holds_call(line):
+                raise InputError(
+                    "a tool call in a line that is not Claude Code's; keep each format in a file of its own"
+                )
             return
         if not isinstance(message := line.get("message"), dict):
             raise InputError(f"a line of type `{kind}` needs a `message` object")
@@ -84,8 +90,11 @@ class _Session:
 
     def runs(self) -> Iterator[Run]:
         for transcript in self._chains.values():
-            for step in transcript.run.steps:
-                for call in step.calls:
-                    call.waits_on = _WAITS_ON.get(call.tool)
             if transcript.run.steps:
-                yield transcript.run
+                yield transcript.finish(_with_waits)
+
+
+def _with_waits(step: Step) -> Step:
+    for call in step.calls:
+        call.waits_on = _WAITS_ON.get(call.tool)
+    return step

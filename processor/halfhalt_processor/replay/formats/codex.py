@@ -1,15 +1,18 @@
 """Codex's rollout files, and the events of `codex exec --json`."""
 
 from collections.abc import Iterator
+from itertools import repeat
 from typing import Any
 
 from halfhalt_processor.replay.formats.fields import arguments, count, first, result_of, seconds, table, word
-from halfhalt_processor.replay.formats.transcript import Transcript
-from halfhalt_processor.replay.run import UNRECORDED, Call, Run
+from halfhalt_processor.replay.formats.transcript import Transcript, is_message
+from halfhalt_processor.replay.run import UNRECORDED, Call, Run, Step
 from halfhalt_processor.replay.source import InputError, Source
 
 _AGENT = "codex"
 _WAITS_ON = {"wait_agent": "sub-agent", "request_user_input": "person"}
+_REPEATS = ("compacted", "item.started", "item.updated")
+"""Lines whose calls are in other lines too."""
 
 
 def claims(value: Any) -> bool:
@@ -45,6 +48,9 @@ class _Session:
         self._transcript = Transcript(id, _AGENT)
         self._marks_users = False
         self._tokens_so_far: Any = None
+        self._turn_began = 0
+        self._turns: list[tuple[range, dict[str, Any]]] = []
+        """The steps of each turn of `codex exec`, and the usage that it reports for them all."""
 
     @property
     def has_steps(self) -> bool:
@@ -58,12 +64,15 @@ class _Session:
             self._add_event(payload, time)
         elif kind == "turn.started":
             self._transcript.user()
+            self._turn_began = len(self._transcript.run.steps)
         elif kind == "item.completed":
             self._add_finished(table(line.get("item")))
         elif kind == "turn.completed":
-            self._add_usage(table(line.get("usage")))
-        else:
-            item = payload if kind == "response_item" else line  # early releases had no envelope
+            steps = range(self._turn_began, len(self._transcript.run.steps))
+            self._turns.append((steps, table(line.get("usage"))))
+            self._turn_began = steps.stop
+        elif kind not in _REPEATS:
+            item = payload if kind == "response_item" or is_message(payload) else line  # early releases had no envelope
             # Codex also speaks in the user's role. Where it marks the real user's messages, only those count.
             if not (self._marks_users and item.get("role") == "user"):
                 self._transcript.add(item, time)
@@ -98,18 +107,36 @@ class _Session:
         elif kind == "file_change":
             # The patch is not recorded, so two edits of one file must not pass for the same call.
             tool, args, result = "apply_patch", UNRECORDED, item.get("changes")
+        elif kind.endswith("_tool_call"):
+            tool, args, result = word(item, "tool") or kind, UNRECORDED, item.get("status")
         else:
             return
         self._transcript.call("", tool, args)
         self._transcript.answer("", result, item.get("status") == "failed")
 
     def runs(self) -> Iterator[Run]:
-        for step in self._transcript.run.steps:
+        shares = self._shares()
+
+        def amend(step: Step) -> Step:
+            input_tokens, output_tokens = next(shares, (0, 0))
+            step.input_tokens += input_tokens
+            step.output_tokens += output_tokens
             for call in step.calls:
                 call.waits_on = _WAITS_ON.get(call.tool)
                 _read_exit_code(call)
+            return step
+
         if self.has_steps:
-            yield self._transcript.run
+            yield self._transcript.finish(amend)
+
+    def _shares(self) -> Iterator[tuple[int, int]]:
+        """For each step, an even share of its turn's tokens. On the last step, all would seem to follow a cancel."""
+        done = 0
+        for steps, usage in self._turns:
+            yield from repeat((0, 0), steps.start - done)
+            read, written, parts = count(usage, "input_tokens"), count(usage, "output_tokens"), len(steps)
+            yield from (((read + part) // parts, (written + part) // parts) for part in range(parts))
+            done = steps.stop
 
 
 def _read_exit_code(call: Call) -> None:

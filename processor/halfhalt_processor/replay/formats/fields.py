@@ -1,23 +1,27 @@
 """Reads fields that other programs wrote. What only describes a run counts as absent if it is odd."""
 
 import math
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
 from halfhalt_processor.replay.source import InputError, parse
+from halfhalt_processor.replay.spool import is_list
 
 _TEXT_BLOCKS = ("text", "input_text", "output_text")
+_SUCCESS = (1, "success", "succeeded", "successful", "pass", "passed", "resolved", "true")
+_FAILURE = (0, "failure", "failed", "fail", "error", "unresolved", "cancelled", "canceled", "false")
 
 
 def table(value: Any) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
-def tables(value: Any, what: str) -> list[dict[str, Any]]:
+def tables(value: Any, what: str) -> Sequence[dict[str, Any]]:
     """A list of objects that the run cannot do without."""
     if value is None:
         return []
-    if not isinstance(value, list) or not all(isinstance(item, dict) for item in value):
+    if not is_list(value) or not all(isinstance(item, dict) for item in value):
         raise InputError(f"`{what}` must be a list of objects")
     return value
 
@@ -74,8 +78,16 @@ def arguments(value: Any) -> Any:
     return value
 
 
+def outcome_of(grade: Any) -> str:
+    """success, failure or unknown, from a word, a flag or a reward."""
+    grade = grade.strip().lower() if isinstance(grade, str) else grade
+    return "success" if grade in _SUCCESS else "failure" if grade in _FAILURE else "unknown"
+
+
 def _is_text(block: Any) -> bool:
-    return isinstance(block, dict) and block.get("type") in _TEXT_BLOCKS and isinstance(block.get("text"), str)
+    if not isinstance(block, dict) or not isinstance(block.get("text"), str):
+        return False
+    return block.get("type") in _TEXT_BLOCKS or len(block) == 1
 
 
 def text_of(content: Any) -> str:

@@ -1,38 +1,42 @@
-"""Message lists as OpenAI and Anthropic take them: bare, one message a line, or somewhere inside other JSON."""
+"""Message lists as providers take them: bare, one message a line, or somewhere inside other JSON."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from halfhalt_processor.replay.formats.fields import first, seconds, table, tables, text_of, word
-from halfhalt_processor.replay.formats.transcript import Transcript, is_message
+from halfhalt_processor.replay.formats import shapes
+from halfhalt_processor.replay.formats.fields import first, outcome_of, table, tables, text_of, word
+from halfhalt_processor.replay.formats.prose import command_in
+from halfhalt_processor.replay.formats.transcript import Transcript
 from halfhalt_processor.replay.run import Run
 from halfhalt_processor.replay.source import InputError, Source
+from halfhalt_processor.replay.spool import Spool, is_list
 
 _MAX_DEPTH = 6
+_LIMITS = {"LimitsExceeded": "step_limit", "TimeExceeded": "time_limit"}
 
-_Conversation = tuple[list[Any], dict[str, Any]]
+_Conversation = tuple[Sequence[Any], dict[str, Any]]
 """The messages, and the object that holds them."""
 
 
 def is_conversation(value: Any) -> bool:
-    return isinstance(value, list) and any(map(is_message, value[:20]))
+    return is_list(value) and any(map(shapes.is_message, value[:20]))
 
 
 def claims(value: Any) -> bool:
-    return is_message(value) or any(_find(value, 0))
+    return shapes.is_message(value) or any(_find(value, 0))
 
 
 def read(values: Iterator[Any], source: Source) -> Iterator[Run]:
     # A log of requests holds one conversation many times, each longer than the last.
-    held: tuple[Run, list[Any]] | None = None
-    loose = Transcript()
+    held: tuple[Run, list[int]] | None = None
+    loose: Spool[dict[str, Any]] = Spool()
     for value in values:
-        if is_message(value):
-            _add(loose, value)
-            continue
-        found = list(_find(value, 0))
-        if not found and not word(table(value), "type"):  # an item such as `reasoning` has a type and no role
-            raise InputError("no list of messages here, though the file has them elsewhere")
+        found = [] if _is_loose(value) else list(_find(value, 0))
+        if not found:
+            # An item such as `reasoning` has a type and no role.
+            if not (_is_loose(value) or word(table(value), "type", "role")):
+                raise InputError("no list of messages here, though the file has them elsewhere")
+            loose.append(value)
         for messages, holder in found:
             run = _run(messages, holder)
             run.line, gist = source.line, _gist(messages, run)
@@ -41,43 +45,75 @@ def read(values: Iterator[Any], source: Source) -> Iterator[Run]:
             held = run, gist
     if held:
         yield held[0]
-    if loose.run.steps:
-        yield loose.run
+    if (run := _run(loose, {})).steps:
+        yield run
+
+
+def _is_loose(value: Any) -> bool:
+    return shapes.is_message(value) or (table(value).get("object") == "response" and "input" not in value)
 
 
 def _find(value: Any, depth: int) -> Iterator[_Conversation]:
     if is_conversation(value):
         yield value, {}
     elif isinstance(value, dict) and (lists := [item for item in value.values() if is_conversation(item)]):
-        yield max(lists, key=len), value
-    elif isinstance(value, dict | list) and depth < _MAX_DEPTH:
-        if isinstance(value, dict):
-            # The response comes again in the next request.
-            value = [item for key, item in value.items() if key != "response" or "request" not in value]
-        for item in value:
-            yield from _find(item, depth + 1)
+        yield (longest := max(lists, key=len)), value
+        # Others may be copies or parts of it. Those with calls of their own are other runs.
+        others = [found for found, _ in _below([item for item in _inside(value) if item is not longest], depth)]
+        known = _calls(longest) if others else set()
+        for other in others:
+            if not (calls := _calls(other)) <= known:
+                known |= calls
+                yield other, {}
+    elif isinstance(value, dict) or is_list(value):
+        yield from _below(_inside(value) if isinstance(value, dict) else value, depth)
 
 
-def _run(messages: list[Any], holder: dict[str, Any]) -> Run:
-    transcript = Transcript(word(holder, "id", "instance_id", "task_id"), word(holder, "agent"))
+def _inside(holder: dict[str, Any]) -> list[Any]:
+    """The response comes again in the next request."""
+    return [item for key, item in holder.items() if key != "response" or "request" not in holder]
+
+
+def _below(items: Sequence[Any], depth: int) -> Iterator[_Conversation]:
+    for item in items if depth < _MAX_DEPTH else ():
+        yield from _find(item, depth + 1)
+
+
+def _calls(messages: Sequence[Any]) -> set[int]:
+    return {hash(repr((call.tool, call.args))) for step in _run(messages, {}).steps for call in step.calls}
+
+
+def _run(messages: Sequence[Any], holder: dict[str, Any]) -> Run:
+    messages = tables(messages, "messages")
+    id = word(holder, "id", "instance_id", "task_id")
+    transcript = Transcript(id, word(holder, "agent"), prose=_is_in_prose(messages))
     transcript.model = word(holder, "model") or None
-    for message in tables(messages, "messages"):
-        _add(transcript, message)
-    transcript.run.outcome = _outcome(holder)
-    return transcript.run
+    for message in messages:
+        transcript.add(message, shapes.time_of(message))
+    run = transcript.finish()
+    run.outcome = outcome_of(first(holder, "outcome", "success", "resolved", "reward"))
+    run.ended_by = _LIMITS.get(word(table(holder.get("info")), "exit_status"), "")
+    return run
 
 
-def _add(transcript: Transcript, message: dict[str, Any]) -> None:
-    transcript.add(message, seconds(first(message, "timestamp", "created_at")))
+def _is_in_prose(messages: Sequence[dict[str, Any]]) -> bool:
+    """Whether it has no other calls, and most replies that get an answer hold a command. A chat has some code too."""
+    with_command = without = 0
+    reply = None
+    for message in map(shapes.unwrapped, messages):
+        if shapes.holds_call(message):
+            return False
+        role = shapes.role_of(message)
+        if role == "assistant":
+            reply = text_of(first(message, "content", "parts"))
+        elif role in ("user", "tool") and reply is not None:
+            found = command_in(reply) is not None
+            with_command, without, reply = with_command + found, without + (not found), None
+    return with_command > without
 
 
-def _outcome(holder: dict[str, Any]) -> str:
-    grade = first(holder, "outcome", "success", "resolved", "reward")
-    grade = grade.strip().lower() if isinstance(grade, str) else grade
-    return "success" if grade in ("success", 1) else "failure" if grade in ("failure", 0) else "unknown"
-
-
-def _gist(messages: list[Any], run: Run) -> list[Any]:
+def _gist(messages: Sequence[Any], run: Run) -> list[int]:
     """Leaves out what clients change from one request to the next, such as cache marks."""
     opening = next((text_of(message.get("content")) for message in messages if message.get("role") == "user"), "")
-    return [opening, *((step.reply, [(call.tool, call.args) for call in step.calls]) for step in run.steps)]
+    steps = (repr((step.reply, [(call.tool, call.args) for call in step.calls])) for step in run.steps)
+    return [hash(opening), *map(hash, steps)]

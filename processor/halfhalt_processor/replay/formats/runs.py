@@ -1,13 +1,17 @@
 """The run format: one object for each run, with its calls."""
 
-from collections.abc import Iterator
-from typing import Annotated, Any, Literal
+from collections.abc import Iterable, Iterator
+from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct
 
+from halfhalt_processor.replay.formats.fields import outcome_of
 from halfhalt_processor.replay.run import Call, Run, Step
 from halfhalt_processor.replay.source import InputError, Source
+from halfhalt_processor.replay.spool import is_list, spooled
+
+T = TypeVar("T")
 
 _Seconds = Annotated[float, Meta(ge=-1e12, le=1e12)]
 
@@ -24,7 +28,7 @@ class _Call(Struct):
 
 
 class _Run(Struct):
-    calls: list[_Call]
+    calls: list[Any]
     v: Literal[1] = 1
     id: str | int | None = None
     agent: str | None = None
@@ -34,44 +38,52 @@ class _Run(Struct):
 
 
 def claims(value: Any) -> bool:
-    return isinstance(value, dict) and isinstance(value.get("calls"), list)
+    return isinstance(value, dict) and is_list(value.get("calls"))
 
 
 def read(values: Iterator[Any], source: Source) -> Iterator[Run]:
     warned = False
     for value in values:
-        try:
-            run = msgspec.convert(value, _Run, strict=False)
-        except (msgspec.ValidationError, UnicodeError) as error:
-            raise InputError(f"not a run: {error}") from None
+        run = _convert({**value, "calls": []} if claims(value) else value, _Run, "$")
+        calls = (_convert(call, _Call, f"$.calls[{number}]") for number, call in enumerate(value["calls"]))
+        steps = spooled(_steps(calls, run.model))
         if not warned and (key := _misnamed(value["calls"])):
             source.warn(f"a call's `{key[:40]}` is not read; its content goes in `args` and `result`")
             warned = True
         yield Run(
             line=source.line,
             id="" if run.id is None else str(run.id),
-            steps=_steps(run),
+            steps=steps,
             agent=run.agent or "",
-            outcome=(run.outcome or "unknown").strip().lower(),
+            outcome=outcome_of(run.outcome),
             ended_by=(run.ended_by or "").strip().lower(),
         )
 
 
-def _misnamed(calls: list[dict[str, Any]]) -> str | None:
+def _convert(value: Any, kind: type[T], path: str) -> T:
+    try:
+        return msgspec.convert(value, kind, strict=False)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        problem, _, field = str(error).partition(" - at `$")
+        raise InputError(f"not a run: {problem} - at `{path}{field or '`'}") from None
+
+
+def _misnamed(calls: Iterable[dict[str, Any]]) -> str | None:
     """Without their arguments, all calls of a tool would look alike."""
     incomplete = (call for call in calls if "args" not in call or "result" not in call)
     return next((key for call in incomplete for key in call if key not in _Call.__struct_fields__), None)
 
 
-def _steps(run: _Run) -> list[Step]:
-    steps: list[Step] = []
-    number = None
-    for call in run.calls:
+def _steps(calls: Iterable[_Call], model: str | None) -> Iterator[Step]:
+    step, number = Step(), None
+    for call in calls:
         if call.step is None or call.step != number or call.user_before:
-            steps.append(Step(user_before=bool(call.user_before), model=run.model))
+            if step.calls:
+                yield step
+            step = Step(user_before=bool(call.user_before), model=model)
         number = call.step
         recorded = call.result is not msgspec.UNSET
-        steps[-1].calls.append(
+        step.calls.append(
             Call(
                 tool=call.tool,
                 args=call.args,
@@ -82,4 +94,5 @@ def _steps(run: _Run) -> list[Step]:
                 duration=call.dur,
             )
         )
-    return steps
+    if step.calls:
+        yield step

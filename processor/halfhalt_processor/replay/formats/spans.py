@@ -1,15 +1,20 @@
 """Finds the spans in a trace export: OTLP JSON, Tempo, Jaeger, Phoenix, or what an SDK's console exporter prints."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
 from msgspec import Struct
 
+from halfhalt_processor.replay.formats import shapes
+from halfhalt_processor.replay.formats.envelopes import args_in, result_in
 from halfhalt_processor.replay.formats.fields import arguments, count, first, number, seconds, table, word
 from halfhalt_processor.replay.run import UNRECORDED, Call, Step
+from halfhalt_processor.replay.spool import is_list
 
 _MAX_DEPTH = 12
 _SPAN_ID = ("spanId", "span_id", "spanID", "context.span_id")
+_KIND_KEYS = ("openinference.span.kind", "gen_ai.operation.name", "traceloop.span.kind", "llm.request.type")
 _KINDS = {
     **dict.fromkeys(("invoke_agent", "agent"), "agent"),
     **dict.fromkeys(("chat", "text_completion", "generate_content", "completion", "llm"), "step"),
@@ -24,6 +29,8 @@ _ARGS = (
     "ai.toolCall.args",
     "tool_arguments",
     "gen_ai.tool.message:content",
+    "gen_ai.input.messages",
+    "gen_ai.client.inference.operation.details:gen_ai.input.messages",
 )
 _RESULT = (
     "gen_ai.tool.call.result",
@@ -33,7 +40,11 @@ _RESULT = (
     "ai.toolCall.result",
     "tool_response",
     "gen_ai.choice:message",
+    "gen_ai.output.messages",
+    "gen_ai.client.inference.operation.details:gen_ai.output.messages",
 )
+_HIDDEN = ("__REDACTED__", "[REDACTED]", "<redacted>")
+_ASKED = re.compile(r"(?:llm\.output_messages|gen_ai\.completion)\..*tool_calls\.\d+\.(?:tool_call\.function\.)?name")
 
 
 class Span(Struct, kw_only=True):
@@ -46,12 +57,16 @@ class Span(Struct, kw_only=True):
     agent: str | None = None
     step: Step | None = None
     call: Call | None = None
+    asked: int = 0
+    """Of a step: how many calls the model asked for."""
+    convention: str = ""
+    """The attribute that told its kind."""
 
 
 def find_spans(value: Any, depth: int = 0) -> Iterator[dict[str, Any]]:
     if isinstance(value, dict) and word(value, "name", "operationName") and _id(value, *_SPAN_ID):
         yield value
-    elif isinstance(value, dict | list) and depth < _MAX_DEPTH:
+    elif (isinstance(value, dict) or is_list(value)) and depth < _MAX_DEPTH:
         for item in value.values() if isinstance(value, dict) else value:
             yield from find_spans(item, depth + 1)
 
@@ -72,6 +87,7 @@ def read_span(raw: dict[str, Any]) -> Span:
         start=start,
     )
     name, kind = word(raw, "name", "operationName"), _kind(raw, attributes)
+    span.convention = next((key for key in _KIND_KEYS if key in attributes), "")
     if kind == "agent":
         span.agent = word(attributes, "gen_ai.agent.name", "agent.name") or name.removeprefix("invoke_agent ")
     elif kind == "step":
@@ -87,8 +103,9 @@ def read_span(raw: dict[str, Any]) -> Span:
             ),
             cost=number(attributes.get("llm.cost.total")),
         )
+        span.asked = _count_asked(attributes)
     elif kind == "call":
-        tool = word(attributes, "gen_ai.tool.name", "tool.name", "ai.toolCall.name")
+        tool = word(attributes, "gen_ai.tool.name", "tool.name", "ai.toolCall.name", "traceloop.entity.name")
         if not tool.startswith("(merged"):  # ADK's summary of parallel calls that have spans of their own
             span.call = _call(tool or name.removeprefix("execute_tool "), raw, attributes)
             span.call.start, span.call.duration = start, None if start is None or end is None else end - start
@@ -100,7 +117,7 @@ def _id(raw: dict[str, Any], *keys: str) -> str:
 
 
 def _kind(raw: dict[str, Any], attributes: dict[str, Any]) -> str | None:
-    for key in ("openinference.span.kind", "gen_ai.operation.name", "traceloop.span.kind", "llm.request.type"):
+    for key in _KIND_KEYS:
         if kind := _KINDS.get(word(attributes, key).lower()):
             return kind
     if "ai.toolCall.name" in attributes or ("gen_ai.tool.name" in attributes and "gen_ai.tool.call.id" in attributes):
@@ -110,13 +127,19 @@ def _kind(raw: dict[str, Any], attributes: dict[str, Any]) -> str | None:
     return _KINDS.get(word(raw, "span_kind").lower())
 
 
+def _count_asked(attributes: dict[str, Any]) -> int:
+    replies = arguments(attributes.get("gen_ai.output.messages"))
+    parts = [part for reply in replies for part in shapes.blocks_of(table(reply))] if isinstance(replies, list) else []
+    return sum(part.get("type") == "tool_call" for part in parts) or sum(map(bool, map(_ASKED.fullmatch, attributes)))
+
+
 def _call(tool: str, raw: dict[str, Any], attributes: dict[str, Any]) -> Call:
     status = table(raw.get("status"))
     code = word(status, "code", "status_code") or word(raw, "status_code") or word(attributes, "otel.status_code")
     failed = code.upper() in ("2", "ERROR", "STATUS_CODE_ERROR") or bool(first(attributes, "error.type", "error"))
     args, result = first(attributes, *_ARGS), first(attributes, *_RESULT)
-    if result == "__REDACTED__":
-        result = None
+    result, refused = (None, False) if result in _HIDDEN else result_in(result, tool)
+    failed |= refused
     if failed and result is None:
         result = (
             word(status, "message", "description")
@@ -126,7 +149,7 @@ def _call(tool: str, raw: dict[str, Any], attributes: dict[str, Any]) -> Call:
         )
     return Call(
         tool=tool,
-        args=UNRECORDED if args in (None, "__REDACTED__") else arguments(args),
+        args=UNRECORDED if args is None or args in _HIDDEN else args_in(args, tool),
         result=result,
         error=failed,
         answered=result is not None,

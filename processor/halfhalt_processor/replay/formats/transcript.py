@@ -1,42 +1,28 @@
-"""Builds a run from a conversation: OpenAI chat messages, OpenAI Responses items, or Anthropic messages."""
+"""Builds a run from a conversation: chat messages, OpenAI Responses items, or content blocks."""
 
 from collections import deque
+from collections.abc import Callable
 from typing import Any
 
-from halfhalt_processor.replay.formats.fields import (
-    arguments,
-    count,
-    first,
-    result_of,
-    table,
-    tables,
-    text_of,
-    word,
-)
+from halfhalt_processor.replay.formats import shapes
+from halfhalt_processor.replay.formats.fields import arguments, count, first, number, result_of, table, text_of, word
+from halfhalt_processor.replay.formats.prose import command_in
+from halfhalt_processor.replay.formats.shapes import is_message as is_message
 from halfhalt_processor.replay.run import Call, Run, Step
 from halfhalt_processor.replay.source import InputError
+from halfhalt_processor.replay.spool import Spool, spooled
 
-_ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 _THOUGHTS = ("thinking", "redacted_thinking")
-
-
-def is_message(value: Any) -> bool:
-    return isinstance(value, dict) and (_role(value) in _ROLES or _is_call_item(value))
-
-
-def _role(message: dict[str, Any]) -> str:
-    return word(message, "role").lower()
-
-
-def _is_call_item(item: dict[str, Any]) -> bool:
-    # Tools that the provider runs have no `call_id`. They pass no gate, so they are not calls.
-    return bool(word(item, "call_id")) and word(item, "type").endswith(("_call", "_output"))
+_MAX_UNANSWERED = 1000
 
 
 class Transcript:
-    def __init__(self, id: str = "", agent: str = "") -> None:
-        self.run = Run(id=id, agent=agent)
+    def __init__(self, id: str = "", agent: str = "", *, prose: bool = False) -> None:
+        """With `prose`, a reply's text may hold a command, and the user's next message is its result."""
+        self._steps: Spool[Step] = Spool()
+        self.run = Run(id=id, agent=agent, steps=self._steps)
         self.model: str | None = None
+        self._prose = prose
         self._user_spoke = False
         self._asked: float | None = None
         self._replying = False
@@ -44,31 +30,40 @@ class Transcript:
         self._unanswered: dict[str, deque[Call]] = {}
         self._ids_in_step: set[str] = set()
 
+    def finish(self, amend: Callable[[Step], Step] | None = None) -> Run:
+        """`amend` gets each step in turn."""
+        self.run.steps = spooled(map(amend, self._steps)) if amend else self._steps.simplest()
+        return self.run
+
     def add(self, message: dict[str, Any], time: float | None = None) -> None:
-        role, content = _role(message), message.get("content")
-        blocks = [block for block in content if isinstance(block, dict)] if isinstance(content, list) else []
-        if role == "assistant":
-            self._add_reply(message, blocks, time)
-        elif role in ("tool", "function"):
-            failed = first(message, "is_error", "isError", "error") or message.get("status") == "error"
-            self.answer(word(message, "tool_call_id", "call_id", "id"), result_of(content), bool(failed), time)
-        elif role == "user":
-            results = [block for block in blocks if block.get("type") == "tool_result"]
-            for block in results:
-                self.answer(
-                    word(block, "tool_use_id"), result_of(block.get("content")), bool(block.get("is_error")), time
-                )
-            if not results:  # text beside results is the harness's reminder, not a person
-                self.user(time)
-        elif _is_call_item(message):
+        message = shapes.unwrapped(message)
+        role = shapes.role_of(message)
+        if shapes.is_call_item(message):
             self._add_item(message, time)
+        elif message.get("object") == "response":
+            self._add_response(message, time)
+        elif role == "assistant":
+            self._add_reply(message, time)
+        elif answers := shapes.answers_in(message):  # text beside results is the harness's reminder, not a person
+            for answer in answers:
+                self.answer(*answer, time)
+        elif role == "tool":
+            self.answer(*shapes.answer_of(message), time)
+        elif role == "user" and self._prose and self._replying and self._steps[-1].calls:
+            self.answer("", result_of(first(message, "content", "parts")), False, time)
+        elif role == "user" and "model_response" not in table(message.get("extra")):  # a harness's complaint has it
+            self.user(time)
+        elif shapes.holds_call(message):
+            raise InputError(f"a message after step {len(self._steps)} holds a tool call in a form that is not known")
 
     def user(self, time: float | None = None) -> None:
         self._user_spoke, self._asked, self._replying, self._message_id = True, time, False, ""
 
     def step(self, time: float | None = None) -> Step:
         step = Step(user_before=self._user_spoke, start=self._asked, replied=time, model=self.model)
-        self.run.steps.append(step)
+        self._steps.append(step)
+        while len(self._unanswered) > _MAX_UNANSWERED:
+            del self._unanswered[next(iter(self._unanswered))]
         self._user_spoke, self._asked, self._replying, self._message_id = False, None, True, ""
         return step
 
@@ -81,7 +76,7 @@ class Transcript:
             self._ids_in_step.clear()
         call = Call(tool=tool, args=arguments(args), start=time, answered=False)
         step.calls.append(call)
-        if id not in self._ids_in_step:  # some servers use the same ids in every step
+        if id not in self._ids_in_step or id not in self._unanswered:  # some servers use the same ids in every step
             self._ids_in_step.add(id)
             self._unanswered[id] = deque()
         self._unanswered[id].append(call)
@@ -89,9 +84,11 @@ class Transcript:
 
     def answer(self, id: str, result: Any, error: bool = False, time: float | None = None) -> None:
         self._replying = False
-        waiting = self._unanswered.get(id) or self._unanswered.get("")
-        if waiting:
+        key = id if id in self._unanswered else ""
+        if waiting := self._unanswered.get(key):
             call: Call | None = waiting.popleft()
+            if not waiting:
+                del self._unanswered[key]
         else:  # a result with a strange id is for a call from before the recording began
             calls = self.run.steps[-1].calls if self.run.steps and not id else []
             call = next((call for call in calls if not call.answered), None)
@@ -100,30 +97,30 @@ class Transcript:
             if time is not None and call.start is not None:
                 call.duration = time - call.start
 
-    def _add_reply(self, message: dict[str, Any], blocks: list[dict[str, Any]], time: float | None) -> None:
-        id = word(message, "id")
+    def _add_reply(self, message: dict[str, Any], time: float | None) -> None:
+        id, blocks = word(message, "id"), shapes.blocks_of(message)
         self.model = word(message, "model") or self.model
         # A streamed message is stored block by block under one id, even with results between the blocks.
         step = self.run.steps[-1] if id and id == self._message_id else self.step(time)
         self._message_id, self._replying = id, True
-        if text := text_of(message.get("content")) or word(message, "refusal"):
+        if text := text_of(first(message, "content", "parts")) or word(message, "refusal"):
             step.reply = f"{step.reply}\n{text}" if step.reply else text
         elif step.reply is None and all(block.get("type") in (*_THOUGHTS, "text", "output_text") for block in blocks):
             step.reply = ""
         if not step.calls:
             step.replied = time
-        if usage := table(message.get("usage")):
-            cached = count(usage, "cache_read_input_tokens") + count(usage, "cache_creation_input_tokens")
-            step.input_tokens = count(usage, "prompt_tokens") or count(usage, "input_tokens") + cached
-            step.output_tokens = count(usage, "completion_tokens", "output_tokens")
+        _add_spend(step, message)
+        command = command_in(text) if self._prose else None
+        for call in [command] if command else shapes.calls_in(message):
+            self.call(*call, time)
 
-        for block in blocks:
-            if block.get("type") == "tool_use":
-                self.call(word(block, "id"), word(block, "name"), block.get("input"), time)
-        legacy = [{"function": message["function_call"]}] if message.get("function_call") else []
-        for call in tables(message.get("tool_calls") or None, "tool_calls") or legacy:
-            function = table(first(call, "function", "custom")) or call
-            self.call(word(call, "id"), word(function, "name"), first(function, "arguments", "args", "input"), time)
+    def _add_response(self, response: dict[str, Any], time: float | None) -> None:
+        """A whole reply of the Responses API, whose items are one step."""
+        items = [table(item) for item in output] if isinstance(output := response.get("output"), list) else []
+        said = [block for item in items if item.get("type") == "message" for block in shapes.blocks_of(item)]
+        self._add_reply({**response, "id": None, "content": said}, time)
+        for item in filter(shapes.is_call_item, items):
+            self._add_item(item, time)
 
     def _add_item(self, item: dict[str, Any], time: float | None) -> None:
         kind, id = word(item, "type"), word(item, "call_id")
@@ -135,3 +132,12 @@ class Transcript:
         if isinstance(output, dict) and "success" in output and "content" in output:
             output, failed = output["content"], output["success"] is False
         self.answer(id, result_of(output), failed, time)
+
+
+def _add_spend(step: Step, message: dict[str, Any]) -> None:
+    extra = table(message.get("extra"))
+    if usage := table(first(message, "usage", "usage_metadata") or table(extra.get("response")).get("usage")):
+        cached = count(usage, "cache_read_input_tokens") + count(usage, "cache_creation_input_tokens")
+        step.input_tokens = count(usage, "prompt_tokens") or count(usage, "input_tokens") + cached
+        step.output_tokens = count(usage, "completion_tokens", "output_tokens")
+    step.cost = number(extra.get("cost"))
