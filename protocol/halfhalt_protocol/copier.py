@@ -109,7 +109,7 @@ class Copier:
         if not layout.whole or layout.iterates:
             self._miss()
             return (copy, 0) if copy else self._opaque(value)
-        return copy, _mark(layout.name, mark, self._hide(state))
+        return copy, _mark(layout.name, name_of(base), mark, self._hide(state))
 
     def _attributes(self, value: Any, layout: Layout, state: Pairs) -> Marked:
         """Dataclasses, models and plain objects show their public attributes."""
@@ -123,7 +123,7 @@ class Copier:
                 public += islice(item.items(), max(self._items, 0) + 1)
             elif name == "__pydantic_fields_set__" and type(item) is set and len(item) <= _MAX_ITEMS:
                 given = sorted(field for field in item.copy() if type(field) is str)
-            elif item is not None or not name.startswith("__pydantic_"):
+            elif name != "__orig_class__" and (item is not None or not name.startswith("__pydantic_")):
                 private.append((name, item))
         self._items -= len(private)
         if layout.described:

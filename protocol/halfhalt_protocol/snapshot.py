@@ -86,7 +86,7 @@ def _plain_dict(given: dict[Any, Any], size: int, depth: int) -> tuple[Any, int]
         if kind is str:
             chars += len(item)
             if not item.isascii():
-                size += bytes_of_characters(item) - len(item)
+                size += item.__sizeof__() + 2 * len(item)  # the rest of `bytes_of_characters`
         elif kind is int:
             if item.bit_length() >= 64:
                 raise ValueError
@@ -105,24 +105,27 @@ def _plain_list(given: list[Any], size: int, depth: int) -> tuple[Any, int]:
     size += LIST_BYTES + ITEM_BYTES * len(given)
     if size > MAX_CHARS or depth > MAX_DEPTH:
         raise ValueError
-    copy = []
-    chars = 0
-    for item in given[:]:  # another thread may be adding to it
+    copy = given.copy()
+    chars, nested = 0, False
+    for item in copy:
         kind = type(item)
         if kind is str:
             chars += len(item)
             if not item.isascii():
-                size += bytes_of_characters(item) - len(item)
-        elif kind is dict:
-            item, size = _plain_dict(item, size, depth + 1)
+                size += item.__sizeof__() + 2 * len(item)  # the rest of `bytes_of_characters`
+        elif kind is dict or kind is list:
+            nested = True
         elif kind is float:
             if item - item != 0.0:  # not finite
                 raise ValueError
-        elif kind is list:
-            item, size = _plain_list(item, size, depth + 1)
         elif not (item.bit_length() < 64 if kind is int else kind is bool or item is None):
             raise ValueError
-        copy.append(item)
+    if nested:
+        for index, item in enumerate(copy):
+            if type(item) is dict:
+                copy[index], size = _plain_dict(item, size, depth + 1)
+            elif type(item) is list:
+                copy[index], size = _plain_list(item, size, depth + 1)
     if chars > MAX_STRING:
         raise ValueError
     return copy, size + chars
