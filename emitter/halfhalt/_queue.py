@@ -30,7 +30,8 @@ from halfhalt_protocol.memory import bytes_of_characters
 
 _EVENT_BYTES = 520  # an event with its numbers and what holds it, without its content and the characters of its names
 _NAMES = {kind: attrgetter(*(f.name for f in fields(kind) if f.type in (Name, Name | None))) for kind in EVENTS}
-_ITEM_BYTES = 160  # what holds an encoded event
+_ITEM_BYTES = 72  # what holds an encoded event
+_TICKET_BYTES = 8
 _LANE_BYTES = 1024
 # How much of the queue each kind may fill, so that ends and receipts are the last to be dropped.
 _SHARES: dict[type[Event], float] = {
@@ -48,13 +49,14 @@ class Message:
 
     __slots__ = ("events", "first", "payload", "resend_at", "size", "subject")
 
-    def __init__(self, subject: str, items: list[tuple[int, bytes]], emitter: str) -> None:
+    def __init__(self, subject: str, items: list[bytes], emitter: str) -> None:
         self.subject = subject
-        self.first = items[0][0]
+        self.first = _ticket(items[0])
         """The ticket of its first event."""
         self.events = len(items)
-        self.size = sum(len(data) + _ITEM_BYTES for _, data in items)
-        self.payload = _trimmed(codec.encode_batch(emitter, (data for _, data in items)))
+        self.size = sum(len(item) - _TICKET_BYTES + _ITEM_BYTES for item in items)
+        payload = codec.encode_batch(emitter, (item[_TICKET_BYTES:] for item in items))
+        self.payload = bytes(memoryview(payload))  # the encoder's bytes may hold on to a larger buffer than they show
         self.resend_at = -math.inf
 
 
@@ -68,7 +70,8 @@ class EventQueue:
         """Events taken so far. Each one's ticket is its place in that count."""
         self.unsent = 0
         self._intake: deque[tuple[int, Root | str, Event, int]] = deque()
-        self._lanes: dict[str, deque[tuple[int, bytes]]] = {}
+        self._lanes: dict[str, deque[bytes]] = {}
+        """Encoded events, each behind its ticket. A tuple and an int would add a third to a small one."""
         self._ready: deque[str] = deque()
         """Subjects that have events and no message in flight."""
 
@@ -104,7 +107,7 @@ class EventQueue:
                 self._lanes[subject] = deque()
                 self._ready.append(subject)
                 change += _LANE_BYTES
-            self._lanes[subject].append((ticket, _trimmed(data)))
+            self._lanes[subject].append(ticket.to_bytes(_TICKET_BYTES) + data)
             change += len(data) + _ITEM_BYTES
         self._account(change, lost, lost)
         return bool(self._intake)
@@ -116,8 +119,8 @@ class EventQueue:
         subject = self._ready.popleft()
         lane = self._lanes[subject]
         items = [lane.popleft()]
-        size = len(items[0][1])
-        while lane and (size := size + len(lane[0][1])) <= max_bytes:
+        size = len(items[0])
+        while lane and (size := size + len(lane[0])) <= max_bytes:
             items.append(lane.popleft())
         return Message(subject, items, self._emitter)
 
@@ -132,7 +135,7 @@ class EventQueue:
 
     def oldest(self) -> float:
         """The first ticket that is in no message yet."""
-        heads = [lane[0][0] for lane in self._lanes.values() if lane]
+        heads = [_ticket(lane[0]) for lane in self._lanes.values() if lane]
         return min([*heads, self._intake[0][0] if self._intake else math.inf])
 
     def _account(self, change: int, left: int, lost: int) -> None:
@@ -142,9 +145,8 @@ class EventQueue:
             process.dropped += lost
 
 
-def _trimmed(encoded: bytes) -> bytes:
-    """The encoder's bytes may hold on to a larger buffer than they show."""
-    return bytes(memoryview(encoded))
+def _ticket(item: bytes) -> int:
+    return int.from_bytes(item[:_TICKET_BYTES])
 
 
 def _give_way() -> float:
