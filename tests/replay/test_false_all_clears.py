@@ -73,6 +73,13 @@ def test_an_envelope_is_taken_off(read, name, calls):
     assert commands(found) == commands(*read(run(calls)))
 
 
+def test_an_envelope_that_was_cut_short_hides_no_loop(read):
+    spans = tool_spans(openllmetry(fresh(), args, result) for _, args, result in LOOP)
+    for one in spans:
+        one["attributes"]["gen_ai.tool.call.arguments"] = one["attributes"]["gen_ai.tool.call.arguments"][:150]
+    assert commands(*read(*spans))[-1][1] == "cancel"
+
+
 def test_what_only_resembles_an_envelope_stays(read):
     args, result = {"call_id": "7", "name": "Ann", "input": "hello"}, {"id": 7, "name": "Ann", "content": "hi"}
     [call] = calls_of(*read(*tool_spans([(args, result)])))
@@ -120,7 +127,12 @@ def test_commands_in_prose_are_calls(read, name):
 def test_code_that_is_only_shown_is_no_call(read):
     shown = in_prose(PROSE["fenced"], WORK[:2])
     assert calls_of(*read(shown + in_prose("Yes, {} is fine.", WORK))) == []
-    assert len(calls_of(*read(chat(WORK[:1]) + shown))) == 1
+    assert len(calls_of(*read(chat(WORK) + shown))) == 4
+
+
+def test_one_real_call_hides_no_loop_in_prose(read):
+    [found] = read(chat(WORK[:1]) + in_prose(PROSE["fenced"], LOOP))
+    assert (len(calls_of(found)), commands(found)[-1][1]) == (21, "cancel")
 
 
 def test_mini_swe_agents_times_spend_and_limit(read):
@@ -130,6 +142,13 @@ def test_mini_swe_agents_times_spend_and_limit(read):
     [found] = read({"info": {"exit_status": "LimitsExceeded"}, "messages": [*messages, {"role": "exit"}]})
     assert [(call.start - EPOCH, call.duration) for call in calls_of(found)] == [(0, 3), (6, 3)]
     assert (found.steps[0].cost, found.steps[0].input_tokens, found.went_wrong) == (0.5, 9, True)
+
+
+def test_stamps_that_go_backwards_hide_no_loop(read):
+    messages = chat(LOOP)
+    for number, message in enumerate(messages):
+        message["timestamp"] = EPOCH + number * (message["role"] == "tool") / 10
+    assert commands(*read(messages)) == commands(*read(run(LOOP)))
 
 
 SHAPES = {
@@ -180,13 +199,19 @@ def test_nor_does_a_mistyped_line_or_source(read):
 
 @pytest.mark.parametrize(("first", "second"), [("claude code", "codex"), ("codex", "claude code")])
 def test_calls_of_a_second_format_are_never_passed_over(halfhalt, write, first, second):
-    result = halfhalt("replay", write(*samples.FORMATS[first](WORK), *samples.FORMATS[second](LOOP)))
-    assert result.exit_code == 1 and "a tool call in a" in result.stderr
+    result = halfhalt("replay", write(*samples.FORMATS[first](WORK), *samples.FORMATS[second](LOOP)), "--expect=quiet")
+    assert result.exit_code == 1 and "some calls are in a form that is not read" in result.stderr
 
 
 def test_every_conversation_of_an_object_is_read_but_not_its_copies(read):
     runs = read({"main": chat(WORK), "summary": chat(WORK[:2]), "helpers": [{"log": chat(LOOP[:3])}]})
     assert [outline(found)[-1] for found in runs] == [["read"], ["lookup"]]
+
+
+def test_a_response_beside_its_request_is_no_run_of_its_own(read):
+    items = samples.responses(WORK)
+    [found] = read(*({"input": items[:end], "output": items[end : end + 2]} for end in (4, 7, 10)))
+    assert len(calls_of(found)) == 3
 
 
 def script_result(commands, seconds, output="No such file"):

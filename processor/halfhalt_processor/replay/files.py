@@ -60,7 +60,6 @@ class Files:
                 for run in formats.read(source):
                     count += 1
                     self._progress.update(self._task, description=f"{count:,} runs")
-                    run.damaged = source.damaged
                     yield source.name, run
             except NoRoom as error:
                 raise InputError(f"{source.name}: {error}") from None

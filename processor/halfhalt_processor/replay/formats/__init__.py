@@ -45,6 +45,9 @@ def read(source: Source) -> Iterator[Run]:
         format, values = _recognise(source)
         for number, run in enumerate(format.read(values, source), 1):
             run.id = run.id or os.path.basename(source.name) + (f"#{number}" if number > 1 else "")
+            if run.damaged:
+                source.lose("some calls are in a form that is not read here; keep each format in a file of its own")
+            run.damaged = source.damaged
             yield run
     except RecursionError:
         raise InputError(f"{source.where()}: the JSON is nested too deeply") from None

@@ -12,6 +12,8 @@ from halfhalt_processor.replay.source import InputError, Source
 _AGENT = "claude-code"
 _WAITS_ON = {"Task": "sub-agent", "Agent": "sub-agent", "AskUserQuestion": "person", "ExitPlanMode": "person"}
 _LIMITS = {"error_max_turns": "step_limit", "error_max_budget_usd": "cost_limit"}
+_REPEATS = ("progress", "stream_event", "result", "attachment")
+"""Lines whose calls are in other lines too."""
 
 
 def claims(value: Any) -> bool:
@@ -68,11 +70,8 @@ class _Session:
         if _is_typed_meanwhile(table(line.get("attachment"))) and chain in self._chains:
             self._chains[chain].user(seconds(line.get("timestamp")))
         if kind not in ("user", "assistant") and not shapes.is_message(line.get("message")):
-            # Lines of these types repeat what others hold.
-            if kind not in ("progress", "stream_event", "result", "attachment") and shapes.holds_call(line):
-                raise InputError(
-                    "a tool call in a line that is not Claude Code's; keep each format in a file of its own"
-                )
+            if kind not in _REPEATS and shapes.holds_call(line) and self._chains:
+                next(iter(self._chains.values())).run.damaged = True
             return
         if not isinstance(message := line.get("message"), dict):
             raise InputError(f"a line of type `{kind}` needs a `message` object")

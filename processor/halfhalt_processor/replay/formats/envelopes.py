@@ -13,6 +13,9 @@ _MAX_DEPTH = 6
 _CALL_IDS = ("tool_call_id", "tool_use_id", "toolCallId", "toolUseId")
 _ARGS = ("arguments", "args", "input")
 _RESULTS = ("content", "response", "result", "output")
+_CALLBACK = {"input_str", "tags", "metadata", "inputs", "kwargs"}
+"""What LangChain gives a callback, all of which OpenLLMetry records."""
+_CUT_CALLBACK = re.compile(r'\{"input_str": ?"((?:[^"\\]++|\\.)*+)"')  # by a limit on the length of attributes
 _ID_IN_REPR = re.compile(r"(?: id='[^']*')?,? tool_call_id='[^']*'")
 
 
@@ -21,8 +24,10 @@ def args_in(recorded: Any, tool: str) -> Any:
     if calls := [call for message in _messages(value) for call in shapes.calls_in(message)]:
         return arguments(calls[0].args)
     outer = table(value)
-    if {"input_str", "kwargs"} <= outer.keys():  # a LangChain callback's, from OpenLLMetry
+    if len(outer.keys() & _CALLBACK) > (1 if "input_str" in outer else 3):
         return arguments(first(outer, "inputs", "input_str"))
+    if isinstance(value, str) and (cut := _CUT_CALLBACK.match(value)):
+        return cut[1]
     request = table(first(outer, "tool_call", "function")) or outer
     names_call = word(outer, "id", "call_id", *_CALL_IDS) or word(request, "id")
     if names_call and word(request, "name", "tool_name", "toolName") == tool and request.keys() & _ARGS:

@@ -9,7 +9,7 @@ from halfhalt_processor.replay.formats.prose import command_in
 from halfhalt_processor.replay.formats.transcript import Transcript
 from halfhalt_processor.replay.run import Run
 from halfhalt_processor.replay.source import InputError, Source
-from halfhalt_processor.replay.spool import Spool, is_list
+from halfhalt_processor.replay.spool import Spool, is_list, spooled
 
 _MAX_DEPTH = 6
 _LIMITS = {"LimitsExceeded": "step_limit", "TimeExceeded": "time_limit"}
@@ -80,7 +80,9 @@ def _below(items: Sequence[Any], depth: int) -> Iterator[_Conversation]:
 
 
 def _calls(messages: Sequence[Any]) -> set[int]:
-    return {hash(repr((call.tool, call.args))) for step in _run(messages, {}).steps for call in step.calls}
+    """Those with a result: a response that is stored beside its request has one call more."""
+    steps = _run(spooled(message for message in messages if isinstance(message, dict)), {}).steps
+    return {hash(repr((call.tool, call.args))) for step in steps for call in step.calls if call.answered}
 
 
 def _run(messages: Sequence[Any], holder: dict[str, Any]) -> Run:
@@ -97,14 +99,14 @@ def _run(messages: Sequence[Any], holder: dict[str, Any]) -> Run:
 
 
 def _is_in_prose(messages: Sequence[dict[str, Any]]) -> bool:
-    """Whether it has no other calls, and most replies that get an answer hold a command. A chat has some code too."""
+    """Whether most replies that get an answer hold a command as text. Any chat may show some code."""
     with_command = without = 0
     reply = None
     for message in map(shapes.unwrapped, messages):
-        if shapes.holds_call(message):
-            return False
         role = shapes.role_of(message)
-        if role == "assistant":
+        if shapes.is_call_item(message) or shapes.asks(message):
+            without, reply = without + 1, None
+        elif role == "assistant":
             reply = text_of(first(message, "content", "parts"))
         elif role in ("user", "tool") and reply is not None:
             found = command_in(reply) is not None

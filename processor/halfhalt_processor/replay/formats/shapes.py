@@ -47,9 +47,10 @@ def is_message(value: Any) -> bool:
     message = unwrapped(value)
     if word(message, "role").lower() in _PLAIN_ROLES or is_call_item(message):
         return True
-    # An object that only holds a conversation may list its calls too, but has no content.
+    if "messages" in message:  # an object that holds a conversation may list its calls too
+        return False
     return not message.keys().isdisjoint(("role", "content", "parts")) and (
-        _asks(message) or "tool_call_id" in message or bool(answers_in(message))
+        asks(message) or "tool_call_id" in message or bool(answers_in(message))
     )
 
 
@@ -67,7 +68,7 @@ def role_of(message: dict[str, Any]) -> str:
         named = _role_named(word(message, "role").strip().lower()[:20])
     else:
         named = _ROLES.get(word(message, "type"), "") if "content" in message else ""
-    if _asks(message):  # a result may repeat its call
+    if asks(message):  # a result may repeat its call
         return "tool" if named == "tool" and word(message, "tool_call_id") else "assistant"
     return "tool" if word(message, "tool_call_id") or (named != "user" and answers_in(message)) else named
 
@@ -110,7 +111,7 @@ def answer_of(holder: dict[str, Any]) -> Answer:
 
 def holds_call(value: Any, depth: int = 0) -> bool:
     """Whether there is a call anywhere near the top of it."""
-    if isinstance(value, dict) and (is_call_item(value) or _asks(value)):
+    if isinstance(value, dict) and (is_call_item(value) or asks(value)):
         return True
     inside = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
     return depth < _MAX_DEPTH and any(holds_call(item, depth + 1) for item in inside)
@@ -121,7 +122,7 @@ def _listed_calls(message: dict[str, Any]) -> Any:
     return message.get("tool_calls") or message.get("toolCalls") or nested.get("tool_calls") or None
 
 
-def _asks(message: dict[str, Any]) -> bool:
+def asks(message: dict[str, Any]) -> bool:
     listed = _listed_calls(message) or message.get("function_call") or message.get("invalid_tool_calls")
     return isinstance(listed, list | dict) or bool(_chosen(message, _CALL_TYPES, _CALL_KEYS))
 

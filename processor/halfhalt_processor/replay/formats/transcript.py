@@ -1,5 +1,6 @@
 """Builds a run from a conversation: chat messages, OpenAI Responses items, or content blocks."""
 
+import math
 from collections import deque
 from collections.abc import Callable
 from typing import Any
@@ -23,8 +24,10 @@ class Transcript:
         self.run = Run(id=id, agent=agent, steps=self._steps)
         self.model: str | None = None
         self._prose = prose
+        self._commanded = False
         self._user_spoke = False
         self._asked: float | None = None
+        self._latest = -math.inf
         self._replying = False
         self._message_id = ""
         self._unanswered: dict[str, deque[Call]] = {}
@@ -36,6 +39,8 @@ class Transcript:
         return self.run
 
     def add(self, message: dict[str, Any], time: float | None = None) -> None:
+        if time is not None:  # a reply comes after the results before it, whatever its stamp says
+            time = self._latest = max(time, self._latest)
         message = shapes.unwrapped(message)
         role = shapes.role_of(message)
         if shapes.is_call_item(message):
@@ -49,12 +54,12 @@ class Transcript:
                 self.answer(*answer, time)
         elif role == "tool":
             self.answer(*shapes.answer_of(message), time)
-        elif role == "user" and self._prose and self._replying and self._steps[-1].calls:
+        elif role == "user" and self._replying and self._commanded:
             self.answer("", result_of(first(message, "content", "parts")), False, time)
-        elif role == "user" and "model_response" not in table(message.get("extra")):  # a harness's complaint has it
+        elif role == "user" and table(message.get("extra")).get("interrupt_type") != "FormatError":  # not a person's
             self.user(time)
-        elif shapes.holds_call(message):
-            raise InputError(f"a message after step {len(self._steps)} holds a tool call in a form that is not known")
+        elif not role:
+            self.run.damaged |= shapes.holds_call(message)
 
     def user(self, time: float | None = None) -> None:
         self._user_spoke, self._asked, self._replying, self._message_id = True, time, False, ""
@@ -110,8 +115,10 @@ class Transcript:
         if not step.calls:
             step.replied = time
         _add_spend(step, message)
-        command = command_in(text) if self._prose else None
-        for call in [command] if command else shapes.calls_in(message):
+        calls = shapes.calls_in(message)
+        command = command_in(text) if self._prose and not calls else None
+        self._commanded = command is not None
+        for call in [command] if command else calls:
             self.call(*call, time)
 
     def _add_response(self, response: dict[str, Any], time: float | None) -> None:
