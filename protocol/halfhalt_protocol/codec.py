@@ -1,5 +1,6 @@
 """Bytes to messages and back. Everything is msgpack with named fields; agents may use JSON instead."""
 
+from codecs import BOM_UTF8
 from collections.abc import Iterable
 from functools import lru_cache
 from typing import Annotated, Any, Generic, TypeVar
@@ -18,13 +19,16 @@ from halfhalt_protocol.findings import AnyFinding
 from halfhalt_protocol.fingerprint import Fingerprint
 from halfhalt_protocol.limits import MAX_BATCH_EVENTS, MAX_CAPTURE_CHARS, MAX_FINGERPRINT_BYTES, MAX_MESSAGE_BYTES
 from halfhalt_protocol.log import Batch, Entry, InternalEntry, Order
-from halfhalt_protocol.mending import mend_json, mend_numbers
+from halfhalt_protocol.mending import as_name, mend_json, mend_values
 
 WIRE_VERSION = 1
 
 T = TypeVar("T")
 
-_BOM = b"\xef\xbb\xbf"
+_TOO_LARGE = (
+    f"its `input` or `output` is too large: {MAX_FINGERPRINT_BYTES} bytes, a preview of {MAX_CAPTURE_CHARS} characters "
+    "and numbers of 64 bits are allowed"
+)
 _FINDING_TYPES = [kind.__struct_config__.tag for kind in AnyFinding.__args__]
 
 
@@ -32,6 +36,10 @@ class _WireBatch(Struct, Generic[T]):
     v: int
     emitter: str
     events: Annotated[list[T], Meta(max_length=MAX_BATCH_EVENTS)]
+
+
+class _LooseBatch(_WireBatch[Raw]):
+    emitter: str | int  # type: ignore[assignment]
 
 
 class _Stored(Struct, Generic[T]):
@@ -62,7 +70,7 @@ class _Reader(Generic[T]):
 
 _values: _Reader[Any] = _Reader(Any)
 _sound_batches: _Reader[_WireBatch[Event]] = _Reader(_WireBatch[AnyEvent])
-_batches: _Reader[_WireBatch[Raw]] = _Reader(_WireBatch[Raw])
+_batches: _Reader[_LooseBatch] = _Reader(_LooseBatch)
 _events: _Reader[Event] = _Reader(AnyEvent)
 _deliveries: _Reader[Delivery] = _Reader(Delivery)
 _entries: _Reader[_Stored[Entry]] = _Reader(_Stored[InternalEntry])
@@ -80,7 +88,7 @@ def _check_emitter(emitter: str) -> None:
 
 def _is_json(data: bytes) -> bool:
     # No msgpack map begins with one of these bytes.
-    return data[:1] in (b"{", b" ", b"\t", b"\r", b"\n", _BOM[:1])
+    return data[:1] in (b"{", b" ", b"\t", b"\r", b"\n", BOM_UTF8[:1])
 
 
 def _check_version(version: int) -> None:
@@ -88,19 +96,19 @@ def _check_version(version: int) -> None:
         raise ProtocolError(f"wire version {version} is unknown; this release reads version {WIRE_VERSION}")
 
 
-def _read_one_by_one(data: bytes, json: bool) -> tuple[_WireBatch[Event], int]:
-    """One bad or unknown event must not lose the rest. Also returns how many were skipped."""
-    wire = _batches.read(mend_json(data.removeprefix(_BOM)) if json else data, json)
-    events = []
-    for raw in wire.events:
+def _read_one_by_one(data: bytes, json: bool) -> tuple[_WireBatch[Event], list[str]]:
+    """One bad or unknown event must not lose the rest. Also returns why each that was skipped was."""
+    wire = _batches.read(mend_json(data.removeprefix(BOM_UTF8)) if json else data, json)
+    events, faults = [], []
+    for number, raw in enumerate(wire.events, 1):
         try:
             try:
                 events.append(_events.read(raw, json))
             except ProtocolError:
-                events.append(_events.convert(mend_numbers(_values.read(raw, json))))
-        except ProtocolError:
-            continue
-    return _WireBatch(wire.v, wire.emitter, events), len(wire.events) - len(events)
+                events.append(_events.convert(mend_values(_values.read(raw, json))))
+        except (ProtocolError, RecursionError) as error:
+            faults.append(f"event {number}: {str(error).removeprefix('unreadable message: ')}")
+    return _WireBatch(wire.v, as_name(wire.emitter), events), faults
 
 
 def _fits(fingerprint: Fingerprint | None) -> bool:
@@ -154,18 +162,25 @@ def decode_batch(namespace: str, data: bytes) -> Batch:
         raise ProtocolError(f"a message may have {MAX_MESSAGE_BYTES} bytes, and this one has {len(data)}")
     json = _is_json(data)
     try:
-        wire, skipped = _sound_batches.read(data, json), 0
+        wire, faults = _sound_batches.read(data, json), list[str]()
     except ProtocolError:
-        wire, skipped = _read_one_by_one(data, json)
+        wire, faults = _read_one_by_one(data, json)
     _check_version(wire.v)
     _check_emitter(wire.emitter)
     events = wire.events
     if json or len(data) > MAX_FINGERPRINT_BYTES:
         events = [one for one in events if _fits(getattr(one, "input", None)) and _fits(getattr(one, "output", None))]
-        skipped += len(wire.events) - len(events)
+        faults += [_TOO_LARGE] * (len(wire.events) - len(events))
     if json:
         events = [_seal_raw(event) for event in events]
-    return Batch(namespace=namespace, emitter=wire.emitter, events=events, skipped=skipped, json=json)
+    return Batch(
+        namespace=namespace,
+        emitter=wire.emitter,
+        events=events,
+        skipped=len(faults),
+        skipped_because=faults[0] if faults else "",
+        json=json,
+    )
 
 
 def encode_entry(entry: InternalEntry) -> bytes:

@@ -21,6 +21,8 @@ class Batch(Entry, tag="batch", kw_only=True):
     events: list[Event]
     skipped: int = 0
     """Events of the message that could not be read."""
+    skipped_because: str = ""
+    """What was wrong with the first of them."""
     json: bool = False
     """The emitter writes JSON, and is answered in JSON."""
 

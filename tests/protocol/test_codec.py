@@ -109,6 +109,29 @@ def test_an_event_past_a_limit_is_skipped(encode, within, past):
     assert (len(batch.events), batch.skipped) == (1, 1)
 
 
+@both_encodings
+def test_a_label_or_id_that_is_not_text_drops_nothing(encode):
+    labels = {"int": 7, "whole": 7.0, "part": 0.5, "yes": True, "none": None, "list": ["a", 1], "long": ["x"] * 999}
+    ids = {"execution_id": 42, "root_execution_id": 42.0, "session_id": None, "agent": None}
+    batch = batch_of(PROGRESS | ids | {"labels": labels}, PROGRESS | {"labels": []}, encode=encode)
+    first, second = batch.events
+    assert len(first.labels.pop("long")) == MAX_NAME_CHARS
+    assert first.labels == {"int": "7", "whole": "7", "part": "0.5", "yes": "true", "list": '["a",1]'}
+    assert (first.execution_id, first.root_execution_id, second.labels, batch.skipped) == ("42", "42", {}, 0)
+
+
+def test_an_emitter_may_be_a_number():
+    assert codec.decode_batch("default", b'{"v": 1, "emitter": 4711, "events": []}').emitter == "4711"
+
+
+@pytest.mark.parametrize(
+    ("bad", "said"),
+    [({"seq": "1"}, "$.seq"), ({"type": "new"}, "'new'"), ({"output": {"ids": [1] * 4100}}, "too large")],
+)
+def test_a_batch_says_why_it_skipped_an_event(bad, said):
+    assert said in batch_of(PROGRESS, PROGRESS | bad).skipped_because
+
+
 def test_only_content_may_hold_an_integer_that_a_snapshot_cannot():
     batch = batch_of(PROGRESS | {"text": ["x" * 1000, 10**30]}, PROGRESS | {"output": {"exact": 10**30}})
     assert (len(batch.events), batch.skipped) == (1, 1)
