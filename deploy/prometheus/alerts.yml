@@ -14,8 +14,8 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: Only {{ $value }} of 17 partitions have an owner, so some runs are unwatched.
-          description: Run `halfhalt status`. The usual cause is a NATS that is down or has no quorum.
+          summary: Only {{ $value }} of 17 partitions are being watched, so some runs are unwatched.
+          description: Run `halfhalt status`. The usual cause is a NATS that is down, has no quorum or is at a limit.
 
       - alert: HalfhaltProcessorDown
         expr: up{job="halfhalt"} == 0 or halfhalt_ready == 0
@@ -64,15 +64,15 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Processors skip messages that they cannot read.
-          description: The log has the subject, which names the sender's namespace.
+          description: The log has the subject, which names the sender's namespace, and the reason.
 
       - alert: HalfhaltPolicyNotReloaded
         expr: halfhalt_config_last_reload_successful == 0
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: The processor {{ $labels.instance }} refused its new policy, and would not start with it.
-          description: Run `halfhalt check` on the file. The old policy is in force.
+          summary: The processor {{ $labels.instance }} refused its new policy.
+          description: Its log says why. The old policy is in force; mend the file before the next restart.
 
       - alert: HalfhaltWebhookFailing
         expr: sum by (job) (increase(halfhalt_webhook_messages_total{status="failed"}[15m])) > 0

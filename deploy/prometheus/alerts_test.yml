@@ -51,8 +51,8 @@ tests:
         exp_alerts:
           - exp_labels: {job: halfhalt, severity: critical}
             exp_annotations:
-              summary: Only 0 of 17 partitions have an owner, so some runs are unwatched.
-              description: Run `halfhalt status`. The usual cause is a NATS that is down or has no quorum.
+              summary: Only 0 of 17 partitions are being watched, so some runs are unwatched.
+              description: Run `halfhalt status`. The usual cause is a NATS that is down, has no quorum or is at a limit.
     promql_expr_test:
       - expr: *firing
         eval_time: 25m

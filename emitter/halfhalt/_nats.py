@@ -67,6 +67,11 @@ def wants_certificate(client: Client) -> bool:
     return bool(client._server_info.get("tls_verify"))
 
 
+def has_jetstream(client: Client) -> bool:
+    """Whether the server that we are connected to runs JetStream itself."""
+    return bool(client._server_info.get("jetstream"))
+
+
 async def forget_server(client: Client) -> None:
     """After a `connect` that failed, make `client` fit for another."""
     _hang_up(client)

@@ -17,12 +17,16 @@ ROSTER_KEY = "roster"
 _VERSION = 1
 
 
-class Term(Struct):
+class Term(Struct, omit_defaults=True):
     """The value of a lease."""
 
     v: int
     seconds: float
     """0 once the lease has been ended."""
+    unread: list[str] = []
+    """Every partition that the holder is not watching, its own or not. So one that it takes is here from the start."""
+    trouble: str = ""
+    """What keeps it from its work."""
 
 
 def key_of(holder: str) -> str:

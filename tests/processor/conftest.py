@@ -2,6 +2,7 @@ import pytest
 
 from halfhalt._access import Access
 from halfhalt_processor.daemon import Settings
+from tests.processor.brokers import configured  # noqa: F401  # a fixture
 from tests.processor.wire import Wire
 
 

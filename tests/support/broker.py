@@ -34,16 +34,24 @@ def freeze(process):
 
 
 class Broker:
-    def __init__(self, folder, *arguments):
+    def __init__(self, folder, *arguments, config=None, jetstream=True):
+        """`config` is the text of a configuration file."""
         self.folder = Path(folder)
         self.port = free_port()
         self.url = f"nats://127.0.0.1:{self.port}"
         self.arguments = arguments
+        self.config = config
+        self.jetstream = jetstream
         self.process = None
 
     def start(self):
         self.folder.mkdir(parents=True, exist_ok=True)
-        command = [NATS_SERVER, "-js", "-a", "127.0.0.1", "-p", str(self.port), "-sd", self.folder, *self.arguments]
+        command = [NATS_SERVER, "-a", "127.0.0.1", "-p", str(self.port), *self.arguments]
+        if self.jetstream:
+            command += ["-js", "-sd", self.folder]
+        if self.config:
+            (self.folder / "nats.conf").write_text(self.config + "\n")
+            command += ["-c", self.folder / "nats.conf"]
         self.process = subprocess.Popen([*command, "-l", self.folder / "nats.log"])
         wait_until(self._answers, what="nats-server")
         return self

@@ -26,6 +26,7 @@ def info(operator: Operator, issuer: str) -> None:
     access, screen = operator.access, operator.screen
     values = {f"nats_{field.name}": getattr(access, field.name) and "(set)" for field in fields(access)}
     values |= {"nats_url": access.shown_url, "timeout": span(operator.timeout)}
+    values |= {"nats_js_domain": access.js_domain, "nats_js_api_prefix": access.js_api_prefix}
     values |= {"namespace": operator.namespace or "(all)", "issuer": issuer}
     settings = _settings(click.get_current_context(), values)
     report = {"version": version("halfhalt"), "python": platform.python_version(), "settings": settings}

@@ -29,7 +29,8 @@ from halfhalt_protocol.subjects import check_namespace
 
 T = TypeVar("T")
 
-NO_PROCESSOR = "no processor is running, so nothing is being watched; start `halfhalt serve`"
+_NOTHING_WATCHED = "no processor is running, so nothing is being watched"
+NO_PROCESSOR = f"{_NOTHING_WATCHED}; start `halfhalt serve`"
 _TIMEOUT = "3s"  # less than the daemon's, so that a person hears of a frozen broker within 5 s
 _SUMMARISED_WITHIN = 1.2
 
@@ -61,6 +62,10 @@ label_option = click.option(
     "--label", "labels", type=parsed("key=value", _label), multiple=True, help="Only those with it. May be repeated."
 )
 iso_option = option("--iso", is_flag=True, help="Show times in ISO 8601, in UTC.")
+
+
+def no_processor(processors: Processors) -> str:
+    return plain(f"{_NOTHING_WATCHED}; {processors.advice}")
 
 
 def limit_option(default: int) -> Callable[[Command], Command]:
@@ -123,7 +128,7 @@ class Operator:
     def unknown(self, id: str, processors: Processors) -> Refused:
         message = f"no run{self.where} has the execution, correlation or session id {id[:300]}"
         if not processors.running:
-            return Refused(f"{message}, as far as is known: no processor is running; start `halfhalt serve`")
+            return Refused(f"{message}, as far as is known: no processor is running; {processors.advice}")
         return NotFound(f"{message}; `halfhalt ps --since 1h` lists recent ones")
 
     async def trees(self, client: Client, id: str, processors: Processors) -> list[tuple[str, str]]:
@@ -138,9 +143,9 @@ class Operator:
 
     def warn_if_unwatched(self, processors: Processors) -> None:
         if not processors.running:
-            self.screen.warn(NO_PROCESSOR)
+            self.screen.warn(no_processor(processors))
         elif processors.unowned:
-            self.screen.warn("some runs have no processor just now; see `halfhalt status`")
+            self.screen.warn("some runs are not being watched just now; see `halfhalt status`")
 
 
 def operator_command(*examples: str, json_help: str = "Print one JSON object a line.") -> Callable[[Command], Command]:

@@ -11,7 +11,15 @@ from nats.aio.client import Client
 
 from halfhalt._access import DEFAULT_URL, Access
 from halfhalt_detectors.settings import Duration
-from halfhalt_processor.connection import SetupError, Unreachable, close_connection, open_connection
+from halfhalt_processor.connection import (
+    SetupError,
+    Unreachable,
+    close_connection,
+    denied_subject,
+    forbidden,
+    limit_in,
+    open_connection,
+)
 from halfhalt_processor.terminal import plain
 
 Command = Callable[..., Any]
@@ -75,6 +83,8 @@ def connection_options(command: Command) -> Command:
         option("--tlscert", "nats_cert", envvar="NATS_CERT", metavar="FILE", help="TLS client certificate."),
         option("--tlskey", "nats_key", envvar="NATS_KEY", metavar="FILE", help="Its private key."),
         option("--tlsca", "nats_ca", envvar="NATS_CA", metavar="FILE", help="TLS certificate authority."),
+        option("--js-domain", "nats_js_domain", envvar="NATS_JS_DOMAIN", metavar="NAME", help="JetStream's domain."),
+        option("--js-api-prefix", "nats_js_api_prefix", envvar="NATS_JS_API_PREFIX", help="Or where it is imported."),
         option("--timeout", envvar="NATS_TIMEOUT", type=DURATION, default="5s", show_default=True, help="For NATS."),
     )
     @functools.wraps(command)
@@ -94,5 +104,8 @@ async def connected(access: Access, timeout: float) -> AsyncIterator[Client]:
         raise click.ClickException(plain(error)) from None
     try:
         yield client
+    except Unreachable as error:  # the server may have said why
+        denied = denied_subject(client.last_error)
+        raise limit_in(client.last_error) or (forbidden(f"publish to {denied}") if denied else error) from None
     finally:
         await close_connection(client)

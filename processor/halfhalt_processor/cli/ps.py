@@ -83,7 +83,7 @@ def ps(
         hint = f", open or ended in the last {span(period)}." if period else ". --since 1h adds those that have ended."
         screen.note(f"No {'' if period else 'open '}runs{narrowed}{operator.where}{hint}")
     if not processors.running:
-        raise click.ClickException(shared.NO_PROCESSOR)
+        raise click.ClickException(shared.no_processor(processors))
     operator.warn_if_unwatched(processors)
 
 

@@ -5,15 +5,17 @@ import asyncio
 import click
 import msgspec
 from nats.aio.client import Client
+from rich.text import Text
 
 from halfhalt_processor.cli import operator as shared
 from halfhalt_processor.cli.operator import Operator, operator_command
 from halfhalt_processor.cli.screen import Column, Screen, joined, span, styled
 from halfhalt_processor.cli.wording import matcher_text, namespace_text
+from halfhalt_processor.reading.processors import Processor
 from halfhalt_processor.reading.runs import OPEN, recent_runs
-from halfhalt_processor.reading.status import Status, read_status, within
+from halfhalt_processor.reading.status import Status, processors_in, read_status, within
 from halfhalt_processor.summaries import RunSummary
-from halfhalt_processor.terminal import counted
+from halfhalt_processor.terminal import counted, plain
 
 _BEHIND = 2.0  # seconds, past which a processor holds its commands back
 _ROWS = 10
@@ -26,7 +28,7 @@ _BREAKER_STYLES = {"closed": "green", "open": "bold red"}
 def status(operator: Operator, limit: int | None) -> None:
     """Show the health of processors, emitters and breakers.
 
-    The exit status is 1 if a partition has no processor.
+    The exit status is 1 if a partition is not being watched, or a processor reports trouble.
     """
 
     async def read(client: Client) -> tuple[Status, list[RunSummary]]:
@@ -46,10 +48,20 @@ def status(operator: Operator, limit: int | None) -> None:
         _processors(screen, found)
         _breakers(screen, found, shared.limited(limit, _ROWS))
         _emitters(screen, found, shared.limited(limit, _ROWS))
-    if not found.running:
-        raise click.ClickException(shared.NO_PROCESSOR)
-    if unowned := [one.name for one in found.partitions if one.owner is None]:
-        raise click.ClickException(f"no processor reads the partitions {' '.join(unowned)}; one should within seconds")
+    if fault := _fault(found):
+        raise click.ClickException(plain(fault))
+
+
+def _fault(found: Status) -> str:
+    processors = processors_in(found)
+    if not processors.running:
+        return shared.no_processor(processors)
+    faults = [f"{one.name} says: {one.trouble}" for one in processors.all if one.alive and one.trouble][:1]
+    if unowned := " ".join(processors.unowned):
+        catching_up = any(one.unwatched for one in processors.all)
+        hope = "one is catching up on them" if catching_up else "one should within seconds"
+        faults = [f"no processor watches the partitions {unowned}", *(faults or [hope])]
+    return "; ".join(faults)
 
 
 def _overview(screen: Screen, found: Status, runs: list[RunSummary]) -> None:
@@ -60,7 +72,7 @@ def _overview(screen: Screen, found: Status, runs: list[RunSummary]) -> None:
     lag, unowned = max(one.lag for one in found.partitions), sum(one.owner is None for one in found.partitions)
     alive = f"{sum(one.alive for one in found.processors)} alive" + f", lag {span(lag)}" * (lag <= _BEHIND)
     behind = f"{span(lag)} behind, so commands are held back"
-    line("Processors", alive, {behind: lag > _BEHIND, f"{counted(unowned, 'partition')} unowned": unowned})
+    line("Processors", alive, {behind: lag > _BEHIND, f"{counted(unowned, 'partition')} unwatched": unowned})
     troubled = sum(run.troubled for run in runs)
     line("Runs", f"{len(runs):,} open", {f"{troubled:,} troubled (halfhalt ps --troubled)": troubled})
     dropped = sum(one.dropped for one in found.emitters)
@@ -80,16 +92,28 @@ def _processors(screen: Screen, found: Status) -> None:
     rows = [
         (
             one.name,
-            styled("alive", "green") if one.alive else styled("silent", "bold red"),
+            _state(one),
             screen.ago(one.renewed_at, found.now) if one.renewed_at else "",
             span(max((lags.get(name, 0.0) for name in one.partitions), default=0.0)) if one.alive else "",
-            f"all {len(lags)}" if len(one.partitions) == len(lags) else " ".join(one.partitions) or "none (standby)",
+            f"all {len(lags)}" if len(one.partitions) == len(lags) else " ".join(one.partitions) or _none(one),
         )
         for one in found.processors
     ]
     screen.line()
     columns = Column("PROCESSOR", cut=True), Column("STATE"), Column("RENEWED", spare=1), Column("LAG", right=True)
     screen.table(columns, rows, details="PARTITIONS")
+
+
+def _state(processor: Processor) -> Text:
+    if not processor.alive:
+        return styled("silent", "bold red")
+    if processor.trouble:
+        return styled("failing", "bold red")
+    return styled("catching up", "yellow") if processor.unwatched else styled("alive", "green")
+
+
+def _none(processor: Processor) -> str:
+    return "none" if processor.unwatched else "none (standby)"
 
 
 def _breakers(screen: Screen, found: Status, most: int) -> None:

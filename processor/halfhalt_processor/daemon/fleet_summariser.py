@@ -10,6 +10,7 @@ from halfhalt_detectors.breaker.circuit import Breaker
 from halfhalt_detectors.breaker.evidence import recent_streaks
 from halfhalt_detectors.fleet import FleetEngine
 from halfhalt_processor import summaries
+from halfhalt_processor.connection import SetupError
 from halfhalt_processor.daemon.lease import LeaseLost
 from halfhalt_processor.daemon.link import Link
 from halfhalt_processor.daemon.observer import Observer
@@ -42,7 +43,7 @@ class FleetSummariser(Observer):
             self._due = False
             try:
                 await self._write()
-            except (nats.errors.Error, LeaseLost, OSError):
+            except (nats.errors.Error, LeaseLost, OSError, SetupError):
                 # With no breaker left there are no ticks, so nothing else would bring another try.
                 self._due = True
                 self._fleet.journal.counts["summaries_delayed"] += 1

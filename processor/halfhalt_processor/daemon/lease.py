@@ -6,6 +6,7 @@ the holder always gives up first. They then end the lease by compare-and-set too
 
 import asyncio
 import time
+from collections.abc import Iterable
 
 import msgspec
 from nats.js import JetStreamContext
@@ -46,11 +47,11 @@ class Lease:
     def drop(self) -> None:
         self._dropped = True
 
-    async def renew(self) -> None:
+    async def renew(self, unread: Iterable[str] = (), trouble: str = "") -> None:
         if self.revision:
             self.check()
         asked_at = _now()
-        term = msgspec.json.encode(Term(1, self._seconds))
+        term = msgspec.json.encode(Term(1, self._seconds, list(unread), trouble))
         try:
             async with asyncio.timeout(self._until - asked_at if self.revision else None):
                 self.revision = await self._bucket.update(key_of(self.holder), term, last=self.revision)

@@ -14,6 +14,7 @@ from nats.js.errors import APIError, NotFoundError
 from nats.js.kv import KeyValue
 
 from halfhalt_processor import stream_names
+from halfhalt_processor.connection import ask_jetstream
 from halfhalt_processor.daemon.lease import Lease
 
 _HEADER_ROOM = 256
@@ -25,6 +26,11 @@ class StreamReplaced(Exception):
     """A stream was deleted, so sequences no longer mean what they did."""
 
 
+def max_bytes_of(client: Client) -> int:
+    """Of one message. nats-py leaves headers out of its own check, and the server hangs up on what is too long."""
+    return client.max_payload - _HEADER_ROOM
+
+
 @dataclass
 class Link:
     client: Client
@@ -33,14 +39,14 @@ class Link:
     snapshots: KeyValue
     events: StreamInfo
     """As last seen."""
+    timeout: float = 5.0
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
     """Owners with a backlog queue here, so that together they cannot starve the lease's renewal."""
     _revisions: OrderedDict[str, int] = field(default_factory=OrderedDict)
 
     @property
     def max_bytes(self) -> int:
-        """Of one message. nats-py leaves headers out of its own check, and the server hangs up on what is too long."""
-        return self.client.max_payload - _HEADER_ROOM
+        return max_bytes_of(self.client)
 
     async def store(self, subject: str, data: bytes, message_id: str | None = None) -> bool:
         """Publish to a stream and wait for its acknowledgement. False if the stream had the message already."""
@@ -81,9 +87,7 @@ class Link:
 
     async def oldest_event_time(self) -> float:
         """nats-py leaves this out of a stream's info."""
-        state = (await self.js._api_request(f"$JS.API.STREAM.INFO.{stream_names.EVENTS}", timeout=self.js._timeout))[
-            "state"
-        ]
+        state = (await ask_jetstream(self.client, f"STREAM.INFO.{stream_names.EVENTS}", self.timeout))["state"]
         return datetime.fromisoformat(state["first_ts"]).timestamp() if state["messages"] else math.inf
 
     async def look_at_events(self) -> None:

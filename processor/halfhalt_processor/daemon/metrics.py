@@ -31,7 +31,7 @@ class Metrics:
             registry=self.registry,
         )
         self.ready = self._gauge("ready", "1 if the processor is connected and has caught up on its share.")
-        self.partitions = self._gauge("partitions_owned", "Partitions that this processor owns, of 17.")
+        self.partitions = self._gauge("partitions_owned", "Partitions that this processor owns and is watching, of 17.")
         self.lag_messages = self._gauge("lag_messages", "Messages stored and not yet read, in owned partitions.")
         self.lag_seconds = self._gauge("lag_seconds", "The longest that a tick has been waiting to be read back.")
         self.breakers = self._gauge("breakers", "Breakers in each state; 0 but on the owner of `fleet`.", "state")

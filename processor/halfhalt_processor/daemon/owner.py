@@ -19,13 +19,14 @@ from halfhalt_processor.daemon.publisher import Publisher
 from halfhalt_processor.daemon.reader import Reader
 from halfhalt_processor.daemon.report import Report
 from halfhalt_processor.daemon.settings import Settings
+from halfhalt_processor.daemon.shared_reader import Branch, SharedReader
 from halfhalt_processor.daemon.snapshots import Snapshots
-from halfhalt_processor.daemon.ticker import Ticker
+from halfhalt_processor.daemon.ticker import Ticker, entry_of
 from halfhalt_processor.roster import ALL_PARTITIONS
 from halfhalt_protocol import codec, subjects
 from halfhalt_protocol.audit import Record
 from halfhalt_protocol.events import Receipt
-from halfhalt_protocol.log import Batch
+from halfhalt_protocol.log import Batch, PolicyChanged
 
 _SLICE = 0.005  # seconds of applying between chances for other tasks
 _NEAR_THE_END = 32  # messages
@@ -41,9 +42,10 @@ class Owner:
         report: Report,
         observers: Sequence[ObserverFactory],
         on_live: Callable[[], None],
+        shared: SharedReader | None = None,
     ) -> None:
         self.partition = partition
-        self.ticker = Ticker(link, partition, settings.tick, policy, on_live)
+        self.ticker = Ticker(link, partition, settings.tick, policy, self._caught_up)
         self.machine = self._new_machine()
         self._link = link
         self._settings = settings
@@ -53,7 +55,11 @@ class Owner:
         self._snapshots = Snapshots(link, partition)
         self._publisher = Publisher(link, partition, report, self._recorded)
         self._wake = asyncio.Event()
-        self._reader = Reader(link, partition, 0, self._wake.set)
+        self._reader: Reader | Branch = Reader(link, partition, 0, self._wake.set)
+        self._shared = shared
+        self._on_live = on_live
+        self._reading = False
+        self._replaced: Policy | None = None
         self._alarm_at = math.inf
         self._saving: asyncio.Task[None] | None = None
         self._stopping = False
@@ -63,7 +69,13 @@ class Owner:
 
     @property
     def behind(self) -> int:
-        return self._reader.behind
+        """Messages that wait for us, less those of a shared reader."""
+        return len(self._reader.inbox) if self._shared else self._reader.behind
+
+    @property
+    def watching(self) -> bool:
+        """It has caught up once, and has not ended."""
+        return self._reading
 
     def stop(self) -> None:
         """Make `run` save a snapshot and return."""
@@ -95,11 +107,19 @@ class Owner:
             await self._begin_saving()
             await self._finish_saving()
         finally:
+            self._reading = False
             if self._saving:
                 self._saving.cancel()
             for observer in self._observers:
                 observer.close()
             await self._reader.close()
+
+    def _caught_up(self) -> None:
+        self._reading = True
+        if replaced := self._replaced:
+            self._replaced = None
+            self._report.policy_replaced(replaced, self.ticker.policy)
+        self._on_live()
 
     def _new_machine(self) -> Machine:
         if self.partition == subjects.FLEET:
@@ -117,7 +137,12 @@ class Owner:
             self.machine, self._rebuilding = self._new_machine(), True
         head = self._snapshots.head
         self._gap_counted_to = max(head.sequence, head.read_through) or self._link.events.state.first_seq - 1
-        self._reader = Reader(self._link, self.partition, self.machine.journal.sequence, self._wake.set)
+        position = self.machine.journal.sequence
+        if self._shared:  # an idle partition must not send all the others back to its last entry
+            position = position if self._rebuilding else max(position, head.read_through)
+            self._reader = self._shared.join(self.partition, position, self._wake.set)
+        else:
+            self._reader = Reader(self._link, self.partition, position, self._wake.set)
         self._observers = [make(self._link, self.machine) for make in self._factories]
 
     async def _read(self) -> None:
@@ -145,12 +170,14 @@ class Owner:
                 self._report.skipped(self.partition, subject, sequence, error)
                 machine.journal.advance(sequence, stamp / 1e9)
                 continue
+            if type(entry) is PolicyChanged:
+                self._note_policy(entry)
             machine.apply(entry, sequence, stamp / 1e9)
             output = machine.take()
             if type(entry) is Batch:
                 events += len(entry.events)
                 if entry.skipped:
-                    self._report.skipped_events(self.partition, subject, sequence, entry.skipped)
+                    self._report.skipped_events(self.partition, subject, sequence, entry.skipped, entry.skipped_because)
             else:
                 self.ticker.read(entry)
             for where, fault in output.faults:
@@ -166,6 +193,12 @@ class Owner:
                     self._report.problem("observer_failed", self.partition, exc_info=error)
         self._report.applied(events, machine.journal.counts)
         return outputs
+
+    def _note_policy(self, entry: PolicyChanged) -> None:
+        """Keep the policy that ours replaces in the log, such as that of the processor before a restart."""
+        machine, had_one = self.machine, self.ticker.log_policy or self._snapshots.head.sequence
+        if isinstance(machine, Engine) and had_one and not self._reading and entry != entry_of(machine.policy):
+            self._replaced = machine.policy
 
     def _end_rebuild(self) -> None:
         """Take back the detectors' verdicts on the past: with a shorter log or other detectors, they may be new."""

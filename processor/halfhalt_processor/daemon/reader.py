@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import secrets
 import time
 from collections import deque
 from collections.abc import Callable
@@ -10,12 +9,16 @@ from collections.abc import Callable
 import nats.errors
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
-from nats.js.api import AckPolicy, ConsumerConfig, DeliverPolicy
+from nats.js.api import DeliverPolicy
 
-from halfhalt_processor.connection import delivery_numbers, set_shortcut
+from halfhalt_processor.connection import Unreachable, delivery_numbers, set_shortcut
+from halfhalt_processor.consumers import add_consumer, delete_consumer
 from halfhalt_processor.daemon.link import Link
 from halfhalt_processor.stream_names import EVENTS
 from halfhalt_protocol import subjects
+
+WHOLE_LOG = "all"
+"""In place of a partition."""
 
 _BATCH = 512
 _BATCH_BYTES = 1024 * 1024
@@ -26,6 +29,8 @@ _RENEW_AFTER = 0.75 * _EXPIRES
 _SILENCE = 2 * _EXPIRES
 _REOPEN_EVERY = 0.25
 _ABANDONED_AFTER = 30.0
+_SHARED_ABANDONED_AFTER = 5.0  # consumers are scarce there, and a successor needs this one's place
+_DEAF_AFTER = 3  # pulls in a row that were refused or got no answer
 _EXPIRED, _TOO_MUCH = "408", "409"
 
 Stored = tuple[str, bytes, int, int]
@@ -42,7 +47,8 @@ class Reader:
         self._link = link
         self._partition = partition
         self._wake = wake
-        self._position = position
+        self.position = position
+        """The sequence of the last message that reached the inbox."""
         self._pending = 0
         self._consumer = ""
         self._subscription: Subscription | None = None
@@ -56,6 +62,9 @@ class Reader:
         self._delivered_at_pull = 0
         self._last_at_pull = 0
         self._oversized = False
+        self._batch = _BATCH
+        self._failures = 0
+        self._refusal = ""
 
     @property
     def behind(self) -> int:
@@ -68,11 +77,15 @@ class Reader:
 
     async def pull(self) -> None:
         overdue = self._awaited > 0 and time.monotonic() >= self.deadline
-        if self._broken or (overdue and self._delivered == self._delivered_at_pull):
+        if overdue and not self._broken and self._delivered == self._delivered_at_pull:
+            self._fail("no answer")
+        if self._failures >= _DEAF_AFTER:
+            raise Unreachable(f"NATS does not deliver the log: {self._refusal}")
+        if self._broken:
             await self._open()
         if (self._awaited > 0 and not overdue) or self._subscription is None:
             return
-        self._awaited, limit = (1, 0) if self._oversized else (_BATCH, _BATCH_BYTES)
+        self._awaited, limit = (1, 0) if self._oversized else (self._batch, _BATCH_BYTES)
         self._oversized = False
         self._delivered_at_pull, self._last_at_pull = self._delivered, self._link.events.state.last_seq
         self._pulls, self._pulled_at = self._pulls + 1, time.monotonic()
@@ -84,29 +97,33 @@ class Reader:
         subscription, self._subscription = self._subscription, None
         if subscription:
             set_shortcut(self._link.client, subscription, None)
-            with contextlib.suppress(nats.errors.Error):  # the server removes an abandoned consumer by itself
+            with contextlib.suppress(nats.errors.Error):
                 await subscription.unsubscribe()
-                client = self._link.client
-                await client.publish(f"$JS.API.CONSUMER.DELETE.{EVENTS}.{self._consumer}", reply=client.new_inbox())
+        if consumer := self._consumer:
+            self._consumer = ""
+            await delete_consumer(self._link.client, EVENTS, consumer)
+
+    def _fail(self, reason: str) -> None:
+        self._broken, self._failures, self._refusal = True, self._failures + 1, reason
 
     async def _open(self) -> None:
         await self.close()
         await asyncio.sleep(self._reopen_at - time.monotonic())  # a server that refuses every pull is not hammered
         self._reopen_at = time.monotonic() + _REOPEN_EVERY
-        self._consumer = f"halfhalt-{self._partition}-{secrets.token_hex(6)}"
-        config = ConsumerConfig(
-            name=self._consumer,
-            filter_subject=subjects.log(self._partition),
+        whole = self._partition == WHOLE_LOG
+        consumer = await add_consumer(
+            self._link.client,
+            EVENTS,
+            self._partition,
+            self._link.timeout,
+            filter_subject=None if whole else subjects.log(self._partition),
             deliver_policy=DeliverPolicy.BY_START_SEQUENCE,
-            opt_start_seq=self._position + 1,
-            ack_policy=AckPolicy.NONE,
-            inactive_threshold=_ABANDONED_AFTER,
-            num_replicas=1,
-            mem_storage=True,
+            opt_start_seq=self.position + 1,
+            inactive_threshold=_SHARED_ABANDONED_AFTER if whole else _ABANDONED_AFTER,
         )
-        consumer = await self._link.js.add_consumer(EVENTS, config)
+        self._consumer, self._batch = consumer.name, consumer.batch(_BATCH)
         await self._link.look_at_events()  # the last consumer may have gone with its stream
-        self._broken, self._delivered, self._awaited, self._pending = False, 0, 0, consumer.num_pending or 0
+        self._broken, self._delivered, self._awaited, self._pending = False, 0, 0, consumer.pending
         self._replies = self._link.client.new_inbox()
         self._subscription = await self._link.client.subscribe(f"{self._replies}.*", cb=self._on_status)
         set_shortcut(self._link.client, self._subscription, self._receive)
@@ -122,14 +139,15 @@ class Reader:
             return
         if self._broken:
             return
+        self._failures = 0
         self._delivered += 1
         self._awaited -= 1
         if not self.inbox:
             self._wake()
         if number != self._delivered:  # one was lost on the way
             self._broken = True
-        elif sequence > self._position:
-            self._position = self.read_through = sequence
+        elif sequence > self.position:
+            self.position = self.read_through = sequence
             self.inbox.append((subject, data, sequence, stamp))
 
     def _end_pull(self, status: str | None, description: str) -> None:
@@ -137,10 +155,10 @@ class Reader:
             return
         if status == _EXPIRED:
             self.read_through = max(self.read_through, self._last_at_pull)
-            self._pending = 0
+            self._pending = self._failures = 0
         elif status == _TOO_MUCH and "maxbytes" in description.lower():
             self._oversized = self._delivered == self._delivered_at_pull
         else:
-            self._broken = True
+            self._fail(description or f"status {status}")
         self._awaited = 0
         self._wake()

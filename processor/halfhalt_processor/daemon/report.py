@@ -8,10 +8,13 @@ from typing import Any
 import structlog
 
 from halfhalt_detectors import limits
+from halfhalt_detectors.policy import Policy
 from halfhalt_processor.daemon.metrics import Metrics
+from halfhalt_processor.policy_change import mode_changes, mode_of
 from halfhalt_protocol.audit import CommandRecord, FindingRecord, LiftRecord, ReceiptRecord, Record, SilenceRecord
 
 _QUIET_FOR = 10.0
+_MAX_TROUBLE_CHARS = 300
 _STATUSES = ("applied", "stale", "unknown", "unsupported", "undelivered", "withdrawn")
 _PROBLEMS = {
     "disconnected": "not processing",
@@ -33,6 +36,9 @@ class Report:
     def __init__(self) -> None:
         self.metrics = Metrics()
         self._warned: dict[str, tuple[float, int]] = {}
+        self._replacement: object = None
+        self.trouble = ""
+        """Why a session or an owner last failed."""
         for problem in _PROBLEMS:  # so that an alert sees the first rise
             self.metrics.problems.labels(problem)
         for count in limits.COUNTS:
@@ -51,9 +57,11 @@ class Report:
         text = "control message skipped" if subject.startswith("halfhalt.control.") else "message skipped"
         self._warn(text, partition=partition, subject=subject, sequence=sequence, reason=str(error))
 
-    def skipped_events(self, partition: str, subject: str, sequence: int, count: int) -> None:
+    def skipped_events(self, partition: str, subject: str, sequence: int, count: int, reason: str) -> None:
         self.metrics.skipped_events.inc(count)
-        self._warn("events skipped", partition=partition, subject=subject, sequence=sequence, count=count)
+        self._warn(
+            "events skipped", partition=partition, subject=subject, sequence=sequence, count=count, reason=reason
+        )
 
     def exceeded(self, partition: str, count: str, namespace: str | None) -> None:
         """The engine has counted it."""
@@ -62,6 +70,15 @@ class Report:
     def problem(self, problem: str, partition: str | None = None, **details: Any) -> None:
         self.metrics.problems.labels(problem).inc()
         self._warn(_PROBLEMS[problem], partition=partition, **details)
+        if problem in ("disconnected", "owner_restarted"):
+            self.trouble = details["reason"][:_MAX_TROUBLE_CHARS]
+
+    def policy_replaced(self, old: Policy, new: Policy) -> None:
+        """Every partition tells of the same change, which is logged once. None is ever left out."""
+        replacement = old.text, old.observe, new.text, new.observe
+        if replacement != self._replacement and (changes := mode_changes(old, new)):
+            log.warning("mode changed", mode=mode_of(new), changes="; ".join(changes))
+        self._replacement = replacement
 
     def recorded(self, record: Record) -> None:
         line = log.bind(namespace=record.namespace)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import time
 from collections.abc import Coroutine, Sequence
 
@@ -12,14 +13,21 @@ from nats.js.errors import KeyWrongLastSequenceError
 
 from halfhalt_detectors.policy import Policy
 from halfhalt_processor import stream_names
+from halfhalt_processor.connection import Crowded, Limited, SetupError, denied_subject, forbidden
 from halfhalt_processor.daemon import streams
 from halfhalt_processor.daemon.lease import Lease, LeaseLost, Watch
 from halfhalt_processor.daemon.link import Link, StreamReplaced
 from halfhalt_processor.daemon.observer import ObserverFactory
 from halfhalt_processor.daemon.owner import Owner
 from halfhalt_processor.daemon.report import Report
+from halfhalt_processor.daemon.room import read_room
 from halfhalt_processor.daemon.settings import Settings
-from halfhalt_processor.roster import CHANGED, Roster, key_of, read_roster, write_roster
+from halfhalt_processor.daemon.shared_reader import SharedReader
+from halfhalt_processor.roster import ALL_PARTITIONS, CHANGED, Roster, key_of, read_roster, write_roster
+
+# One for each partition, as many again that a killed processor has left behind, and some for the CLI.
+_CONSUMERS_WANTED = 2 * len(ALL_PARTITIONS) + 6
+_DENIAL_SHOWN_FOR = 60.0
 
 log = structlog.get_logger()
 
@@ -33,11 +41,22 @@ class Session:
         policy: Policy,
         report: Report,
         observers: Sequence[ObserverFactory],
+        *,
+        frugal: bool = False,
+        starting: bool = False,
     ) -> None:
+        """`frugal`: read through one consumer. `starting`: end at a fault of the set-up, so that the daemon can."""
         self.owners: dict[str, Owner] = {}
         self.ready = asyncio.Event()
         """Set once we have had our share and caught up on it. Taking more later does not clear it."""
         self.turned_at = time.monotonic()
+        self.shared: SharedReader | None = None
+        self._frugal, self._starting = frugal, starting
+        self._failed: set[str] = set()
+        self._unread = list(ALL_PARTITIONS)
+        """As our lease says."""
+        self._denial, self._denied_at = "", -math.inf
+        self._renew_now = asyncio.Event()
         self._process = process
         self._holder = f"{process}.{number}"
         self._settings = settings
@@ -51,6 +70,25 @@ class Session:
         self._chores: list[asyncio.Task[None]] = []
         self._ended: asyncio.Future[BaseException | None] = asyncio.get_running_loop().create_future()
         self._stopping = self._left = False
+
+    @property
+    def watched(self) -> set[str]:
+        return {partition for partition, owner in self.owners.items() if owner.watching}
+
+    @property
+    def failing(self) -> bool:
+        """A partition of ours has failed, and has not caught up since."""
+        return bool(self._failed)
+
+    def note_error(self, error: Exception) -> None:
+        """The server has complained. If that is of a plain publish, nothing else will tell us."""
+        denied = denied_subject(error)
+        if ".consumer.msg.next." in denied:
+            self.end(forbidden(f"publish to {denied}"))
+        elif not denied.endswith("api.info"):  # which we can do without
+            self._report.problem("nats_error", reason=str(error))
+        if denied.startswith("halfhalt.commands.") or "$kv." in denied:
+            self._denial, self._denied_at = str(forbidden(f"publish to {denied}")), time.monotonic()
 
     def stop(self) -> None:
         """Make `run` save, hand everything over and return."""
@@ -91,12 +129,20 @@ class Session:
         js = client.jetstream(timeout=self._settings.timeout)
         events = await streams.ensure_streams(js, self._settings)
         streams.warn_if_unsound(client, events)
+        room = await read_room(js, events.config.num_replicas)
         self._leases = await js.key_value(stream_names.LEASES)
         self._watch = Watch(js, self._leases)
         self._lease = Lease(self._leases, self._holder, self._settings.lease)
-        self._link = Link(client, js, self._lease, await js.key_value(stream_names.SNAPSHOTS), events)
+        self._link = Link(
+            client, js, self._lease, await js.key_value(stream_names.SNAPSHOTS), events, self._settings.timeout
+        )
+        limits = (room.consumers, events.config.max_consumers or 0)
+        if self._frugal or any(0 < limit < _CONSUMERS_WANTED for limit in limits):
+            log.info("all partitions share one consumer", reason="NATS allows too few consumers or subscriptions")
+            self.shared = SharedReader(self._link)
+            self._spawn(self.shared.run())
         await client.subscribe(CHANGED, cb=self._changed)
-        await self._lease.renew()
+        await self._lease.renew(self._unread, self._report.trouble)
         self._spawn(self._renew())
         # Our own earlier sessions have stopped for certain, so nobody need wait for their leases.
         await streams.purge(js, stream_names.LEASES, key_of(f"{self._process}.*"), before=self._lease.revision)
@@ -106,9 +152,26 @@ class Session:
 
     async def _renew(self) -> None:
         while True:
-            await asyncio.sleep(self._settings.round)
+            alarm = asyncio.get_running_loop().call_later(self._settings.round, self._renew_now.set)
+            await self._renew_now.wait()
+            alarm.cancel()
+            self._renew_now.clear()
             if not self._left:
-                await self._link.lease.renew()
+                unread = sorted(set(ALL_PARTITIONS) - self.watched)
+                await self._link.lease.renew(unread, self._trouble())
+                self._unread = unread
+                self._check_ready()
+
+    def _trouble(self) -> str:
+        if time.monotonic() - self._denied_at < _DENIAL_SHOWN_FOR:
+            return self._denial
+        if self._roster and not self._failed and self.watched == self.owners.keys():
+            self._report.trouble = ""
+        return self._report.trouble
+
+    def _on_live(self) -> None:
+        self._failed -= self.watched
+        self._renew_now.set()
 
     async def _changed(self, message: Msg) -> None:
         self._wake.set()
@@ -141,6 +204,7 @@ class Session:
                 log.info("partitions", owned=" ".join(sorted(roster.owned[self._holder])), processors=len(roster.owned))
         self._roster = roster
         own, share = roster.owned[self._holder], roster.share(self._holder)
+        self._failed &= set(own[:share])
         for partition in own[:share]:
             if partition not in self._tasks:
                 self._start(partition)
@@ -155,7 +219,14 @@ class Session:
 
     def _start(self, partition: str) -> None:
         owner = self.owners[partition] = Owner(
-            partition, self._link, self._settings, self._policy, self._report, self._observers, self._check_ready
+            partition,
+            self._link,
+            self._settings,
+            self._policy,
+            self._report,
+            self._observers,
+            self._on_live,
+            self.shared,
         )
         self._tasks[partition] = asyncio.create_task(self._own(owner))
 
@@ -165,7 +236,12 @@ class Session:
         except (LeaseLost, StreamReplaced) as error:
             self.end(error)
         except Exception as error:
-            if self._link.client.is_connected:
+            self._failed.add(owner.partition)
+            self._renew_now.set()
+            at_start = self._starting and not self.ready.is_set() and isinstance(error, SetupError | Limited)
+            if at_start or (isinstance(error, Crowded) and not self.shared):
+                self.end(error)
+            elif self._link.client.is_connected:
                 self._report.problem("owner_restarted", owner.partition, reason=str(error) or type(error).__name__)
             await asyncio.sleep(self._settings.round)
         finally:
@@ -173,9 +249,10 @@ class Session:
             self._wake.set()
 
     def _check_ready(self) -> None:
+        """Not before the lease says so too, or `halfhalt status` would contradict us."""
         roster = self._roster
         has_share = roster and not roster.free() and len(self.owners) >= roster.share(self._holder)
-        if has_share and all(owner.ticker.live for owner in self.owners.values()):
+        if has_share and all(one.ticker.live and one.partition not in self._unread for one in self.owners.values()):
             self.ready.set()
 
     async def _leave(self) -> None:

@@ -9,7 +9,7 @@ import contextlib
 import msgspec
 import nats.errors
 from msgspec import Struct
-from nats.js.errors import KeyNotFoundError
+from nats.js.errors import APIError, KeyNotFoundError
 from xxhash import xxh3_64_hexdigest
 
 from halfhalt_detectors.machine import Machine, UnknownSnapshot
@@ -80,10 +80,15 @@ class Snapshots:
         """Store the chunks, which changes nothing yet. Returns the arguments for `commit`."""
         size = min(_CHUNK_BYTES, self._link.max_bytes)
         revisions = []
-        for number, start in enumerate(range(0, len(data), size)):
+        try:
+            for number, start in enumerate(range(0, len(data), size)):
+                self._link.lease.check()
+                chunk = self._chunk(self._revision, number)
+                revisions.append(await self._link.snapshots.put(chunk, data[start : start + size]))
+        except APIError:  # the bucket may be full, and the heads need room
             self._link.lease.check()
-            chunk = self._chunk(self._revision, number)
-            revisions.append(await self._link.snapshots.put(chunk, data[start : start + size]))
+            await purge(self._link.js, SNAPSHOTS, f"chunk.{self._partition}.{self._revision}.*")
+            raise
         checksum = xxh3_64_hexdigest(data)
         head = Head(_VERSION, sequence, time, read_through, self._revision, len(revisions), checksum)
         return head, revisions[0]

@@ -16,6 +16,7 @@ from halfhalt_detectors.journal import Output
 from halfhalt_detectors.machine import Machine
 from halfhalt_detectors.state import Execution, Tree
 from halfhalt_processor import summaries
+from halfhalt_processor.connection import SetupError
 from halfhalt_processor.daemon.fleet_summariser import FleetSummariser
 from halfhalt_processor.daemon.lease import LeaseLost
 from halfhalt_processor.daemon.link import Link
@@ -141,7 +142,7 @@ class _Summariser(Observer):
                 await self._write_once()
                 if not (self._urgent or self._changed):
                     break
-        except (nats.errors.Error, LeaseLost, OSError):  # what was not written is still waiting
+        except (nats.errors.Error, LeaseLost, OSError, SetupError):  # what was not written is still waiting
             self._changed = True
             self._engine.journal.counts["summaries_delayed"] += 1
 

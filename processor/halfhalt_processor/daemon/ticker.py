@@ -14,6 +14,10 @@ _PROMPT = 2.0  # seconds; a tick that comes back sooner shows a reader that keep
 _GIVE_UP_AFTER = 10.0  # seconds; a full stream may have dropped the tick
 
 
+def entry_of(policy: Policy) -> PolicyChanged:
+    return PolicyChanged(text=policy.text, observe=policy.observe)
+
+
 class Ticker:
     """One tick is under way at a time. So a reader that lags leaves gaps between ticks, which count against no one."""
 
@@ -26,7 +30,7 @@ class Ticker:
         self._on_live = on_live
         self._mark = ""
         self._written_at = -math.inf
-        self._log_policy: PolicyChanged | None = None
+        self.log_policy: PolicyChanged | None = None
         self._prompt = self._resend = False
         self.set_policy(policy)
 
@@ -37,8 +41,8 @@ class Ticker:
 
     def set_policy(self, policy: Policy) -> None:
         self.policy = policy
-        self._policy = PolicyChanged(text=policy.text, observe=policy.observe)
-        if self._policy != self._log_policy:
+        self._policy = entry_of(policy)
+        if self._policy != self.log_policy:
             # Nothing that the old policy decided may go out until the new one has had its say.
             self.live, self._mark, self._written_at = False, "", -math.inf
 
@@ -53,17 +57,17 @@ class Ticker:
             return
         self._mark, self._written_at = secrets.token_hex(6), time.monotonic()
         tick = Tick(mark=self._mark)
-        if self._log_policy != self._policy or not self.live:
+        if self.log_policy != self._policy or not self.live:
             await self._link.store(self._subject, codec.encode_entry(self._policy))
         await self._link.store(self._subject, codec.encode_entry(tick))
 
     def read(self, entry: Entry) -> None:
         if isinstance(entry, PolicyChanged):
-            self._log_policy = entry
+            self.log_policy = entry
             self.live = self.live and entry == self._policy  # or else an earlier owner's write came late
         elif isinstance(entry, Tick) and self._mark and entry.mark == self._mark:
             self._prompt, self._resend, self._mark = self.lag < _PROMPT, True, ""
-            if not self.live and self._log_policy == self._policy:
+            if not self.live and self.log_policy == self._policy:
                 self.live = True
                 self._on_live()
 

@@ -17,6 +17,11 @@ class Processor(Struct, kw_only=True):
     alive: bool
     renewed_at: float | None
     partitions: list[str]
+    """Those that it watches, or if it is not alive, those that it had."""
+    unwatched: list[str] = []
+    """Those that it holds and does not watch: it is catching up, or failing."""
+    trouble: str = ""
+    """What keeps it from its work, in its own words."""
 
 
 class Processors(Struct, kw_only=True):
@@ -29,6 +34,14 @@ class Processors(Struct, kw_only=True):
     @property
     def running(self) -> bool:
         return any(processor.alive for processor in self.all)
+
+    @property
+    def advice(self) -> str:
+        """For when none is running. One that stops takes its name along; one that is stuck or killed cannot."""
+        if self.all:
+            name = self.all[-1].name
+            return f"{name} has fallen silent, so see its log, and run `halfhalt serve` again only if it has died"
+        return "start `halfhalt serve`"
 
 
 async def read_processors(client: Client) -> Processors:
@@ -43,8 +56,12 @@ async def read_processors(client: Client) -> Processors:
         processor = Processor(name=holder, alive=False, renewed_at=None, partitions=sorted(partitions))
         with contextlib.suppress(KeyError, msgspec.DecodeError):
             lease = keys[key_of(holder)]
-            seconds = msgspec.json.decode(lease.data, type=Term).seconds
-            processor.renewed_at, processor.alive = lease.time, seconds > max(0.0, now - lease.time)
+            term = msgspec.json.decode(lease.data, type=Term)
+            processor.renewed_at, processor.alive = lease.time, term.seconds > max(0.0, now - lease.time)
+            processor.trouble = term.trouble
+            if processor.alive:
+                processor.unwatched = [one for one in processor.partitions if one in term.unread]
+                processor.partitions = [one for one in processor.partitions if one not in term.unread]
         processors.append(processor)
     read = {partition for one in processors if one.alive for partition in one.partitions}
     return Processors(now=now, all=processors, unowned=[one for one in ALL_PARTITIONS if one not in read])

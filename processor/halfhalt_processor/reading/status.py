@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 from nats.aio.client import Client
 
-from halfhalt_processor.reading.processors import Processor, read_processors
+from halfhalt_processor.reading.processors import Processor, Processors, read_processors
 from halfhalt_processor.reading.runs import partition_summaries
 from halfhalt_processor.roster import ALL_PARTITIONS
 from halfhalt_processor.summaries import BreakerSummary, CommandInForce, EmitterSummary, SilenceInForce
@@ -62,6 +62,11 @@ async def read_status(client: Client) -> Status:
         breakers=[breaker for one in summaries for breaker in one.breakers],
         left_out=sum(one.left_out for one in summaries),
     )
+
+
+def processors_in(status: Status) -> Processors:
+    unowned = [partition.name for partition in status.partitions if partition.owner is None]
+    return Processors(now=status.now, all=status.processors, unowned=unowned)
 
 
 def within(status: Status, namespace: str | None) -> Status:

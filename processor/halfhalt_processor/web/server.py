@@ -10,9 +10,9 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from halfhalt_processor.claude_code.route import add_route
 from halfhalt_processor.daemon import Daemon, SetupError
 from halfhalt_processor.web.dashboard import add_dashboard
+from halfhalt_processor.web.dashboard.api import DAEMON as DAEMON
 from halfhalt_processor.web.guard import add_guard, is_loopback
 
-DAEMON = web.AppKey("daemon", Daemon)
 routes = web.RouteTableDef()
 
 

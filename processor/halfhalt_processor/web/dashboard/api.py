@@ -8,6 +8,7 @@ from aiohttp import hdrs, web
 from aiohttp.typedefs import Handler
 
 from halfhalt_processor.connection import SetupError, Unreachable
+from halfhalt_processor.daemon import Daemon
 from halfhalt_processor.orders import Refused, give, plan
 from halfhalt_processor.reading.timeline import find_trees, read_timeline
 from halfhalt_processor.web.dashboard.queries import AuditQuery, RunsQuery, TimelineQuery, TreesQuery, parse
@@ -19,6 +20,7 @@ from halfhalt_protocol.errors import ProtocolError
 from halfhalt_protocol.subjects import DEFAULT_NAMESPACE
 
 READER = web.AppKey("reader", Reader)
+DAEMON = web.AppKey("daemon", Daemon)
 routes = web.RouteTableDef()
 
 
@@ -28,6 +30,14 @@ class _Unknown(Exception):
 
 _STATUSES = {ProtocolError: 400, _Unknown: 404, Refused: 409, Busy: 429, Unreachable: 503, SetupError: 503}
 _Planner = Callable[[web.Request], Awaitable[Job]]
+
+
+def _said(error: Exception, daemon: Daemon) -> str:
+    """The CLI's advice to start a daemon is of no use from one that is running."""
+    cause, _, fix = str(error).rpartition("; ")
+    if "`halfhalt serve`" not in fix:
+        return str(error)
+    return f"{cause}; this processor is not ready: {daemon.trouble or 'it is starting'}"
 
 
 def _route(method: str, path: str) -> Callable[[_Planner], Handler]:
@@ -42,7 +52,9 @@ def _route(method: str, path: str) -> Callable[[_Planner], Handler]:
                 body = await (reader.act(job) if method == hdrs.METH_POST else reader.read(request.raw_path, job))
             except tuple(_STATUSES) as error:
                 status = next(code for kind, code in _STATUSES.items() if isinstance(error, kind))
-                body = msgspec.json.encode({"error": str(error).encode(errors="replace").decode()})
+                body = msgspec.json.encode(
+                    {"error": _said(error, request.app[DAEMON]).encode(errors="replace").decode()}
+                )
             headers = {hdrs.CACHE_CONTROL: "no-store"}
             return web.Response(body=body, status=status, content_type="application/json", headers=headers)
 

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import msgspec
 import nats.errors
 
-from halfhalt_processor.connection import Unreachable, close_connection, open_connection
+from halfhalt_processor.connection import Unreachable, close_connection, limit_in, open_connection
 from halfhalt_processor.daemon import Settings
 from halfhalt_processor.web.dashboard.view import FRESH_FOR, View
 
@@ -102,7 +102,11 @@ class _Worker:
         try:
             async with asyncio.timeout(_GIVE_UP_AFTER):
                 return msgspec.json.encode(await job(await self._connected()))
-        except (TimeoutError, nats.errors.Error):
+        except (TimeoutError, nats.errors.Error, Unreachable) as error:
+            if limit := limit_in(self._view.client.last_error if self._view else None):
+                raise limit from None
+            if isinstance(error, Unreachable):
+                raise
             raise Unreachable(f"NATS at {self._settings.access.shown_url} stopped answering") from None
 
     async def run_paced(self, job: Job) -> tuple[bytes, float]:

@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 from nats.aio.client import Client
 
 from halfhalt_processor.reading.processors import Processors
-from halfhalt_processor.reading.status import Status, read_status
+from halfhalt_processor.reading.status import Status, processors_in, read_status
 from halfhalt_processor.web.dashboard.audit_table import AuditTable
 from halfhalt_processor.web.dashboard.run_table import RunTable
 
@@ -45,9 +45,7 @@ class View:
         return await self._status.get()
 
     async def processors(self) -> Processors:
-        status = await self.status()
-        unowned = [partition.name for partition in status.partitions if partition.owner is None]
-        return Processors(now=status.now, all=status.processors, unowned=unowned)
+        return processors_in(await self.status())
 
     async def runs(self, period: float) -> RunTable:
         """It holds at least the last `period` seconds."""

@@ -59,6 +59,7 @@ function outageNotice([title, text], { data, updatedAt }) {
 function warnings(status) {
   const unowned = status.partitions.filter((partition) => !partition.owner).length;
   const lag = Math.max(0, ...status.partitions.map((partition) => (partition.owner ? partition.lag : 0)));
+  const failing = status.processors.find(({ alive, trouble }) => alive && trouble);
   const total = status.silences.filter(({ control }) => !MATCHERS.some((name) => control[name]));
   const more = h("a", { href: link("status") }, "See the status.");
   return [
@@ -66,20 +67,20 @@ function warnings(status) {
       notice(
         "red",
         "troubled",
-        h("b", "No processor is running."),
-        " Nothing is being detected, and this is what was last known. Start ",
-        code("halfhalt serve"),
-        ".",
+        h("b", "No processor is watching."),
+        " Nothing is being detected, and this is what was last known.",
+        " The processor that serves this page is not ready; its log says why.",
       ),
     status.running &&
       unowned &&
       notice(
         "amber",
         "troubled",
-        h("b", `No processor reads ${count(unowned, "partition")}.`),
-        " Runs there are not watched until one takes over. ",
+        h("b", `No processor watches ${count(unowned, "partition")}.`),
+        " Runs there are not watched until one has taken over and caught up. ",
         more,
       ),
+    failing && notice("red", "troubled", h("b", "A processor is failing."), " ", prose(sentence(failing.trouble))),
     lag > 10 &&
       notice("amber", "wait", h("b", "Detection is behind the log."), " Findings and this page come late. ", more),
     total.map(({ id, control, expires_at }) =>

@@ -20,13 +20,13 @@ export default {
 
   view(_data, { query }, status) {
     const unowned = status.partitions.filter((partition) => !partition.owner);
-    const processors = status.processors.map(({ name, alive }) => {
+    const processors = status.processors.map(({ name, alive, trouble }) => {
       const own = status.partitions.filter((partition) => partition.owner === name);
       const lag = own.length && duration(Math.max(...own.map((partition) => partition.lag)));
       return {
         key: name,
         cells: [
-          badge(`dotted ${alive ? "green" : "red"}`, alive ? "alive" : "gone"),
+          badge(`dotted ${alive && !trouble ? "green" : "red"}`, !alive ? "gone" : trouble ? "failing" : "alive"),
           h("span.mono", name),
           chips(own),
           lag,
