@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from halfhalt_detectors.forest import Forest, matches
 from halfhalt_detectors.journal import Journal
@@ -12,9 +13,10 @@ from halfhalt_detectors.limits import MAX_JOINED, Limits, Quota
 from halfhalt_detectors.outbox import UNDELIVERED_AFTER, Address, Outbox, Parcel
 from halfhalt_detectors.state import Execution, Tree
 from halfhalt_protocol.audit import LiftRecord
-from halfhalt_protocol.commands import Command, Target
+from halfhalt_protocol.commands import Command, Target, stamped_id
 
 CANCEL_STANDS_FOR = 24 * 3600.0
+_START_ON_ITS_WAY = UNDELIVERED_AFTER
 _LASTING = ("block", "throttle", "pause")
 _INHERITED = ("cancel", "pause")
 # The order in which commands make room. Most cancels stand long after their runs have ended.
@@ -33,6 +35,12 @@ class Standing(Struct, kw_only=True, omit_defaults=True):
     covered: dict[str, None] = {}
     """Ids of the executions that it holds for. Dicts, not sets, so that a successor goes through in the same order."""
     sent: dict[Address, None] = {}
+    stamped: dict[Address, None] = {}
+    """The executions that were sent it with its stamp. Whole processes always are."""
+    made_in: int = 0
+    """The sequence of the entry that made it."""
+    outlived: bool = False
+    """The id in its target has passed to a new run. It stands only for what the earlier one left behind."""
     offered: dict[Address, None] = {}
     """Processes with no run here that were sent it, and have not answered."""
 
@@ -105,10 +113,17 @@ class Dispatcher:
         elif command.action not in _LASTING:
             for tree, execution in targets:
                 if not execution.ended:
-                    self._outbox.post_command(Address.of(tree, execution), command)
+                    self._outbox.post_command(
+                        Address.of(tree, execution), _unstamped(command) if execution.unbroken else command
+                    )
             return
         standing = Standing(
-            namespace=namespace, command=command, expires_at=expires_at, matches_until=until, root_id=root_id
+            namespace=namespace,
+            command=command,
+            expires_at=expires_at,
+            matches_until=until,
+            root_id=root_id,
+            made_in=self._journal.sequence,
         )
         if expires_at > self._journal.now:
             self._make_room(namespace)
@@ -136,10 +151,15 @@ class Dispatcher:
             if standing.holds_processes and self._journal.now < standing.expires_at:
                 self._offer(standing, address)
 
-    def answered(self, parcel: Parcel) -> None:
-        """A process that takes an offer is owed its release like any other."""
-        if (standing := self.standing.get(parcel.id)) and parcel.address in standing.offered:
-            standing.sent[parcel.address] = standing.offered.pop(parcel.address)
+    def answered(self, parcel: Parcel, status: str) -> None:
+        address, standing = parcel.address, self.standing.get(parcel.id)
+        if standing and address in standing.offered:  # from now on it is owed a release like any other
+            standing.sent[address] = standing.offered.pop(address)
+        elif standing and status == "stale" and standing.command.action in _LASTING:
+            # The process may remember the release of an earlier command with this id.
+            found = self._forest.find(address.namespace, address.root_id, address.execution_id)
+            if found and not found[1].ended:
+                self._send_stamped(standing, address)
 
     def adopt(self, address: Address, command: Command) -> None:
         """Pass a cancel that an execution has already taken on to its descendants."""
@@ -154,6 +174,7 @@ class Dispatcher:
                 matches_until=now,
                 root_id=address.root_id,
                 sent={address: None},
+                made_in=self._journal.sequence,
             )
             self._make_room(address.namespace)
             self._add(standing)
@@ -162,6 +183,56 @@ class Dispatcher:
     def is_cancelled(self, tree: Tree, execution: Execution) -> bool:
         holding = self._by_execution.get((tree.namespace, execution.id))
         return holding is not None and any(standing.command.action == "cancel" for standing in holding.values())
+
+    def part(self, tree: Tree, execution: Execution, began: float) -> list[Standing]:
+        """Free an execution that has just started from what was given to an earlier run under its id.
+
+        `began` is by the agent's clock. Returns the commands that have nothing left to hold.
+        """
+        spent = []
+        for standing in self._holding(tree.namespace, execution.id):
+            if execution.id != tree.root_id and tree.opened_in < standing.made_in:
+                continue  # a job that is tried again in the same run
+            if self._is_meant_for(standing, execution, began):
+                standing.made_in = self._journal.sequence + 1
+                continue
+            standing.covered.pop(execution.id, None)
+            standing.outlived |= standing.command.target.execution_id == execution.id
+            self._unindex(standing, execution.id)
+            standing.sent.pop(Address.of(tree, execution), None)
+            self._outbox.withdraw(Address.of(tree, execution), standing.command.id)
+            if standing.outlived and standing.command.action in _LASTING and not self._holds_anyone(standing):
+                spent.append(standing)
+        return spent
+
+    def _is_meant_for(self, standing: Standing, execution: Execution, began: float) -> bool:
+        now, command = self._journal.now, standing.command
+        if command.action == "cancel" and now < standing.matches_until:  # its duration is for runs that start later
+            return matches(command.target, execution)
+        if standing.sent or standing.root_id or command.target.execution_id != execution.id:
+            return False
+        # It has met no run yet. A cancel stands for a day, and must not lie in wait for tomorrow's.
+        given_at = standing.matches_until
+        return command.action != "cancel" or now - given_at <= _START_ON_ITS_WAY or 0 < began <= given_at
+
+    def _holds_anyone(self, standing: Standing) -> bool:
+        held = (
+            self._forest.find(one.namespace, one.root_id, one.execution_id)
+            for one in standing.sent
+            if one.execution_id in standing.covered
+        )
+        return any(found and not found[1].ended for found in held)
+
+    def _holding(self, namespace: str, execution_id: str | None) -> list[Standing]:
+        holding = self._by_execution.get((namespace, execution_id or ""))
+        # Sorted, since a successor builds the index in another order.
+        return sorted(holding.values(), key=lambda one: (one.matches_until, one.command.id)) if holding else []
+
+    def send_again(self, tree: Tree, execution: Execution) -> None:
+        """An operator's cancel may have gone out under an id that the process has met before."""
+        for standing in self._holding(tree.namespace, execution.id):
+            if standing.command.action == "cancel":
+                self._send_stamped(standing, Address.of(tree, execution))
 
     def welcome(self, tree: Tree, execution: Execution, restarted: bool = False) -> None:
         """Give an execution that has just started, or come back, all that is in force for it."""
@@ -173,9 +244,7 @@ class Dispatcher:
                 self._reach(standing, tree, execution)
         # Whatever holds for an ancestor further up has covered the parent.
         for execution_id in dict.fromkeys([execution.id, tree.root_id, execution.parent_id]):
-            holding = self._by_execution.get((tree.namespace, execution_id or ""), {})
-            # Sorted, since a successor builds the index in another order.
-            for standing in sorted(holding.values(), key=lambda one: (one.matches_until, one.command.id)):
+            for standing in self._holding(tree.namespace, execution_id):
                 if now < standing.expires_at and (
                     execution_id == execution.id or standing.command.action in _INHERITED
                 ):
@@ -206,13 +275,17 @@ class Dispatcher:
             target=command.target,
             reason=by.reason if by else cause,
             issuer=by.issuer if by else command.issuer,
-            releases=command.id,
+            releases=stamped_id(command),
+            stamp=(by or command).stamp,
         )
         for address in standing.sent | standing.offered:
             self._outbox.withdraw(address, command.id)
             found = self._forest.find(address.namespace, address.root_id, address.execution_id)
             if command.action in _LASTING and (address.execution_id is None or (found and not found[1].ended)):
-                self._outbox.post_command(address, release, offer=address not in standing.sent)
+                plain = address.execution_id and address not in standing.stamped
+                own = replace(release, releases=command.id) if plain else release
+                own = _unstamped(own) if found and found[1].unbroken else own
+                self._outbox.post_command(address, own, offer=address not in standing.sent)
 
     def sweep(self) -> None:
         for standing in [s for s in self.standing.values() if s.expires_at <= self._journal.now]:
@@ -231,13 +304,16 @@ class Dispatcher:
             dropped += len(standing.offered)
             standing.offered.clear()
             target = standing.command.target.execution_id
-            for execution_id in [id for id in standing.covered if id not in ids and id != target]:
+            for execution_id in [
+                id for id in standing.covered if id not in ids and (id != target or standing.outlived)
+            ]:
                 del standing.covered[execution_id]
                 self._unindex(standing, execution_id)
                 dropped += 1
             for address in list(standing.sent):
                 if address.emitter not in emitters or (address.execution_id and address.execution_id not in ids):
                     del standing.sent[address]
+                    standing.stamped.pop(address, None)
                     dropped += 1
             if dropped >= excess:
                 break
@@ -259,13 +335,22 @@ class Dispatcher:
         for one in reached:
             self._cover(standing, one.id)
             if not one.ended:
-                self._send(standing, Address.of(tree, one))
+                self._send(standing, Address.of(tree, one), stamped=not one.unbroken)
 
-    def _send(self, standing: Standing, address: Address) -> None:
+    def _send(self, standing: Standing, address: Address, stamped: bool = True) -> None:
         if address not in standing.sent:
             standing.sent[address] = None
             expires_at = standing.expires_at if standing.command.action in _LASTING else None
-            self._outbox.post_command(address, standing.command, expires_at)
+            stamped |= address in standing.stamped
+            command = standing.command if stamped else _unstamped(standing.command)
+            if command.stamp and address.execution_id:
+                standing.stamped[address] = None
+            self._outbox.post_command(address, command, expires_at)
+
+    def _send_stamped(self, standing: Standing, address: Address) -> None:
+        if standing.command.stamp and address not in standing.stamped:
+            standing.sent.pop(address, None)
+            self._send(standing, address)
 
     def _offer(self, standing: Standing, address: Address) -> None:
         standing.offered[address] = None
@@ -312,6 +397,11 @@ class Dispatcher:
             self._unindex(standing, execution_id)
 
 
+def _unstamped(command: Command) -> Command:
+    """For an execution whose whole life is in this log. It began with no answers, so it cannot have met the id."""
+    return replace(command, stamp="")
+
+
 def _rank(command: Command) -> int:
     if command.action != "cancel" or command.target.execution_id is None:
         return _OTHER
@@ -320,4 +410,4 @@ def _rank(command: Command) -> int:
 
 def _named(standing: Standing) -> dict[str, None]:
     target = standing.command.target.execution_id
-    return standing.covered if target is None else {target: None} | standing.covered
+    return standing.covered if target is None or standing.outlived else {target: None} | standing.covered

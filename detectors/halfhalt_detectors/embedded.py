@@ -1,5 +1,7 @@
 """The engines wired together in memory, for in-process mode, replay and tests."""
 
+from msgspec.structs import replace
+
 from halfhalt_detectors.engine import Engine
 from halfhalt_detectors.fleet import FleetEngine
 from halfhalt_detectors.journal import Output
@@ -27,6 +29,8 @@ class Embedded:
             queue.append((subjects.FLEET, entry))
         for partition, next_entry in queue:  # grows as the engines write to each other
             machine = self.fleet if partition == subjects.FLEET else self.engine
+            if isinstance(next_entry, Order):  # no agent outlives this log, so its sequences are ids enough
+                next_entry = replace(next_entry, stamp="")
             self.sequence += 1
             machine.apply(next_entry, self.sequence, now)
             made = machine.take()

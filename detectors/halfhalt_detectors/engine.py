@@ -30,6 +30,7 @@ from halfhalt_detectors.watchers import Watchers, watching
 from halfhalt_protocol import subjects
 from halfhalt_protocol.audit import CommandRecord
 from halfhalt_protocol.commands import Command, Target
+from halfhalt_protocol.control import Control
 from halfhalt_protocol.events import (
     Event,
     ExecutionEnded,
@@ -135,7 +136,7 @@ class Engine(Machine):
                 elif isinstance(event, Receipt) and (
                     parcel := self.outbox.answer(batch.namespace, batch.emitter, event)
                 ):
-                    self.dispatcher.answered(parcel)
+                    self.dispatcher.answered(parcel, event.status)
                     self.ladders.settle(parcel, event.status)
             except Exception as error:
                 self.journal.fault(type(event).__name__, error)
@@ -164,6 +165,9 @@ class Engine(Machine):
             if execution:
                 self.ladders.clear_execution(tree, execution)
             execution = self.forest.begin(tree, batch, event)
+            if type(event) is ExecutionStarted:
+                for spent in self.dispatcher.part(tree, execution, event.time):
+                    self._retire(spent)
             self.dispatcher.welcome(tree, execution, restarted=isinstance(event, ExecutionStarted))
         elif execution.emitter != batch.emitter:
             return  # a worker whose job another has taken over
@@ -218,6 +222,20 @@ class Engine(Machine):
         if self._ticked_at:  # a log without ticks is a recording, whose heartbeats are few and made up
             tree.freezes.note(self.journal.now, interval)
             execution.freezes.note(mono, interval)
+        # Part of its life is missing, as it would be if the store had been restored from a backup.
+        if interval is not None and execution.unbroken and (execution.missed or execution.freezes.silences):
+            execution.unbroken = False
+            self.dispatcher.send_again(tree, execution)
+
+    def _retire(self, standing: Standing) -> None:
+        """Every partition has its own copy of an operator's command, and would go on listing it."""
+        self.dispatcher.lift(standing, "ended")
+        if standing.root_id is None:
+            reason = "A new run has begun under this id."
+            control = Control(
+                namespace=standing.namespace, command_id=standing.command.id, issuer="halfhalt", reason=reason
+            )
+            self.journal.forward(subjects.FLEET, Order(action="release", control=control))
 
     def _observe(self, event: Event, watchers: Watchers, context: Context) -> None:
         windows = context.execution.windows
@@ -259,6 +277,7 @@ class Engine(Machine):
         executions = self._since_gap.get(tree.root_id, tree.executions.values())
         self._since_gap[tree.root_id] = []
         for execution in executions:
+            execution.missed |= execution.emitter == emitter
             remembers = execution.windows or execution.calls or execution.climbs
             if remembers and execution.emitter == emitter and tree.executions.get(execution.id) is execution:
                 execution.windows.clear()
@@ -276,7 +295,7 @@ class Engine(Machine):
         self.forest.close_calls(tree, execution)
         if event.cancelled_by and not self.dispatcher.is_cancelled(tree, execution):
             command = Command(
-                id=subjects.hash_id(repr((tree.namespace, execution.id, self.journal.sequence))) + "-cancel",
+                id=self.journal.make_id(tree.namespace, execution.id) + "-cancel",
                 action="cancel",
                 target=Target(execution_id=execution.id),
                 reason=f"{execution.agent or execution.id} was cancelled in its own process",

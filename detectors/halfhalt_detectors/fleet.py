@@ -45,7 +45,13 @@ class FleetEngine(Machine):
 
     def _apply(self, entry: Entry, origin: str | None) -> None:
         if isinstance(entry, Order):
-            self._pass_on(replace(entry, id=control_id(self.journal.sequence), time=self.journal.now))
+            now = self.journal.now
+            stamp = f"{round(now * 1000):x}" if entry.stamp is None else entry.stamp
+            # An operator may have read a command's id where it was delivered.
+            control = entry.control
+            if control.command_id:
+                control = replace(control, command_id=control.command_id.partition("@")[0])
+            self._pass_on(replace(entry, id=control_id(self.journal.sequence), time=now, stamp=stamp, control=control))
         elif isinstance(entry, CancelRequest) and origin:
             self.journal.forward(origin, CancelAnswer(command_id=entry.command_id, granted=self._grant(entry)))
         elif isinstance(entry, Tally) and origin:

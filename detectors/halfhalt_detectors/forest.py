@@ -117,7 +117,8 @@ class Forest:
         grove = self._groves.get(tree.namespace) or self._groves.setdefault(tree.namespace, Grove())
         if earlier := tree.executions.get(event.execution_id):
             self._remove(tree, earlier)
-            earlier.status = "error"  # for a summary that is still to be written
+            if not earlier.ended:
+                earlier.status = "error"  # for a summary that is still to be written
         execution = Execution(
             id=event.execution_id,
             emitter=batch.emitter,
@@ -134,6 +135,10 @@ class Forest:
             tree.agent = execution.agent
         if isinstance(event, ExecutionStarted):
             execution.depth, execution.prompt, execution.trace_id = event.depth, _brief(event.input), event.trace_id
+            execution.unbroken = True
+            if execution.id == tree.root_id:  # a new run, which owes nothing for an earlier one under this id
+                tree.started_at, tree.opened_in = self._journal.now, self._journal.sequence
+                tree.steps, tree.tokens, tree.cost = 0, 0, 0.0
         grove.add(tree, execution)
         self.quota.add(tree.namespace, 1)
         self._count_child(tree, execution, 1)

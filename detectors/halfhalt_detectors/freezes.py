@@ -20,24 +20,23 @@ class Freezes(Struct, omit_defaults=True, gc=False):
     silences: list[tuple[float, float]] = []
     """The latest. Two that are joined keep the later end and their whole length."""
 
-    def note(self, now: float | None, interval: float | None = None) -> bool:
-        """Take a sign of life, with its interval if it is a heartbeat. Returns whether it ends a silence."""
+    def note(self, now: float | None, interval: float | None = None) -> None:
+        """Take a sign of life, with its interval if it is a heartbeat."""
         if interval is not None:
             if self.interval is None:  # so far, the interval was a guess
                 self.silences = [(start, end) for start, end in self.silences if end - start > interval + _JITTER]
             self.interval = interval
         if now is None or (self.alive_at is not None and now <= self.alive_at):
-            return False
+            return
         before, self.alive_at = self.alive_at, now
         usual = _USUAL_INTERVAL if self.interval is None else self.interval
         if before is None or now - before <= usual + _JITTER:
-            return False
+            return
         # Heartbeats that are always somewhat late must not stop the clock for good.
         self.silences.append((before if now - before > 3 * usual else before + usual, now))
         if len(self.silences) > _MAX_SILENCES:
             (first, first_end), (second, end) = self.silences[:2]
             self.silences[:2] = [(second - (first_end - first), end)]
-        return True
 
     def awake(self, seconds: float, until: float | None) -> float:
         """The part of the last `seconds` in which it was not frozen."""

@@ -4,6 +4,7 @@ from collections import Counter
 
 from msgspec import Struct
 
+from halfhalt_protocol import subjects
 from halfhalt_protocol.audit import Record
 from halfhalt_protocol.log import Forwardable, Forwarded
 
@@ -35,6 +36,10 @@ class Journal:
         self.sequence = sequence
         self.now = max(self.now, now)  # a new stream leader's clock may be behind
         self._index = 0
+
+    def make_id(self, *about: object) -> str:
+        """With the time in it, since a store that was lost or restored uses its sequences again."""
+        return subjects.hash_id(repr((*about, self.sequence, self.now)))
 
     def is_new(self, forwarded: Forwarded) -> bool:
         if forwarded.position <= self.origins.get(forwarded.origin, (0, 0)):

@@ -116,6 +116,8 @@ class Ladders:
         """Take a command's receipt, or the news that none will come."""
         address, command = parcel.address, parcel.command
         found = self._forest.find(address.namespace, address.root_id, address.execution_id)
+        if found and (found[1].emitter != address.emitter or found[1].started_at > parcel.posted_at):
+            return  # the id has passed to a new run
         if command and found and status == "applied":
             found[1].last_action = command.action
         if command is None or command.finding_id is None:
@@ -197,10 +199,9 @@ class Ladders:
 
     def _stamp(self, tree: Tree, execution: Execution, detector: str, finding: AnyFinding) -> AnyFinding:
         execution.finding_count += 1
-        cause = (tree.namespace, execution.id, execution.emitter, execution.finding_count, self._journal.sequence)
         execution.last_finding = stamped = replace(
             finding,
-            id=subjects.hash_id(repr(cause)),
+            id=self._journal.make_id(tree.namespace, execution.id, execution.emitter, execution.finding_count),
             detector=detector,
             execution_id=execution.id,
             root_execution_id=tree.root_id,

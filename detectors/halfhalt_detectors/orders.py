@@ -26,6 +26,7 @@ def command_of(order: Order) -> Command:
         rate=control.rate,
         jitter=control.jitter,
         releases=control.command_id,
+        stamp=order.stamp or "",
     )
 
 

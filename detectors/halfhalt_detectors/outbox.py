@@ -13,7 +13,7 @@ from halfhalt_detectors.state import Execution, Tree
 from halfhalt_protocol import subjects
 from halfhalt_protocol.audit import ReceiptRecord
 from halfhalt_protocol.codec import WIRE_VERSION
-from halfhalt_protocol.commands import Command, Delivery
+from halfhalt_protocol.commands import Command, Delivery, stamped_id
 from halfhalt_protocol.events import Receipt
 from halfhalt_protocol.findings import AnyFinding
 
@@ -88,7 +88,7 @@ class Outbox:
         twin = self._find((address.namespace, address.emitter, command.id, address.execution_id))
         if command.releases and twin and twin.command and twin.command.releases != command.releases:
             # One resume lifts several pauses here. A receipt names only an id, so each needs its own.
-            command = replace(command, id=f"{command.id}-{command.releases}")
+            command = replace(command, id=f"{command.id}-{command.releases.partition('@')[0]}")
         now = self._journal.now
         self._post(
             Parcel(address=address, id=command.id, posted_at=now, command=command, expires_at=expires_at, offer=offer)
@@ -109,7 +109,10 @@ class Outbox:
 
     def answer(self, namespace: str, emitter: str, receipt: Receipt) -> Parcel | None:
         """Take a receipt. Returns its parcel, the first time."""
-        parcel = self._find((namespace, emitter, receipt.id, receipt.execution_id))
+        id, _, stamp = receipt.id.partition("@")
+        parcel = self._find((namespace, emitter, id, receipt.execution_id))
+        if parcel and parcel.command and parcel.command.stamp not in ("", stamp):
+            return None  # it answers an earlier command with that id
         if parcel:
             self._remove(parcel)
             parcel.sending = False
@@ -166,6 +169,8 @@ class Outbox:
         address, command = parcel.address, parcel.command
         if command and parcel.expires_at is not None:
             command = replace(command, duration=parcel.expires_at - self._journal.now)
+        if command and command.stamp:
+            command = replace(command, id=stamped_id(command), stamp="")
         delivery = Delivery(v=WIRE_VERSION, reply=self._reply(address), command=command, finding=parcel.finding)
         return Addressed(address, delivery)
 
@@ -182,6 +187,8 @@ class Outbox:
         if twin := self._find(parcel.key):
             if twin.sending:
                 twin.offer &= parcel.offer
+                if parcel.command and parcel.command.stamp:
+                    twin.command = parcel.command
                 if parcel.offer:  # the process has connected again, and must not wait for the next resend
                     self._new[twin.key] = twin
                 return

@@ -58,6 +58,10 @@ class Execution(Struct, kw_only=True, omit_defaults=True):
 
     status: str = "running"
     """running, lost, or the status that it ended with."""
+    unbroken: bool = False
+    """The log has its start, and no sign of having lost anything since."""
+    missed: bool = False
+    """Some of its events are not in the log."""
     kept: bool = False
     """It is long over, and stays only so that a cancel can find its descendants."""
     place: int = 0
@@ -111,6 +115,8 @@ class Tree(Struct, kw_only=True, omit_defaults=True):
     namespace: str
     root_id: str
     started_at: float
+    opened_in: int = 0
+    """The sequence of the entry with its root's start; 0 if that was not seen."""
     agent: str = ""
     """The root's; until the root is seen, that of the first execution."""
     executions: dict[str, Execution] = {}

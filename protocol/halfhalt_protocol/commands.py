@@ -43,6 +43,13 @@ class Command(Struct, kw_only=True, omit_defaults=True):
     finding_id: str | None = None
     as_of: float | None = None
     """When the evidence ended, on the agent's own monotonic clock. It lets the agent tell that a verdict is stale."""
+    stamp: str = ""
+    """Of an operator's command: it tells apart those that got the same id before and after a loss of the store."""
+
+
+def stamped_id(command: Command) -> str:
+    """The id under which a command is delivered."""
+    return f"{command.id}@{command.stamp}" if command.stamp else command.id
 
 
 class Delivery(Struct, kw_only=True, omit_defaults=True):

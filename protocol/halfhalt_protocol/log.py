@@ -34,6 +34,8 @@ class Order(Entry, tag="order", kw_only=True):
     control: Control
     id: str = ""
     time: float = 0.0
+    stamp: str | None = None
+    """For its commands. Left out, it is made from the time."""
 
 
 class Tick(Entry, tag="tick", kw_only=True):

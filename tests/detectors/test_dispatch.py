@@ -59,15 +59,16 @@ def test_a_cancel_finds_descendants_through_an_ended_parent():
 
 
 @pytest.mark.parametrize("emitter", ["p1", "p2"])
-def test_a_cancelled_job_that_is_run_again_is_cancelled_again_until_released(emitter):
+def test_a_cancelled_job_that_the_same_run_tries_again_is_cancelled_again_until_released(emitter):
     world = World()
-    run = world.start("job")
+    root = world.start("root")
+    run = world.start("job", parent=root)
     id = world.order("cancel", execution_id="job")
     run.end("cancelled", cancelled_by=id)
-    world.start("job", emitter=emitter).end("cancelled", cancelled_by=id)
+    world.start("job", parent=root, emitter=emitter).end("cancelled", cancelled_by=id)
     assert targets(world, "cancel") == ["job", "job"]
     world.order("release", command_id=id)
-    world.start("job", emitter=emitter)
+    world.start("job", parent=root, emitter=emitter)
     assert world.actions() == ["cancel", "cancel"]
 
 

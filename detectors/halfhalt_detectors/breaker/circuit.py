@@ -14,7 +14,6 @@ from halfhalt_detectors.breaker.evidence import Outage
 from halfhalt_detectors.breaker.settings import NAME, BreakerSettings
 from halfhalt_detectors.journal import Journal
 from halfhalt_detectors.settings import describe_seconds
-from halfhalt_protocol import subjects
 from halfhalt_protocol.audit import CommandRecord, FindingRecord
 from halfhalt_protocol.commands import Command, Target
 from halfhalt_protocol.findings import Evidence, RetryStormDetected
@@ -228,7 +227,7 @@ class Circuit:
         if retry_after:
             message += f" It asks for a wait of {describe_seconds(retry_after)}."
         return RetryStormDetected(
-            id=subjects.hash_id(repr((breaker.namespace, breaker.dependency, self._journal.sequence, now))),
+            id=self._journal.make_id(breaker.namespace, breaker.dependency),
             kind="outage",
             detector=NAME,
             key=breaker.dependency,

@@ -6,6 +6,7 @@ import click
 import msgspec
 from nats.aio.client import Client
 
+from halfhalt_detectors.dispatch import CANCEL_STANDS_FOR
 from halfhalt_processor.cli import operator as shared
 from halfhalt_processor.cli.operator import Operator, operator_command
 from halfhalt_processor.cli.options import DURATION
@@ -51,9 +52,8 @@ def commands(
     screen, status = operator.screen, within(operator.run(read_status), operator.namespace)
     held = [one for one in status.commands if not manual or _is_manual(one.command)]
     listed: list[SilenceInForce | CommandInForce] = [*status.silences]
-    listed += sorted(
-        (one for one in held if cancels or one.command.action != "cancel"), key=lambda one: not _is_manual(one.command)
-    )
+    shown = [one for one in held if cancels or not _is_past_cancel(one, status.now)]
+    listed += sorted(shown, key=lambda one: not _is_manual(one.command))
     if _print_for_scripts(screen, listed[:most], quiet):
         pass
     elif listed:
@@ -66,6 +66,8 @@ def commands(
         screen.note(f"{more}To lift one: halfhalt release ID")
     elif status.running:
         screen.note(f"No block, throttle, pause or silence is in force{operator.where}.")
+    if len(shown) < len(held) and not (screen.as_json or quiet):
+        screen.note(f"Cancels that still stop late descendants: {len(held) - len(shown):,}; --cancels lists them.")
     if not status.running:
         raise click.ClickException(shared.NO_PROCESSOR)
     if status.left_out:
@@ -106,6 +108,13 @@ def _print_for_scripts(screen: Screen, listed: Sequence[_Listed], quiet: bool) -
         else:
             screen.line(id)
     return screen.as_json or quiet
+
+
+def _is_past_cancel(held: CommandInForce, now: float) -> bool:
+    """A cancel with a duration stops the runs that start in that time, so it is listed like any other command."""
+    duration = held.command.duration or 0.0
+    given_at = held.expires_at - max(duration, CANCEL_STANDS_FOR)
+    return held.command.action == "cancel" and not (duration and now < given_at + duration)
 
 
 def _is_manual(command: Command) -> bool:

@@ -15,6 +15,7 @@ from halfhalt_processor.orders import NOT_SENT, Refused, is_breakers
 from halfhalt_processor.reading.processors import read_processors
 from halfhalt_processor.reading.runs import find_runs
 from halfhalt_processor.reading.status import Status, read_status, within
+from halfhalt_protocol.commands import stamped_id
 from halfhalt_protocol.control import Control
 
 _DETECTORS = (*(detector.name for detector in BUILT_IN), BREAKER)
@@ -32,7 +33,7 @@ def release(operator: Operator, manner: Manner, ids: tuple[str, ...]) -> None:
 
     ID is from `halfhalt commands`. A run's execution id lifts all that was given to that run, and a dependency's name
     closes its breaker. When you lift a detector's command, it starts afresh with that run; to keep it away, use
-    `halfhalt silence`.
+    `halfhalt silence`. A cancel cannot be undone, but once released it stops no more runs or late descendants.
     """
     about: dict[str, str] = {}
 
@@ -60,8 +61,8 @@ def _in_force(status: Status, id: str) -> dict[str, str]:
     if breakers:
         return {breakers[0].command_id or id: f"the breaker on {breakers[0].dependency}"}
     commands = [one.command for one in status.commands]
-    named = [one for one in commands if one.id == id]
-    held = named or [one for one in commands if one.target.execution_id == id and one.action != "cancel"]
+    named = [one for one in commands if id in (one.id, stamped_id(one))]
+    held = named or [one for one in commands if one.target.execution_id == id]
     return {one.id: f"the {one.action} on {target_text(one)}" for one in held}
 
 
