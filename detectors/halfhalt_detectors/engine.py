@@ -41,6 +41,7 @@ from halfhalt_protocol.events import (
     UserMessage,
 )
 from halfhalt_protocol.findings import Finding, RetryStormDetected
+from halfhalt_protocol.limits import MAX_NUMBER
 from halfhalt_protocol.log import (
     Batch,
     BreakerChanged,
@@ -203,6 +204,8 @@ class Engine(Machine):
             self.dispatcher.join(address)
             self.relay.join(address)
             self.outbox.post_joined(address)
+        # A log without ticks is a recording, whose heartbeats are few and made up.
+        interval = heartbeat.interval if self._ticked_at else float(MAX_NUMBER)
         for beat in heartbeat.executions:
             found = self.forest.find(batch.namespace, beat.root_execution_id, beat.execution_id)
             if found is None or found[1].ended or found[1].emitter != batch.emitter:
@@ -211,7 +214,7 @@ class Engine(Machine):
             if execution.status == "lost":
                 self._revive(tree, execution)
             self.forest.touch(tree, execution)
-            self._note_life(tree, execution, heartbeat.mono, heartbeat.interval)
+            self._note_life(tree, execution, heartbeat.mono, interval)
             calls: list[OpenCall | None] = [execution.calls[id] for id in beat.calls if id in execution.calls]
             for call in calls or [None]:
                 tool = call.tool_name if call else None
@@ -219,9 +222,8 @@ class Engine(Machine):
                 self._observe(heartbeat, watchers, Context(tree, execution, self.journal.now, call, beat))
 
     def _note_life(self, tree: Tree, execution: Execution, mono: float | None, interval: float | None = None) -> None:
-        if self._ticked_at:  # a log without ticks is a recording, whose heartbeats are few and made up
-            tree.freezes.note(self.journal.now, interval)
-            execution.freezes.note(mono, interval)
+        tree.freezes.note(self.journal.now, interval)
+        execution.freezes.note(mono, interval)
         # Part of its life is missing, as it would be if the store had been restored from a backup.
         if interval is not None and execution.unbroken and (execution.missed or execution.freezes.silences):
             execution.unbroken = False

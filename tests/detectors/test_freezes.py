@@ -161,3 +161,12 @@ def test_a_longer_timeout_puts_off_the_interrupt(timeout, spared, released):
     assert world.actions() == []
     world.wait(24)
     assert world.actions() == ["interrupt"]
+
+
+def test_a_call_that_began_before_the_first_tick_as_it_does_in_process():
+    world = World()
+    world.start().begin_call("fetch", deadline=60)
+    world.apply(Tick())
+    freeze_all(world, 130)
+    world.wait(8)
+    assert world.findings == []

@@ -115,6 +115,7 @@ class Chaos:
             return self.who() | ages | {"step_silence": self.odd(None, NUMBERS)}
 
         beat = {"type": "heartbeat", "time": self.odd(self.now, NUMBERS), "mono": self.odd(self.now, NUMBERS)}
+        beat["joining"] = len(self.sent) % 3 == 0
         return self.batch([beat | {"executions": [part() for _ in range(4)]}])
 
     def receipts(self):
@@ -122,6 +123,8 @@ class Chaos:
             return Tick()
         first, events = self.pick(self.sent[-5:]).address, []
         for sent in self.sent[-20:]:
+            if sent.delivery.joined:
+                continue
             id, status = (sent.delivery.command or sent.delivery.finding).id, self.odd("applied", ["stale", "?"])
             events.append({"type": "receipt", "id": id, "status": status, "execution_id": sent.address.execution_id})
         return self.batch(events, first.namespace, first.emitter)

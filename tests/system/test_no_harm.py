@@ -56,9 +56,9 @@ def test_a_job_that_was_cancelled_runs_again_under_its_id(daemon):
     assert "late descendants: 1" in wait_until(lambda: "--cancels" in (said := cli("commands").output) and said)
     for run in mended_job():
         cli.sees("nightly-report")
-        cli("nudge", "nightly-report", "--text", "hello")  # whatever was sent at its start has come by now
+        cli("nudge", "nightly-report", "-f", "-t", "hello")  # whatever was sent at its start has come by now
         assert not run.cancelled and search(run) == "Nothing."
-    assert "the cancel on" in cli("release", "nightly-report").stdout
+    assert "the cancel on" in cli("release", "nightly-report", "-f").stdout
 
 
 def test_a_process_that_starts_while_the_breaker_is_open_sends_nothing(daemon):
