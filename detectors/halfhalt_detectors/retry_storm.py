@@ -20,6 +20,7 @@ _MAX_LAYERS = 4
 # Pauses that grow by this much each time are back-off, however short the first ones are.
 _GROWTH = 1.2
 _NOTICEABLE_PAUSE = 0.02
+_SHORTEST_RETRY_AFTER = 1.0  # a caller that waits any less is hammering, whatever it was told
 _WAIT = "Wait before you use it again."
 
 
@@ -52,6 +53,8 @@ class _Streak(Struct, omit_defaults=True):
     times: list[float] = []
     retries: _Retries | None = None
     reported: bool = False
+    retry_at: float | None = None
+    """When the latest failure said to come back."""
 
 
 class RetryStormWindow(Struct, omit_defaults=True):
@@ -137,7 +140,10 @@ def _is_parallel(streak: _Streak, event: _Failure, context: Context) -> bool:
 
 def _count(streak: _Streak, event: _Failure, settings: RetryStormSettings) -> None:
     if event.mono is not None:
+        if streak.retry_at is not None and event.mono >= streak.retry_at:
+            streak.times.clear()  # it has waited as long as it was asked to
         streak.times = [*streak.times[1 - settings.attempts :], event.mono]
+        streak.retry_at = event.mono + max(event.retry_after, _SHORTEST_RETRY_AFTER) if event.retry_after else None
     if not isinstance(event, Retry):
         return
     retries = streak.retries

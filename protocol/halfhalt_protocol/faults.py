@@ -7,13 +7,28 @@ HOPELESS = ("quota", "auth", "permanent")
 
 _MAX_UNFLAGGED = 1000
 _HEAD = 200
+_LONGEST_DELAY = 3600.0  # seconds; beyond it, only the words can tell a rate limit from a spent quota
 
 _STATUSES = {401: "auth", 402: "quota", 403: "auth", 407: "auth", 408: "transient", 409: "unknown", 423: "transient"}
 _STATUSES |= {425: "transient", 429: "rate_limit", 499: "unknown", 501: "permanent", 505: "permanent"}
 _STATUS = re.compile(
-    rb"(?:http[/\d.]{0,4}|status|code|error)[\s\"':=(_]{0,4}([45]\d\d)(?!\d)"
-    rb"|\A([45]\d\d)\b|(?<![\d.])([45]\d\d) (?:client|server) error"
+    rb"(?:http[/\d.]{0,4}|status|code|(?<!encoding)error)[\s\"':=(_]{0,4}([45]\d\d)(?!\d)|: ([45]\d\d) \{"
+    rb"|\A([45]\d\d)\b|(?<![\w.])([45]\d\d):? (?:(?:client|server) error|error responses|too many req"
+    rb"|bad (?:request|gateway)|unauthorized|payment required|forbidden|internal server|service unav|gateway time)"
 )
+_GRPC = re.compile(rb"statuscode\.([a-z_]+)|rpc error: code = ([a-z]+)|\b\d\d? (internal|aborted): ")
+_GRPC_STATUSES = {b"resourceexhausted": 429, b"unauthenticated": 401, b"permissiondenied": 403, b"unknown": 409}
+_GRPC_STATUSES |= dict.fromkeys(b"internal aborted unavailable deadlineexceeded".split(), 503)
+_GRPC_STATUSES |= dict.fromkeys(b"invalidargument notfound unimplemented outofrange".split(), 400)
+_DELAY = re.compile(
+    rb"(?:retry[ _-]?(?:after|delay|in)|try again (?:in|after))\W{1,8}(?:seconds: )?"
+    rb"(\d{1,9}(?:\.\d+)?) ?(ms|mil|mo|[mhd]|)"
+)
+_UNITS = {b"ms": 0.001, b"mil": 0.001, b"": 1, b"m": 60, b"h": 3600, b"d": 86400, b"mo": 30 * 86400}
+# A URL, a path or a host, also one whose start was cut off. Its words say what was asked for, not what went wrong.
+_ADDRESS = re.compile(rb"""/(?<![^\s'"(<=:]/)[^\s'"]*|\n(?!http/)[\w%=.-]*[/?&][^\s'"]*|host(?:='| )[\w-]+\.[\w.-]+""")
+_CUT_OFF = re.compile(rb"(?:(?:\A|: )(?:unexpected )?eof|\b(?:read|write)error)\W*\Z")
+_HTTP_ERROR = re.compile(rb"[45]\d\d")
 
 
 def _phrases(text: str) -> tuple[bytes, ...]:
@@ -23,20 +38,30 @@ def _phrases(text: str) -> tuple[bytes, ...]:
 # Looked for in lower case with the spaces taken out, so that each also finds RateLimitError and rate_limit_exceeded.
 _SPENT = _phrases(
     "billingdetails, billinghardlimit, creditbalance, outofcredit, insufficientcredit, spendlimit,"
-    "usagelimit, paymentrequired"
+    "usagelimit, paymentrequired, billingerror, exceededyourcurrentquota, exceededyourquota, outofquota"
 )
 _EXHAUSTED = _phrases("exceed, exhaust, usedup, reached, insufficient, spent, outof")
-_SOON = _phrases("permin, persecond, retryin, retryafter, tryagainin")
+_SHORT_LIMIT = _phrases("permin, persecond, /min, /sec")
+_SOON = _phrases("retryin, retryafter, tryagainin")
 _LONG_LIMIT = _phrases(
-    "insufficientquota, monthly, dailylimit, perday, permonth, nextmonth, monats, mensuel, mensual, mensal, 本月, 今月"
+    "insufficientquota, monthly, dailylimit, dailyquota, perday, permonth, nextmonth, monats, mensuel, mensual,"
+    "mensal, 本月, 今月"
 )
+_TOO_LARGE = _phrases("requesttoolarge, mustbereduced, largerthanmax")
+# AWS sends these with status 400.
+_THROTTLED = _phrases(
+    "throttling, throttled, rateexceeded, ratelimitexceeded, requestlimitexceeded, throughputexceeded"
+)
+_PASSING_CODES = {400: b"(requesttimeout)", 409: b"aborted"}  # S3's, and gRPC's over HTTP
+# These may head an error of any kind, so they count only where nothing else does.
+_SERVERS_FAULT = _phrases("servererror, internalerror, internalfailure, serverhadanerror")
 _NOT_YET = _phrases("heldby, notready, notyet, readyyet, availableyet")
 _FOR_GOOD = _phrases("suspended, revoked, hasexpired, deactivated, permanently, discontinued, nolonger")
 _TEST_REPORT = (b"assert", b" passed", b"failed test")
 _BY_TEXT = {
     "rate_limit": _phrases(
         "ratelimit, toomanyrequests, throttl, slowdown, resourceexhausted, zuvieleanfragen, tropderequ,"
-        "demasiadassolicitudes, 频繁"
+        "demasiadassolicitudes, 频繁, resourcehasbeenexhausted, requestlimitexceeded, throughputexceeded"
     ),
     "auth": _phrases(
         "unauthori, unauthenticated, authenticationerror, authenticationfail, forbidden, permissiondenied,"
@@ -47,10 +72,13 @@ _BY_TEXT = {
         "timedout, timeouterror, timeoutexception, readtimeout, connecttimeout, gatewaytimeout, requesttimeout,"
         "deadlineexceeded, temporar, unavailable, overloaded, connectionrefused, connectionreset, connectionerror,"
         "connectionaborted, connectionclosed, connecterror, failedtoconnect, couldnotconnect, couldn'tconnect,"
-        "disconnected, econnre, etimedout, brokenpipe, unreachable, badgateway, internalservererror, tryagainlater,"
+        "disconnected, econnre, etimedout, brokenpipe, unreachable, badgateway, internalserver, tryagainlater,"
+        "cannotconnect, unabletoconnect, connectorerror, networkerror, proxyerror, connectionbroken, connectionlost,"
+        "connectionwasclosed, closedconnection, remoteprotocolerror, chunkedencodingerror, incompleteread,"
+        "clientpayloaderror, payloadisnotcompleted, endedprematurely, sockethangup, fetchfailed, goaway, i/otimeout,"
+        "handshaketimeout, eofoccurred, nosuchhost, unknownhost, resolvehost, servicenotknown, getaddrinfo, gaierror,"
         "islocked, deadlock, isbusy, noroutetohost, später, überlastet, plustard, encours, mástarde, maistarde, "
-        "piùtardi,"
-        "稍后, 繁忙, しばらく, 잠시, позже"
+        "piùtardi, 稍后, 繁忙, しばらく, 잠시, позже"
     ),
     "permanent": _phrases(
         "notfound, nosuch, doesnotexist, doesn'texist, invalid, malformed, syntax, usage:, usageerror, badrequest,"
@@ -117,31 +145,80 @@ def headlines(error: bytes) -> bytes:
 
 
 def classify(text: bytes, error_type: str | None, status_code: int | None, retry_after: float | None = None) -> str:
-    """The status code counts most, then the exception's type, then the text."""
-    text = text.lower()
+    """The delay counts most, then the status code, then the exception's type, then the text.
+
+    A delay of 0 only says that an error with no status can pass: some caches send it with every error.
+    """
+    text = _ADDRESS.sub(b"~", text.lower())
     name = (error_type or "")[:200].encode("ascii", "ignore").lower()
-    packed = text.translate(None, b" _-")
-    if not status_code and _has(name + text, _TEST_REPORT):
+    status = status_code if status_code and status_code >= 400 else 0  # a stream fails after its 200
+    if not status and retry_after is None and _has(name + text, _TEST_REPORT):
         return "unknown"  # whatever a failing test quotes, no dependency of the agent's is to blame
-    if not status_code and (match := _STATUS.search(text)):
-        status_code = int(match[1] or match[2] or match[3])
-    fault = _by_status(status_code or 0)
+    status = status or _status_in(text)
+    fault = _without_delay(text, name, status)
+    if fault in PASSING:
+        return fault
+    delay = retry_after or (_delay_in(text) if status in (0, 403, 429) else 0.0)
+    if 0 < delay <= _LONGEST_DELAY:
+        return "rate_limit" if fault == "quota" or status in (403, 429) else "transient"
+    return "transient" if retry_after == 0 and not status and fault in ("unknown", "permanent") else fault
+
+
+def _status_in(text: bytes) -> int:
+    if match := _has(text, (b"statuscode.", b"rpc error", b" internal: ", b" aborted: ")) and _GRPC.search(text):
+        return _GRPC_STATUSES.get(b"".join(match.groups(b"")).replace(b"_", b""), 0)
+    match = _HTTP_ERROR.search(text) and _STATUS.search(text)  # the first is quick, and mostly enough
+    return int(b"".join(match.groups(b""))) if match else 0
+
+
+def _delay_in(text: bytes) -> float:
+    match = b"try" in text and _DELAY.search(text)
+    return float(match[1]) * _UNITS[match[2]] if match else 0.0
+
+
+def _without_delay(text: bytes, name: bytes, status: int) -> str:
+    packed = text.translate(None, b" _-")
+    fault = _by_status(status)
     if fault not in ("auth", "quota", "rate_limit") and _has(packed, _NOT_YET):
         return "transient"
     if fault is None and _has(packed, _FOR_GOOD) and b"temporar" not in packed:
         return "permanent"
-    fault = fault or _by_phrase(name) or _by_phrase(packed)
-    if fault == "transient" or (fault is None and b"timeout" in name + packed[:16]):
+    if status in _PASSING_CODES and _PASSING_CODES[status] in name + packed:
         return "transient"
-    # Providers send a spent quota as 429, 403 or 400 alike, and also call a limit per minute a quota.
+    fault = fault or _by_words(text, packed, name)
+    if fault == "transient":
+        return fault
     packed += name
-    limited = fault == "rate_limit" or (fault == "auth" and _has(packed, _BY_TEXT["rate_limit"]))
-    spent = _has(packed, _SPENT) or (b"quota" in packed and (limited or _has(packed, _EXHAUSTED)))
-    if (limited or spent) and _has(packed, _LONG_LIMIT):
+    limited = (
+        fault == "rate_limit"
+        or (fault == "auth" and _has(packed, _BY_TEXT["rate_limit"]))
+        or (status == 400 and _has(packed, _THROTTLED))
+    )
+    return _by_limit(packed, limited) or fault or ("transient" if _has(packed, _SOON + _SHORT_LIMIT) else "unknown")
+
+
+def _by_words(text: bytes, packed: bytes, name: bytes) -> str | None:
+    # Libraries raise a ValueError for whatever a service answers.
+    first, second = (packed, name) if name == b"valueerror" else (name, packed)
+    if fault := _by_phrase(first) or _by_phrase(second):
+        return fault
+    broke = _has(name + packed, _SERVERS_FAULT) or b"api_error" in text or _CUT_OFF.search(text[-40:] or name)
+    return "transient" if broke or b"timeout" in name + packed[:16] else None
+
+
+def _by_limit(packed: bytes, limited: bool) -> str | None:
+    """Providers send a spent quota as 429, 403 or 400 alike, and also call a limit per minute a quota."""
+    if limited and _has(packed, _TOO_LARGE):
+        return "permanent"  # larger than the whole allowance
+    spent = _has(packed, _SPENT) or (not limited and b"quota" in packed and _has(packed, _EXHAUSTED))
+    if not (limited or spent):
+        return None
+    if _has(packed, _SHORT_LIMIT):
+        return "rate_limit"
+    if _has(packed, _LONG_LIMIT):
         return "quota"
-    if _has(packed, _SOON):
-        return "rate_limit" if limited or spent else fault or "transient"
-    return "quota" if spent else "rate_limit" if limited else fault or "unknown"
+    # With RESOURCE_EXHAUSTED, Google speaks of billing whichever limit it is.
+    return "quota" if spent and not _has(packed, (*_SOON, b"resourceexhausted")) else "rate_limit"
 
 
 def _by_status(status: int) -> str | None:

@@ -45,6 +45,50 @@ def test_retry_after_sets_the_cool_down(world):
     assert [(command.rate, round(command.duration)) for command in world.commands()] == [(None, 12)]
 
 
+@pytest.mark.parametrize(("asked", "waited", "storm"), [(1.0, 1.0, False), (1.0, 0.5, True), (0.001, 0.001, True)])
+def test_waiting_as_long_as_asked_is_no_storm(world, asked, waited, storm):
+    run = world.start()
+    for _ in range(12):
+        run.call("post", retry_after=asked, **BUSY)
+        world.now += waited
+    assert bool(world.findings) == storm
+
+
+RATE_LIMITS = [
+    {"error": "429 Resource has been exhausted (e.g. check quota).", "status_code": 429},
+    {"error": "Client error '429 Too Many Requests' for url 'https://a.example/monthly'", "status_code": 429},
+    {"error": "403 Client Error: Forbidden", "status_code": 403, "retry_after": 5.0},
+    {"error": "You exceeded your current quota.", "status_code": 429, "retry_after": 5.0},
+    {"error": "Error: HTTP 403\nRetry-After: 5"},
+]
+SPENT = {"error": "You exceeded your current quota, please check your plan and billing details.", "status_code": 429}
+
+
+def in_calls(run, failure):
+    run.turn("post", {"page": 1}, **failure)
+
+
+def in_steps(run, failure):
+    run.begin_step()
+    run.emit(e.StepFailed, model="large", **failure)
+
+
+def in_retries(run, failure):
+    call = next(iter(run.open), None) or run.begin_call("post")
+    retry(run, call, 2 + int(run.world.now) % 10**6, failure=failure, delay=5.0)
+
+
+@pytest.mark.parametrize("attempt", [in_calls, in_steps, in_retries])
+@pytest.mark.parametrize("failure", [*RATE_LIMITS, SPENT], ids=lambda failure: failure["error"][:30])
+def test_only_a_spent_quota_stops_an_agent_that_waits_as_it_is_told(attempt, failure):
+    world = World()
+    run = world.start()
+    for _ in range(40):
+        attempt(run, failure)
+        world.wait(5)
+    assert bool({"block", "cancel"} & set(world.actions())) == (failure is SPENT)
+
+
 def test_a_model_is_a_dependency_too(world):
     run = world.start()
     for _ in range(8):
