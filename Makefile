@@ -50,14 +50,24 @@ NEEDS_camel := -e '.[camel]'
 
 .PHONY: test-adapters
 test-adapters: .venv-adapters/.frameworks .venv-camel/.frameworks nats-server test-go
-	.venv-adapters/bin/pytest -q tests/adapters
-	.venv-camel/bin/pytest -q tests/adapters
+	.venv-adapters/bin/pytest -q tests/adapters -k 'not lower_bounds'
+	.venv-camel/bin/pytest -q tests/adapters -k 'not lower_bounds'
 	@.venv-adapters/bin/mypy --cache-dir .venv-adapters/mypy $(filter-out $(CAMEL),$(ADAPTERS))
 	@.venv-camel/bin/mypy --cache-dir .venv-camel/mypy $(CAMEL)
 
-.venv-%/.frameworks: pyproject.toml constraints.txt tests/constraints/%.txt
-	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/pip install -q --disable-pip-version-check -c constraints.txt -c tests/constraints/$*.txt \
+# The further environments are made by uv, which is much quicker than pip. It leaves compiling to the first import.
+UV := .tools/uv/bin/uv
+export UV_SYSTEM_CERTS ?= true
+export UV_PYTHON_DOWNLOADS ?= never
+unexport PYTHONDONTWRITEBYTECODE
+
+$(UV):
+	$(PYTHON) -m venv .tools/uv
+	.tools/uv/bin/pip install -q --disable-pip-version-check -c constraints.txt uv
+
+.venv-%/.frameworks: pyproject.toml constraints.txt tests/constraints/%.txt | $(UV)
+	$(UV) venv -q --clear --python $(PYTHON) $(@D)
+	$(UV) pip install -q --python $(@D) -c constraints.txt -c tests/constraints/$*.txt \
 		$(NEEDS_$*) hypothesis mypy pytest pytest-asyncio pytest-timeout
 	@touch $@
 
@@ -79,6 +89,16 @@ bench-dashboard: .venv-browser/.frameworks nats-server
 NEEDS_recipes := -e . fastapi gunicorn huey uvicorn
 test-recipes: .venv-recipes/.frameworks nats-server
 	.venv-recipes/bin/pytest -q tests/recipes
+
+.PHONY: test-lowest
+test-lowest: $(UV) nats-server
+	UV=$(UV) PYTHON=$(PYTHON) scripts/test-lowest $(SETS)
+
+.PHONY: test-clients
+NEEDS_clients := -e . anthropic azure-core botocore google-api-python-client google-genai grpcio httpx huggingface-hub \
+	openai pydantic-ai-slim pygithub requests slack-sdk stripe tenacity urllib3
+test-clients: .venv-clients/.frameworks
+	.venv-clients/bin/pytest -q tests/clients
 
 .PHONY: test-hosts
 NEEDS_hosts := -e . anyio celery django eventlet gevent gunicorn trio uvloop
