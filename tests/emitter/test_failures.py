@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from halfhalt._failures import describe_error, failure_in
+from halfhalt_protocol.faults import PASSING
 from tests.support.failures import WRAPPINGS, ToolError, caused_by, failure_of, fault_of, while_handling
 
 
@@ -29,18 +30,18 @@ def test_a_wrapped_error_keeps_its_status_and_delay(wrap):
 
 @pytest.mark.parametrize("wrap", WRAPPINGS)
 @pytest.mark.parametrize(
-    ("make", "fault"),
+    ("make", "faults"),
     [
-        (lambda: Flaky("No."), "transient"),
-        (TimeoutError, "transient"),
-        (lambda: answered(400, "ThrottlingException"), "transient"),
-        (lambda: answered(429, "insufficient_quota"), "quota"),
-        (lambda: answered(401), "auth"),
-        (lambda: OSError("No."), "unknown"),
+        (lambda: Flaky("No."), PASSING),
+        (TimeoutError, PASSING),
+        (lambda: answered(400, "ThrottlingException"), PASSING),
+        (lambda: answered(429, "insufficient_quota"), ["quota"]),
+        (lambda: answered(401), ["auth"]),
+        (lambda: OSError("No."), ["unknown"]),
     ],
 )
-def test_a_wrapped_error_keeps_its_kind(wrap, make, fault):
-    assert fault_of(wrap(make())) == fault
+def test_a_wrapped_error_keeps_its_kind(wrap, make, faults):
+    assert fault_of(wrap(make())) in faults
 
 
 def test_a_subclass_can_pass_as_its_base_can_and_keeps_its_name():
