@@ -91,6 +91,6 @@ async def _create(client: Client, stream: str, config: _Config, timeout: float) 
 
 def _crowded(stream: str) -> Crowded:
     return Crowded(
-        f"the stream {stream} has all the consumers that NATS allows it; raise max_consumers, "
-        "to one for each processor and a few more for the CLI and the dashboard"
+        f"the stream {stream} has all the consumers that NATS allows it; raise the account's max_consumers, "
+        "to one for each processor and a few more for the CLI and the dashboard, or close a `tail`"
     )

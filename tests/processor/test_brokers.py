@@ -61,6 +61,7 @@ async def test_every_partition_is_watched_within_the_limits(configured, config):
         await loops_are_noticed(wire, [id_in(partition) for partition in subjects.PARTITIONS])
         await wire.settle(RUN)
         assert count(daemon, "partitions_owned") == 17
+        assert "all 17" in (await cli(broker.url, "status")).output
 
 
 async def test_processors_that_share_a_consumer_hand_over_and_lose_nothing(configured):
@@ -146,7 +147,7 @@ async def test_a_consumer_waits_for_a_place_and_is_asked_for_again(configured, m
         monkeypatch.setattr(consumers, "_ASK_AGAIN_AFTER", 0.1)
         first = await consumers.add_consumer(wire.client, "S", "test", 30)
         monkeypatch.setattr(consumers, "_ASK_AGAIN_AFTER", 30)
-        with pytest.raises(Crowded, match="raise max_consumers"):
+        with pytest.raises(Crowded, match="max_consumers"):
             await consumers.add_consumer(wire.client, "S", "test", 0.5)
         second = asyncio.create_task(consumers.add_consumer(wire.client, "S", "test", 30))
         await consumers.delete_consumer(wire.client, "S", first.name)

@@ -10,7 +10,7 @@ from halfhalt_processor.cli.operator import NAME, Operator, operator_command
 from halfhalt_processor.cli.options import DURATION, Command, options, parsed
 from halfhalt_processor.cli.ordering import Manner, order, order_options
 from halfhalt_processor.cli.screen import span
-from halfhalt_processor.orders import NOT_SENT, Refused
+from halfhalt_processor.orders import Refused
 from halfhalt_processor.reading.processors import Processors, read_processors
 from halfhalt_processor.reading.runs import OPEN, find_runs, recent_runs
 from halfhalt_processor.reading.status import read_status, within
@@ -126,7 +126,7 @@ def _give(
     async def aim(client: Client) -> list[Control]:
         processors = await read_processors(client)
         if not (processors.running or manner.queue):
-            raise Refused(NOT_SENT)
+            raise Refused(processors.not_sent)
         if not ids:
             namespace = await _namespace(operator, client, agent, processors)
             others = await _paused_agents(client, namespace) if action == "resume" and everyone else ()

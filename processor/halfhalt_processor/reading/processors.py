@@ -43,6 +43,11 @@ class Processors(Struct, kw_only=True):
             return f"{name} has fallen silent, so see its log, and run `halfhalt serve` again only if it has died"
         return "start `halfhalt serve`"
 
+    @property
+    def not_sent(self) -> str:
+        """Why an order is refused when none is running."""
+        return f"no processor is running, so nothing was sent; {self.advice}"
+
 
 async def read_processors(client: Client) -> Processors:
     stream, prefix = f"KV_{LEASES}", f"$KV.{LEASES}."
