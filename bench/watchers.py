@@ -15,7 +15,6 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 import halfhalt
 from bench.calls import Call
 from bench.rig import SPAWN, beside, running_broker, stream_state
-from halfhalt._process import process
 
 Caller = Callable[[Call], object]
 
@@ -46,7 +45,7 @@ class Halfhalt(Bare):
         self.flush()
 
     def flush(self) -> None:
-        assert halfhalt.flush(_PATIENCE) and not process.dropped, "events were lost"
+        assert halfhalt.flush(_PATIENCE) and not halfhalt.default_client.dropped, "events were lost"
 
     def messages(self) -> int:
         return stream_state(self._url).last_seq

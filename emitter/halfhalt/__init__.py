@@ -3,12 +3,13 @@
 Call `connect()` or `local()` once, and put each run of your agent in an `execution()` block.
 """
 
-from halfhalt._context import bind, current, inject, shield
-from halfhalt._errors import Cancelled, ExecutionCancelled, Throttled, ToolBlocked, ToolInterrupted
-from halfhalt._execution import Execution, execution
+from halfhalt._client import Client, default_client
+from halfhalt._context import bind, inject, shield
+from halfhalt._errors import Cancelled, CannotAttach, ExecutionCancelled, Throttled, ToolBlocked, ToolInterrupted
+from halfhalt._execution import Execution, current, execution
 from halfhalt._hooks import on
-from halfhalt._setup import connect, disconnect, flush, local
-from halfhalt._tool import tool
+from halfhalt._instrument import instrument
+from halfhalt._tool import guard, tool
 from halfhalt._work import Step, ToolCall
 from halfhalt_protocol.events import (
     EVENTS,
@@ -35,6 +36,8 @@ __all__ = [
     "EVENTS",
     "BudgetExceeded",
     "Cancelled",
+    "CannotAttach",
+    "Client",
     "Event",
     "Execution",
     "ExecutionCancelled",
@@ -65,16 +68,22 @@ __all__ = [
     "bind",
     "connect",
     "current",
+    "default_client",
     "disconnect",
     "execution",
     "flush",
+    "guard",
     "inject",
+    "instrument",
     "local",
     "on",
     "shield",
     "tool",
 ]
 
+connect, local = default_client.connect, default_client.local
+flush, disconnect = default_client.flush, default_client.disconnect
+
 # Tracebacks and pickles then use the public names.
-for _error in (Cancelled, ExecutionCancelled, Throttled, ToolBlocked, ToolInterrupted):
+for _error in (Cancelled, CannotAttach, ExecutionCancelled, Throttled, ToolBlocked, ToolInterrupted):
     _error.__module__ = __name__

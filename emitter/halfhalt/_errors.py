@@ -49,3 +49,11 @@ class ExecutionCancelled(Exception):
         super().__init__(reason)
         self.reason = reason
         self.execution_id = execution_id
+
+
+class CannotAttach(RuntimeError):
+    """With `strict=True`: a framework cannot be gated, so its agents would run unguarded."""
+
+
+TOLD_TO_THE_MODEL = (Refused, ExecutionCancelled)
+"""What fails a call and no more. An `ExecutionCancelled` there is a sub-agent's, and its parent goes on."""

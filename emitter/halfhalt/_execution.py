@@ -1,41 +1,118 @@
 """Executions, as an agent uses them."""
 
-import inspect
-from collections.abc import Awaitable, Callable, Mapping
-from typing import Any, TypeVar, overload
+import os
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from types import CoroutineType, FrameType
+from typing import Any, Self, TypeVar, cast, overload
 
 from halfhalt import _hooks, _values
-from halfhalt._block import Stop, innermost
+from halfhalt._answers import GO_ON, Answer, Stop, refusal_text
+from halfhalt._client import Client, close_with_worker, default_client, registry_of
 from halfhalt._errors import ToolBlocked, ToolInterrupted
-from halfhalt._failures import describe_error
-from halfhalt._gate import Gate, PersonWait
-from halfhalt._holds import Hold
-from halfhalt._process import process
-from halfhalt._run import Run
-from halfhalt._work import Kind, Step, ToolCall, Work
+from halfhalt._host.loops import is_awaitable, running_loop
+from halfhalt._host.threads import lock
+from halfhalt._place import shielded
+from halfhalt._scope import Scope, current_scope, state_of
+from halfhalt._state.gate import Excuse
+from halfhalt._state.holds import Hold
+from halfhalt._state.parent import read_parent
+from halfhalt._state.run import Run
+from halfhalt._state.work import CallState, StepState, Work, open_work, retry_event
+from halfhalt._work import Attempt, Kind, Standby, Step, ToolCall
 from halfhalt_protocol.commands import Command, Target
-from halfhalt_protocol.events import Progress, Retry, UserMessage
+from halfhalt_protocol.events import Progress, UserMessage
 
 R = TypeVar("R")
 
 TOOL_OPTIONS = "_halfhalt_options"
 """The attribute in which `@halfhalt.tool` leaves its kind, dependency and deadline."""
-_MAX_LAYERS = 16
 
 
-class Execution(Run):
+def _from_state(name: str) -> Any:
+    return property(lambda self: getattr(self._state, name), lambda self, value: setattr(self._state, name, value))
+
+
+class Execution(Scope):
     """One run of an agent. Every method may be called from any thread."""
+
+    _state: Run
+    id: str = _from_state("id")
+    root_id: str = _from_state("root_id")
+    parent_id: str | None = _from_state("parent_id")
+    agent: str = _from_state("agent")
+    correlation_id: str | None = _from_state("correlation_id")
+    session_id: str | None = _from_state("session_id")
+
+    def __init__(
+        self,
+        agent: str,
+        *,
+        id: str | None = None,
+        parent: "Execution | Mapping[str, str] | None" = None,
+        correlation_id: str | None = None,
+        session_id: str | None = None,
+        labels: Mapping[str, object] | None = None,
+        prompt: object = None,
+        max_wait: float | None = None,
+        client: Client | None = None,
+    ) -> None:
+        around = parent if isinstance(parent, Execution) else current()
+        self.client: Client = client or (around.client if around else default_client)
+        id = _values.optional_name(id) or os.urandom(8).hex()
+        run = self._state = Run(registry_of(self.client), _values.name(agent), id, _values.labels(labels))
+        run.correlation_id, run.session_id = _values.optional_name(correlation_id), _values.optional_name(session_id)
+        run.prompt, run.max_wait = prompt, _values.number(max_wait)
+        self._finds_parent = parent is None
+        if parent is not None:
+            run.given_parent = parent._state if isinstance(parent, Execution) else read_parent(parent)
 
     def __repr__(self) -> str:
         return f"<Execution {self.id} of {self.agent!r}>"
 
     @property
-    def cancelled(self) -> bool:
-        return self._cancel is not None
+    def execution(self) -> Self:
+        return self
 
-    def step(self, model: str | None = None, *, dependency: str | None = None) -> Step:
-        """A block around one model call."""
-        return Step(self, model, dependency)
+    @property
+    def cancelled(self) -> bool:
+        return self._state.cancel is not None
+
+    def _prepare(self) -> None:
+        if self._state.started is not None:
+            raise RuntimeError("an execution runs once; call halfhalt.execution() again for another")
+        if self._finds_parent:
+            around, self._finds_parent = current(), False
+            self._state.given_parent = around._state if around else None
+
+    def _enter(self, frame: FrameType) -> Self:
+        self._prepare()
+        return super()._enter(frame)
+
+    async def _aenter(self, frame: FrameType) -> Self:
+        self._prepare()
+        return await super()._aenter(frame)
+
+    def _open(self) -> _hooks.Due | None:
+        self._prepare()
+        close_with_worker()
+        run = self._state
+        run.loop, run.shielded, run.place = running_loop(), shielded.get(), self.inside(stoppable=False)
+        return run.open()
+
+    def begin(self, *, ask: bool = True) -> Answer:
+        answer = super().begin(ask=ask)
+        if self._block is None:  # a server that speaks for an agent: its loop's lag says nothing about that agent
+            self._state.loop = None
+        return answer
+
+    def _decide(self) -> tuple[Answer, _hooks.Due | None]:
+        return (GO_ON if shielded.get() else self._state.cancel or GO_ON), None
+
+    def step(self, model: str | None = None, *, dependency: str | None = None, nudges: bool = True) -> Step:
+        """One model call. With `nudges=False`, as for a model that only summarises, they wait for a later step."""
+        state = StepState(self._state, model, dependency)
+        state.takes_nudges = nudges
+        return Step(self, state)
 
     def tool_call(
         self,
@@ -46,9 +123,20 @@ class Execution(Run):
         kind: Kind | None = None,
         dependency: str | None = None,
         deadline: float | None = None,
+        fn: object = None,
     ) -> ToolCall:
-        """A block around one tool call. It raises `ToolBlocked` or `ToolInterrupted` if the call is refused."""
-        return ToolCall(self, name, args, tool_call_id, kind, dependency, deadline)
+        """One tool call. As a block, it raises `ToolBlocked` or `ToolInterrupted` if the call is refused.
+
+        `fn` is the tool's function: what `@halfhalt.tool` says of it fills in the keywords that are not given.
+        """
+        if fn is not None and type(options := getattr(fn, TOOL_OPTIONS, None)) is tuple:
+            kind, dependency = kind or options[0], dependency or options[1]
+            deadline = options[2] if deadline is None else deadline
+        state = CallState(self._state, name, args, tool_call_id)
+        if kind is not None or dependency is not None or deadline is not None:
+            state.kind, state.dependency = _values.optional_name(kind), _values.optional_name(dependency)
+            state.deadline = _values.number(deadline)
+        return ToolCall(self, state)
 
     def call(
         self,
@@ -62,17 +150,21 @@ class Execution(Run):
         deadline: float | None = None,
     ) -> R | str:
         """Run `fn(**args)` as a tool call. A refusal, or None for `fn` (an unknown tool), gives text for the model."""
+        call = self.tool_call(
+            name, args, tool_call_id=tool_call_id, kind=kind, dependency=dependency, deadline=deadline, fn=fn
+        )
         try:
-            with self._call_of(name, fn, args, tool_call_id, kind, dependency, deadline) as call:
+            with call as call:
                 if fn is None:
                     return _unknown_tool(call)
-                call._result = result = fn() if args is None else fn(**args)
-                if inspect.iscoroutine(result):
-                    result.close()
+                result = fn() if args is None else fn(**args)
+                note_result(call, result)
+                if type(result) is CoroutineType:
+                    cast(Any, result).close()
                     raise TypeError(f"the tool {call.name!r} is async; use `await run.acall(...)`")
                 return result
         except (ToolBlocked, ToolInterrupted) as refusal:
-            return _text_of(refusal)
+            return refusal_text(refusal)
 
     @overload
     async def acall(
@@ -112,23 +204,17 @@ class Execution(Run):
         deadline: float | None = None,
     ) -> Any:
         """As `call`, for async code. A sync `fn` runs on the event loop, as it would if you called it."""
+        call = self.tool_call(
+            name, args, tool_call_id=tool_call_id, kind=kind, dependency=dependency, deadline=deadline, fn=fn
+        )
         try:
-            async with self._call_of(name, fn, args, tool_call_id, kind, dependency, deadline) as call:
+            async with call as call:
                 if fn is None:
                     return _unknown_tool(call)
                 result = fn() if args is None else fn(**args)
-                call._result = result = await result if inspect.isawaitable(result) else result
-                return result
+                return note_result(call, await result if is_awaitable(result) else result)
         except (ToolBlocked, ToolInterrupted) as refusal:
-            return _text_of(refusal)
-
-    def _call_of(
-        self, name: str, fn: object, args: object, id: object, kind: object, dependency: object, deadline: object
-    ) -> ToolCall:
-        if type(options := getattr(fn, TOOL_OPTIONS, None)) is tuple:
-            kind, dependency = kind or options[0], dependency or options[1]
-            deadline = options[2] if deadline is None else deadline
-        return ToolCall(self, name, args, id, kind, dependency, deadline)
+            return refusal_text(refusal)
 
     def retry(
         self,
@@ -140,9 +226,9 @@ class Execution(Run):
         delay: float | None = None,
     ) -> None:
         """Report that `error` is about to be retried, and pass the gate. It does not sleep for `delay`."""
-        hooks, gate = self._retry(self._current_work(), error, attempt, dependency, layer, delay)
-        _hooks.run(hooks)
-        gate.wait()
+        retry = self.attempt(error, number=attempt, dependency=dependency, layer=layer, delay=delay)
+        retry.begin()
+        retry.wait()
 
     async def aretry(
         self,
@@ -154,107 +240,98 @@ class Execution(Run):
         delay: float | None = None,
     ) -> None:
         """As `retry`, for async code."""
-        hooks, gate = self._retry(self._current_work(), error, attempt, dependency, layer, delay)
-        await _hooks.arun(hooks)
-        await gate.await_()
+        retry = self.attempt(error, number=attempt, dependency=dependency, layer=layer, delay=delay)
+        await retry.abegin()
+        await retry.await_()
 
-    def _retry(
-        self, work: Work | None, error: object, attempt: object, dependency: object, layer: object, delay: object
-    ) -> tuple[_hooks.Due | None, Gate]:
-        """Send the event. Between calls, it is about the step or call that failed last."""
-        about = work or (self._failed if dependency is None else None)
-        relies_on = _values.optional_name(dependency) or (about._relies_on if about else None)
-        layer_name = _values.optional_name(layer)
-        counter = work or self
-        attempts = counter._attempts = counter._attempts or {}
-        number = _values.count(attempt) or attempts.get(layer_name, 1) + 1
-        if len(attempts) < _MAX_LAYERS or layer_name in attempts:
-            attempts[layer_name] = number
-        if work:
-            work._attempt += 1
-            work._restart_clock()
-        error_type, status_code, retry_after = describe_error(error)
-        event = Retry(
-            execution_id=self.id,
-            root_execution_id=self.root_id,
-            attempt=number,
-            tool_name=about.name if isinstance(about, ToolCall) else None,
-            tool_call_id=work.id if isinstance(work, ToolCall) else None,
-            dependency=relies_on,
-            layer=layer_name,
-            delay=_values.number(delay),
-            error=error,
-            error_type=error_type,
-            status_code=status_code,
-            retry_after=retry_after,
-        )
-        return self._emit(event), Gate(self, work, relies_on or "model")
+    def attempt(
+        self,
+        error: object = None,
+        *,
+        number: int | None = None,
+        dependency: str | None = None,
+        layer: str | None = None,
+        delay: float | None = None,
+    ) -> Attempt:
+        """A retry of the current step or call, for code that reports it and passes its gate at different times."""
+        run, work = self._state, self._current_work()
+        return Attempt(run, work, retry_event(run, work, error, number, dependency, layer, delay))
 
     def record(self, response: object) -> None:
         """Note the run's final answer."""
-        self._response = response
+        self._state.response = response
 
     def progress(self, text: object = None) -> None:
-        """Say that the run has got somewhere. Inside a call, this restarts that call's clock; outside, every one's."""
+        """Say that the run has got somewhere. Inside a call, this concerns that call's clock; outside, every one's."""
         for work in self._concerned_work():
-            work._restart_clock()
-        _hooks.run(self._emit(Progress(execution_id=self.id, root_execution_id=self.root_id, text=text)))
+            work.note_progress(text)
+        _hooks.run(self._state.emit(Progress(execution_id=self.id, root_execution_id=self.root_id, text=text)))
 
     def user_message(self, text: object = None) -> None:
         """Say that a person has spoken, so that earlier repetition no longer counts."""
-        self.take_nudges()
-        _hooks.run(self._emit(UserMessage(execution_id=self.id, root_execution_id=self.root_id, text=text)))
+        run = self._state
+        run.nudges.confirm("stale", run.nudges.take())
+        _hooks.run(run.emit(UserMessage(execution_id=self.id, root_execution_id=self.root_id, text=text)))
 
-    def waiting(self, text: object = None) -> PersonWait:
-        """A block in which the run waits for a person, and is not stalled."""
-        return PersonWait(self, self._concerned_work(), text)
+    def waiting(
+        self, text: object = None, *, on: str = "person", work: Iterable[Step | ToolCall] | None = None
+    ) -> Standby:
+        """A block in which the run is not stalled, and neither is `work`: by default, the current step or call."""
+        works = self._concerned_work() if work is None else [cast(Work, state_of(one)) for one in work]
+        return Standby(Excuse(self._state, works), _values.name(on), text)
 
     def take_nudges(self) -> list[str]:
-        """Remove and return the waiting nudges. For an agent that reports no steps."""
-        with process.lock:
-            nudges, self._nudges = self._nudges, []
-        return nudges
+        """Remove and return the waiting nudges, to give them to the model. For an agent that reports no steps."""
+        nudges = self._state.nudges
+        nudges.confirm("applied", texts := nudges.take())
+        return texts
 
     def cancel(self, reason: str = "cancelled by the agent") -> None:
         """End the run and all its descendants."""
-        _hooks.call_each(self._stop(Stop("agent", str(reason))))
+        _hooks.call_each(self._state.cancel_family(Stop("agent", str(reason))))
 
     def pause(self) -> None:
         """Hold the run, and its descendants in this process, at their next gates."""
-        with process.lock:
-            for run in self._family():
-                run._holds.in_force(0.0)  # forgets an earlier, lifted pause, which had the same id
-            id = f"pause:{self.id}"
-            self._hold(self._holds.get(id) or Hold(Command(id=id, action="pause", target=Target(execution_id=self.id))))
+        run, id = self._state, f"pause:{self.id}"
+        with lock:
+            run.holds.in_force(0.0)  # forgets an earlier, lifted pause
+            run.hold(run.holds.get(id) or Hold(Command(id=id, action="pause", target=Target(execution_id=self.id))))
 
     def resume(self) -> None:
         """Lift the pauses of this run, whoever asked for them."""
-        self._resume()
+        self._state.resume()
 
     def on(self, kind: type[_hooks.T], callback: Callable[[_hooks.T], object]) -> Callable[[], None]:
         """As `halfhalt.on`, for this run alone."""
-        if self._hooks is None:
-            self._hooks = _hooks.Hooks()
-        return self._hooks.add(kind, callback)
+        run = self._state
+        run.hooks = run.hooks or _hooks.Hooks()
+        return run.hooks.add(kind, callback)
 
     def _current_work(self) -> Work | None:
-        block = innermost()
-        return block if isinstance(block, Work) and block in self._open_work else None
+        state = state_of(scope) if (scope := current_scope()) else None
+        return state if isinstance(state, Work) and state in self._state.open_work else None
 
     def _concerned_work(self) -> list[Work]:
         work = self._current_work()
-        return [work] if work else list(self._open_work)
+        return [work] if work else open_work(self._state)
+
+
+def current() -> Execution | None:
+    """The execution that the calling code runs in."""
+    scope = current_scope()
+    return cast(Execution, scope.execution) if scope else None
+
+
+def note_result(call: ToolCall, result: R) -> R:
+    """What a tool's function has returned. Unlike `record`, this leaves a failure that the function has recorded."""
+    cast(CallState, state_of(call)).result = result
+    return result
 
 
 def _unknown_tool(call: ToolCall) -> str:
     text = f"There is no tool named {call.name!r}."
-    call.record(text, error=True)
-    call._error_type = "UnknownTool"
+    call.record(text, error=True, error_type="UnknownTool")
     return text
-
-
-def _text_of(refusal: Exception) -> str:
-    return str(refusal) or "This call was refused."
 
 
 def execution(
@@ -267,6 +344,7 @@ def execution(
     labels: Mapping[str, object] | None = None,
     prompt: object = None,
     max_wait: float | None = None,
+    client: Client | None = None,
 ) -> Execution:
     """A block, for `with` or `async with`, around one run of an agent.
 
@@ -282,4 +360,5 @@ def execution(
         labels=labels,
         prompt=prompt,
         max_wait=max_wait,
+        client=client,
     )

@@ -1,15 +1,16 @@
 """Callbacks on events and findings."""
 
-import asyncio
 import contextvars
-import inspect
 import queue
 import threading
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, TypeVar
 
 from halfhalt import _log
 from halfhalt._errors import ToolBlocked
+from halfhalt._host import loops
+from halfhalt._host.threads import on_host
 from halfhalt_protocol.events import EVENTS, Event, Retry, ToolStarted
 from halfhalt_protocol.findings import AnyFinding, Finding
 
@@ -20,6 +21,9 @@ Due = tuple[Event | Finding, tuple[Callback, ...]]
 
 _KINDS: tuple[type, ...] = (*EVENTS, *AnyFinding.__args__)
 _MAX_BACKLOG = 1024
+
+place: contextvars.ContextVar[Any] = contextvars.ContextVar("halfhalt_place", default=None)
+"""Where the calling code is. It is the API's to read, and is set here for a hook that runs on a command's arrival."""
 
 
 class Hooks:
@@ -46,8 +50,8 @@ class Hooks:
         self._index()
         return remove
 
-    def copy(self) -> "Hooks":
-        return Hooks(list(self._entries.values()))
+    def entries(self) -> list[tuple[Any, Callback]]:
+        return list(self._entries.values())
 
     def clear(self) -> None:
         self._entries.clear()
@@ -101,7 +105,7 @@ async def arun(hooks: Due | None) -> None:
     refusal = None
     for callback in callbacks:
         try:
-            if inspect.isawaitable(result := callback(record)):
+            if loops.is_awaitable(result := callback(record)):
                 await result
         except Exception as error:
             refusal = _judge(record, error, refusal)
@@ -117,30 +121,9 @@ def _judge(record: Event | Finding, error: Exception, refusal: ToolBlocked | Non
     return refusal
 
 
-_tasks: set[asyncio.Task[None]] = set()  # a loop keeps only weak references
-
-
-async def _wait(result: Awaitable[object]) -> None:
-    await result
-
-
 def _settle(result: object) -> None:
-    if result is None or not inspect.isawaitable(result):
-        return
-    if loop := asyncio._get_running_loop():
-        task = loop.create_task(_wait(result))
-        _tasks.add(task)
-        task.add_done_callback(_forget)
-    else:
-        # With a factory, the runner leaves the thread's own event loop setting alone.
-        with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
-            runner.run(_wait(result))
-
-
-def _forget(task: asyncio.Task[None]) -> None:
-    _tasks.discard(task)
-    if not task.cancelled() and (error := task.exception()):
-        _log.swallow("an async hook that sync code could not wait for", error)
+    if result is not None and loops.is_awaitable(result):
+        loops.run_from_sync(result, partial(_log.swallow, "an async hook that sync code could not wait for"))
 
 
 def call_each(callbacks: Iterable[Callable[[], object]]) -> None:
@@ -149,6 +132,11 @@ def call_each(callbacks: Iterable[Callable[[], object]]) -> None:
             _settle(callback())
         except Exception as error:
             _log.swallow("an on_cancel callback", error)
+
+
+def call_elsewhere(callbacks: Iterable[Callable[[], object]]) -> None:
+    """On a thread of their own: killing a subprocess must not queue behind a slow hook."""
+    on_host(lambda: threading.Thread(target=call_each, args=[callbacks], name="halfhalt-stop", daemon=True).start())
 
 
 class _Elsewhere:
@@ -160,13 +148,11 @@ class _Elsewhere:
     def reset(self) -> None:
         self._backlog: queue.Queue[tuple[contextvars.Context, Due]] | None = None
 
-    def run(self, hooks: Due, context: contextvars.Context, loop: asyncio.AbstractEventLoop | None = None) -> None:
-        if loop and loop.is_running():
-            try:
-                loop.call_soon_threadsafe(run, hooks, context=context)
-                return
-            except RuntimeError:  # it has just closed
-                pass
+    def run(self, hooks: Due, context: contextvars.Context, loop: loops.Loop | None) -> None:
+        if not (loop and loop.is_running() and loops.call_soon(loop, partial(run, hooks), context)):
+            on_host(partial(self._queue, hooks, context))
+
+    def _queue(self, hooks: Due, context: contextvars.Context) -> None:
         if self._backlog is None:
             self._backlog = queue.Queue(_MAX_BACKLOG)
             threading.Thread(target=self._work, args=[self._backlog], name="halfhalt-hooks", daemon=True).start()

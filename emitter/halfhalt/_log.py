@@ -1,9 +1,14 @@
 """Our log. It is the host's to configure, and trouble that lasts must not flood it."""
 
+import contextlib
 import logging
 import time
+from collections.abc import Iterator
 
-logger = logging.getLogger("halfhalt")
+from halfhalt._errors import Refused
+from halfhalt._host.threads import on_host
+
+_logger = logging.getLogger("halfhalt")
 
 _QUIET_FOR = 60.0
 _logged_at: dict[object, float] = {}
@@ -20,10 +25,14 @@ def _is_due(key: object) -> bool:
     return True
 
 
+def log(level: int, message: str, *values: object, error: BaseException | None = None) -> None:
+    on_host(lambda: _logger.log(level, f"halfhalt: {message}", *values, exc_info=error))
+
+
 def warn(message: str, *values: object) -> bool:
     """Log a warning, at most once a minute for each `message`. Returns whether it did."""
     if due := _is_due(message):
-        logger.warning(f"halfhalt: {message}", *values)
+        log(logging.WARNING, message, *values)
     return due
 
 
@@ -32,7 +41,18 @@ def swallow(what: str, error: BaseException) -> None:
     for collector in collectors:
         collector.append(error)
     if _is_due((what, type(error))):
-        logger.error("halfhalt: %s failed, and the agent carries on", what, exc_info=error)
+        log(logging.ERROR, "%s failed, and the agent carries on", what, error=error)
+
+
+@contextlib.contextmanager
+def swallowing(what: str) -> Iterator[None]:
+    """Log an error in this block, and go on after it. Refusals and cancels pass. Keep the user's code outside."""
+    try:
+        yield
+    except Refused:
+        raise
+    except Exception as error:
+        swallow(what, error)
 
 
 def reset() -> None:

@@ -8,12 +8,14 @@ import sys
 import time
 from collections import deque
 from operator import attrgetter
+from typing import Any
 
 from msgspec.structs import fields
 
 from halfhalt import _log
-from halfhalt._process import Root, process
+from halfhalt._host.threads import lock, sleep
 from halfhalt._sealing import Sealer
+from halfhalt._state.registry import Registry, Root
 from halfhalt_protocol import codec, subjects
 from halfhalt_protocol.events import (
     EVENTS,
@@ -61,10 +63,11 @@ class Message:
 
 
 class EventQueue:
-    def __init__(self, max_bytes: int, sealer: Sealer) -> None:
+    def __init__(self, registry: Registry[Any], max_bytes: int, sealer: Sealer) -> None:
+        self._registry = registry
         self._room = {kind: int(max_bytes * _SHARES.get(kind, _USUAL_SHARE)) for kind in EVENTS}
         self._sealer = sealer
-        self._namespace, self._emitter = process.namespace, process.emitter
+        self._namespace, self._emitter = registry.namespace, registry.emitter
         self.bytes = 0
         self.tickets = 0
         """Events taken so far. Each one's ticket is its place in that count."""
@@ -76,10 +79,10 @@ class EventQueue:
         """Subjects that have events and no message in flight."""
 
     def put(self, lane: Root | str, event: Event, content_bytes: int = 0) -> bool:
-        """Take an event for a root or a subject, if there is room. Hold the process's lock."""
+        """Take an event for a root or a subject, if there is room. Hold the lock."""
         size = content_bytes + _EVENT_BYTES + bytes_of_characters("".join(filter(None, _NAMES[type(event)](event))))
         if self.bytes + size > self._room[type(event)]:
-            process.dropped += 1
+            self._registry.dropped += 1
             return False
         self.bytes += size
         self.unsent += 1
@@ -139,10 +142,10 @@ class EventQueue:
         return min([*heads, self._intake[0][0] if self._intake else math.inf])
 
     def _account(self, change: int, left: int, lost: int) -> None:
-        with process.lock:
+        with lock:
             self.bytes += change
             self.unsent -= left
-            process.dropped += lost
+            self._registry.dropped += lost
 
 
 def _ticket(item: bytes) -> int:
@@ -152,6 +155,6 @@ def _ticket(item: bytes) -> int:
 def _give_way() -> float:
     """Let the host's threads run. Returns when our next turn ends: it is as long as theirs, so neither side starves."""
     began = time.monotonic()
-    time.sleep(_NAP)
+    sleep(_NAP)
     now = time.monotonic()
     return now + min(max(now - began, _TURN), sys.getswitchinterval())

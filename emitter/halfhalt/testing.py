@@ -4,11 +4,11 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from halfhalt import _commands, _hooks, _log
+from halfhalt import _client, _hooks, _instrument, _log
 from halfhalt._execution import Execution
-from halfhalt._process import process
-from halfhalt._work import ToolCall
-from halfhalt_protocol import subjects
+from halfhalt._scope import state_of
+from halfhalt._state import commands
+from halfhalt._state.work import CallState
 from halfhalt_protocol.codec import WIRE_VERSION
 from halfhalt_protocol.commands import Command, Delivery, Target
 from halfhalt_protocol.events import ExecutionEvent
@@ -29,7 +29,7 @@ def capture() -> Iterator[list[ExecutionEvent]]:
 
 
 def send(
-    run: Execution,
+    run: Execution | str,
     action: str,
     *,
     text: str = "",
@@ -40,20 +40,26 @@ def send(
     duration: float | None = None,
     rate: float | None = None,
 ) -> str:
-    """Give `run` a command, as an operator would. Returns the receipt's status, such as "applied".
+    """Give a run, or the open one with this id, a command, as an operator would. Returns the receipt's status.
 
     A block refuses every call of `tool_name`. An interrupt without a `tool_call_id` is for every open call.
     """
     if action == "block" and not tool_name:
         raise ValueError("block needs `tool_name`")
+    if isinstance(run, str):
+        state = next((registry.by_id[run] for registry in _client.registries() if run in registry.by_id), None)
+        if state is None:
+            raise LookupError(f"no execution with the id {run!r} is open")
+    else:
+        state = state_of(run).run
     calls = [Evidence(tool_name=tool_name or "", tool_call_id=tool_call_id or "")]
     if action == "interrupt" and not tool_call_id:
-        open_calls = [work for work in list(run._open_work) if isinstance(work, ToolCall)]
-        calls = [Evidence(tool_name=call.name, tool_call_id=call.id) for call in open_calls]
+        open_calls = [work for work in list(state.open_work) if isinstance(work, CallState)]
+        calls = [Evidence(tool_name=call.tool, tool_call_id=call.id) for call in open_calls]
     command = Command(
         id=os.urandom(8).hex(),
         action=action,
-        target=Target(execution_id=run.id, dependency=dependency),
+        target=Target(execution_id=state.id, dependency=dependency),
         reason=reason,
         issuer="a test",
         duration=duration,
@@ -61,8 +67,8 @@ def send(
         calls=calls,
         rate=rate,
     )
-    effects = _commands.Effects()
-    receipt = _commands.receive(Delivery(v=WIRE_VERSION, reply="", command=command), effects)
+    effects = commands.Effects()
+    receipt = commands.receive(state.registry, Delivery(v=WIRE_VERSION, reply="", command=command), effects)
     effects.run_here()
     assert receipt
     return receipt.status
@@ -88,8 +94,7 @@ def isolated() -> Iterator[list[BaseException]]:
 
 
 def _reset() -> None:
-    process.close(0.2)
-    process.reset()
-    process.namespace = subjects.DEFAULT_NAMESPACE
+    _client.reset()
     _hooks.everywhere.clear()
+    _instrument.everywhere.clear()
     _log.reset()

@@ -8,10 +8,10 @@ from click.testing import CliRunner
 import halfhalt
 from halfhalt import _log
 from halfhalt._access import Access
-from halfhalt._process import process
 from halfhalt_processor.cli import main
 from tests.support.broker import wait_until
 from tests.support.daemon import DaemonProcess
+from tests.support.emitter import registry
 from tests.support.shipped import ShippedServer, cli, loop_until_cancelled
 
 
@@ -33,12 +33,12 @@ def test_a_mistake_is_one_line_in_the_agent_however_often_it_tries(guarded, monk
         halfhalt.connect()
         with halfhalt.execution("a") as run:
             assert run.call("t", lambda: "done") == "done"
-        wait_until(lambda: not halfhalt.flush(0.01) and process.transport._link.failures >= 3)
+        wait_until(lambda: not halfhalt.flush(0.01) and registry.transport._link.failures >= 3)
         guarded.check(caplog.text, complaint)
-        sender = process.transport._thread
+        sender = registry.transport._ended
         halfhalt.disconnect(0)
         guarded.check(caplog.messages[-1], "events never reached")
-        sender.join()
+        sender.wait(5)
         caplog.clear()
         _log.reset()
 
@@ -65,7 +65,7 @@ def test_an_agent_gets_in_once_its_file_is_mended(guarded, monkeypatch, tmp_path
     guarded.use(monkeypatch, right | {name: str(path) for name, path in late.items()})
     halfhalt.connect()
     with halfhalt.execution("a"):
-        wait_until(lambda: process.transport._link.failures or not late)
+        wait_until(lambda: registry.transport._link.failures or not late)
     for name, path in late.items():
         path.symlink_to(right[name])
     assert halfhalt.flush(60)

@@ -100,8 +100,7 @@ class Rig:
 
     def send(self, action, to=None, **options):
         """Give a command to the execution with the id `to`; by default, to the first."""
-        run = halfhalt._process.process.by_id[to or self.events[0].execution_id]
-        assert halfhalt.testing.send(run, action, **options) == "applied"
+        assert halfhalt.testing.send(to or self.events[0].execution_id, action, **options) == "applied"
 
     def send_at(self, kind, action, **options):
         """Give the command when the first event of this kind happens."""

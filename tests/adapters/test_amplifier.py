@@ -17,12 +17,12 @@ from halfhalt import (
     ToolStarted,
     Waiting,
 )
-from halfhalt._process import process
 from halfhalt.adapters.amplifier import attach, mount
 from tests.adapters.amplifier_loop import SHAPES, Loop
 from tests.adapters.harness import Call, Model
 from tests.adapters.harnesses.amplifier import Amplifier, Loader, Provider, answer, make_session
 from tests.adapters.rig import Rig, until
+from tests.support.emitter import registry
 
 
 @pytest.fixture(params=SHAPES)
@@ -193,7 +193,7 @@ async def test_a_child_session_is_a_child_even_outside_its_parents_context(rig):
     rig.one(ExecutionStarted, agent="helper", parent_execution_id=lead, session_id=parent.session_id)
 
 
-async def test_an_unwatched_session_may_share_modules_with_a_watched_one(rig):
+async def test_a_session_in_a_tool_is_a_child_and_may_share_modules_with_its_parent(rig):
     async def delegate(query):
         child = await make_session(rig.harness.make_loop(), None)
         await child.coordinator.mount("providers", parent.coordinator.get("providers", "scripted"), name="scripted")
@@ -202,7 +202,8 @@ async def test_an_unwatched_session_may_share_modules_with_a_watched_one(rig):
     parent = await rig.session(Model(Call("delegate", "c1"), "helped", "done"), rig.tool("delegate", delegate))
 
     assert await parent.execute("go") == "done"
-    assert [step.response for step in rig.of(StepCompleted)] == ["", "done"]
+    steps = [(step.response, step.parent_execution_id is not None) for step in rig.of(StepCompleted)]
+    assert steps == [("", False), ("helped", True), ("done", False)]
 
 
 async def test_a_hooks_own_model_call_is_not_taken_for_the_step(rig):
@@ -236,13 +237,13 @@ async def test_the_module_connects_by_its_config_and_only_once(daemon):
     config = {"connect": {"url": daemon.url}}
     rig = Rig(None, "async", [])
     session = await make_session(loop, Model(*calls, lambda: until(found), "done"), [rig.tool()], config)
-    transport, heard = process.transport, await listen(session)
+    transport, heard = registry.transport, await listen(session)
 
     def found():
         return "done" if any(name == "finding" and data["detector"] == "loop" for name, data in heard) else None
 
     await make_session(loop, Model(), config=config)
-    assert process.transport is transport
+    assert registry.transport is transport
     assert await session.execute("go") == "done"
 
 
@@ -255,4 +256,4 @@ async def test_a_bad_config_names_its_fault(config, message):
 
     with pytest.raises(TypeError, match=message):
         await mount(session.coordinator, {"connect": False} | config)
-    assert process.transport is None
+    assert registry.transport is None

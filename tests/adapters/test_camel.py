@@ -156,7 +156,8 @@ async def test_agents_that_share_a_model_manager_do_not_mix(rig):
     unwatched = ChatAgent(model=lead.model_backend)
 
     assert await rig.run(lead) == "done"
-    assert [step.response for step in rig.of(StepCompleted)] == ["", "done"]
+    steps = [(step.response, step.parent_execution_id is not None) for step in rig.of(StepCompleted)]
+    assert steps == [("", False), ("helped", True), ("done", False)]
 
 
 @only("sync", "async")

@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import sys
+import weakref
 from types import SimpleNamespace
 
 import pytest
@@ -278,15 +279,13 @@ async def test_a_clone_keeps_the_hooks_and_has_its_own_cancel(rig):
 
 
 async def test_other_agents_are_left_alone_and_nothing_is_kept(rig):
-    gc.collect()
-    before = len(openai_agents._attachments)
-    agent_of(Model())
+    dropped = weakref.ref(agent_of(Model()))
     gc.collect()
     model = ScriptedModel([[function_call("search", {"query": "q"}, call_id="c1")], [assistant_message("done")]])
 
     assert await rig.run(Agent("plain", model=model, tools=[function_tool(rig.tool())])) == "done"
     assert not rig.events
-    assert (len(openai_agents._attachments), openai_agents._runs) == (before, {})
+    assert dropped() is None
 
 
 async def test_an_sdk_that_lacks_a_seam_is_logged_and_runs_unwatched(rig, monkeypatch, swallowed):

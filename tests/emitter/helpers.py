@@ -6,8 +6,9 @@ import sys
 import textwrap
 
 import halfhalt
-from halfhalt import _commands
+from halfhalt._state import commands
 from halfhalt_protocol.commands import Command, Delivery, Target
+from tests.support.emitter import registry
 
 _ids = itertools.count()
 
@@ -32,8 +33,8 @@ def command(action, run=None, *, id=None, agent=None, dependency=None, **fields)
 
 def deliver(command=None, finding=None):
     """As the sender's thread does. Returns the receipt's status."""
-    effects = _commands.Effects()
-    receipt = _commands.receive(Delivery(v=1, reply="", command=command, finding=finding), effects)
+    effects = commands.Effects()
+    receipt = commands.receive(registry, Delivery(v=1, reply="", command=command, finding=finding), effects)
     effects.run_elsewhere()
     return receipt.status
 

@@ -3,13 +3,13 @@
 import asyncio
 
 import halfhalt
-from halfhalt import _local
+from halfhalt._transports import local
 
 POLICY = '[breaker]\nprobe_every = "10ms"\nrelease_over = "10ms"\n[retry_storm]\nenabled = false'
 
 
 async def test_waiters_probe_one_at_a_time_in_turn_and_all_finish(monkeypatch):
-    monkeypatch.setattr(_local, "_TICK", 0.02)
+    monkeypatch.setattr(local, "_TICK", 0.02)
     halfhalt.local(policy=POLICY)
     held, ever_held, probes = set(), set(), []
 

@@ -10,11 +10,10 @@ import pytest
 
 import halfhalt
 from halfhalt import ExecutionCancelled, Heartbeat, Receipt, ToolCompleted, ToolStarted
-from halfhalt._process import process
 from halfhalt_protocol import subjects
 from tests.emitter.helpers import command, forever, names, of, python
 from tests.support.broker import Broker, wait_until
-from tests.support.emitter import Log
+from tests.support.emitter import Log, registry
 
 
 def test_a_tree_shares_one_subject_and_one_count(log, monkeypatch):
@@ -122,7 +121,7 @@ def test_each_partition_hears_of_its_own_runs_in_messages_of_bounded_size(log):
             assert [subjects.process_events("default", partition) for partition in partitions] == [subject]
             assert len(heartbeat.executions) < 100
             assert heartbeat.memory > 0
-    wait_until(lambda: process.transport._pulse.due == float("inf"), what="the heartbeats to stop")
+    wait_until(lambda: registry.transport._pulse.due == float("inf"), what="the heartbeats to stop")
 
 
 def test_a_passed_deadline_brings_a_heartbeat_forward(log):

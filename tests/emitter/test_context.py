@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import halfhalt
-from halfhalt._block import current_block
+from halfhalt._hooks import place
 from tests.emitter.helpers import of
 
 
@@ -56,7 +56,7 @@ def test_any_id_survives_any_spelling_of_headers(id, spell):
     assert all(re.fullmatch(r"[A-Za-z0-9%._~-]+", text) for pair in headers.items() for text in pair)
     child = child_of(spell(headers))
     assert (child.root_id, child.parent_id, child.correlation_id) == (root.id, mid.id, root.correlation_id)
-    assert child._depth == 2
+    assert child._state.depth == 2
 
 
 def test_a_parent_in_another_namespace_is_only_a_link():
@@ -79,7 +79,7 @@ def test_interleaved_streams_each_see_their_own_run_and_leave_nothing_behind():
                     yield halfhalt.current() is run and run.parent_id is None
 
     assert all(a and b for a, b in zip(stream("a"), stream("b"), strict=True))
-    assert current_block.get() is None
+    assert place.get() is None
 
 
 def test_the_active_opentelemetry_trace_is_noted(events, monkeypatch):

@@ -14,7 +14,7 @@ EXAMPLES = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
 def test_the_examples_run_to_their_end(example):
     names = {}
     exec(example, names)
-    assert names["run"]._ended
+    assert names["run"].ended
     assert not names["run"].cancelled
 
 

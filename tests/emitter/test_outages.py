@@ -7,10 +7,9 @@ import pytest
 
 import halfhalt
 from halfhalt import ExecutionEnded, Heartbeat
-from halfhalt._process import process
 from tests.emitter.helpers import python
 from tests.support.broker import wait_until
-from tests.support.emitter import Log
+from tests.support.emitter import Log, registry
 
 
 def work(run, calls, size=10):
@@ -51,7 +50,7 @@ def test_what_was_queued_arrives_once_and_in_order(broker, log, kind):
     mend()
     assert halfhalt.flush(60)
     assert counts(log) == [list(range(1, 603))] * 2
-    assert process.transport._queue.bytes == 0
+    assert registry.transport._queue.bytes == 0
 
 
 def test_a_broker_that_is_killed_in_mid_stream_loses_and_repeats_nothing(broker, log):
@@ -82,7 +81,7 @@ def test_an_event_that_the_stream_can_never_take_is_dropped_and_the_rest_follow(
     with halfhalt.execution("a", prompt="word " * 1000):
         assert halfhalt.flush(30)
     assert halfhalt.flush(30)
-    assert (counts(log), process.dropped) == ([[2]], 1)
+    assert (counts(log), registry.dropped) == ([[2]], 1)
 
 
 def test_a_full_queue_bounds_memory_counts_its_drops_and_keeps_the_end(broker, log, caplog):
@@ -103,10 +102,10 @@ def test_a_full_queue_bounds_memory_counts_its_drops_and_keeps_the_end(broker, l
     assert halfhalt.flush(60)
     events = log.events()
     assert isinstance(events[-1], ExecutionEnded)
-    assert events[-1].seq == 6012 == len(events) + process.dropped > len(events)
+    assert events[-1].seq == 6012 == len(events) + registry.dropped > len(events)
     assert caplog.text.count("events dropped") == 1
     with halfhalt.execution("b"):
-        wait_until(lambda: any(beat.dropped == process.dropped for beat in log.events(Heartbeat)))
+        wait_until(lambda: any(beat.dropped == registry.dropped for beat in log.events(Heartbeat)))
 
 
 @pytest.mark.parametrize("kind", ["absent", "frozen", "full"])

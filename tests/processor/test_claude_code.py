@@ -12,13 +12,15 @@ from hypothesis import strategies as st
 
 import halfhalt
 from halfhalt import testing
-from halfhalt._process import process
 from halfhalt_processor.claude_code import follower, sessions
 from halfhalt_processor.claude_code.hook import EVENTS, GATES, read_hook, result_of
 from halfhalt_processor.cli import main
 from tests.processor.wire import until
 from tests.support.claude_code import FIXTURES, PROMPT, SESSION, Claude
-from tests.support.emitter import swallowed  # noqa: F401
+from tests.support.emitter import (
+    registry,
+    swallowed,  # noqa: F401
+)
 
 
 @pytest.fixture
@@ -44,7 +46,7 @@ def events():
 @pytest.fixture
 async def run(claude, events):
     await claude.hook("UserPromptSubmit")
-    return process.by_id[events[0].execution_id]
+    return registry.by_id[events[0].execution_id].place.scope
 
 
 @pytest.fixture
@@ -146,7 +148,7 @@ async def test_a_cancel_stops_the_whole_prompt_and_not_the_next(claude, events, 
 
 async def test_cancelling_a_sub_agent_leaves_its_parent_working(claude, events, run):
     await claude.sub_agent().hook("SubagentStart")
-    testing.send(process.by_id[events[-1].execution_id], "cancel")
+    testing.send(events[-1].execution_id, "cancel")
     assert [await claude.sub_agent().step(), await claude.step()] == ["stopped", "ran"]
     await claude.sub_agent().hook("SubagentStart")  # resumed
     assert await claude.sub_agent().step() == "ran"
@@ -284,10 +286,10 @@ async def test_memory_is_bounded(table, claude, events, monkeypatch):
     monkeypatch.setattr(sessions, "MAX_OPEN_CALLS", 20)
     for number in range(50):
         await claude.having(session_id=f"closed-{number}").sub_agent().hook("PreToolUse")
-    assert len(table._followers) == len(process.executions) == 10
+    assert len(table._followers) == len(registry.runs) == 10
     for number in range(50):
         await claude.hook("PreToolUse", tool_use_id=f"open-{number}")
-        assert sum(len(run._open_work) for run in process.executions) <= 20 + len(process.executions)
+        assert sum(len(run.open_work) for run in registry.runs) <= 20 + len(registry.runs)
 
 
 _hooks = st.tuples(
@@ -310,8 +312,8 @@ def test_in_any_order_every_start_has_one_end(hooks):
         for event, fields in hooks:
             if event != "cancel":
                 await claude_of(table).hook(event, **fields)
-            elif process.executions:
-                testing.send(next(iter(process.executions)), "cancel")
+            elif registry.runs:
+                testing.send(next(iter(registry.runs)).id, "cancel")
         table.close()
 
     with testing.capture() as events:
@@ -324,7 +326,7 @@ def test_in_any_order_every_start_has_one_end(hooks):
                 open_now[key] += 1 if name.endswith("Started") else -1
                 assert open_now[key] in (0, 1)
     assert not any(open_now.values())
-    assert not process.executions
+    assert not registry.runs
 
 
 def test_results_are_what_the_model_reads():

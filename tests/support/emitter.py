@@ -7,8 +7,12 @@ import nats
 import pytest
 
 import halfhalt.testing
+from halfhalt._client import registry_of
 from halfhalt_protocol import codec, subjects
 from halfhalt_protocol.commands import Delivery
+
+registry = registry_of(halfhalt.default_client)
+"""For tests that look inside."""
 
 
 @pytest.fixture(autouse=True)

@@ -1,5 +1,27 @@
-"""One module for each framework, each with an `attach`. Importing this package loads none of them."""
+"""One module for each framework, each with an `attach`, and the parts that they share. See docs/driver.md.
 
-from halfhalt.adapters._attachment import Attachment
+Importing this package loads no framework.
+"""
 
-__all__ = ["Attachment"]
+from halfhalt._errors import CannotAttach
+from halfhalt.adapters._attachment import Attachment, Options, attach_to, attachment_of, keep_attachment, own_attachment
+from halfhalt.adapters._patching import Seams, install, patch
+from halfhalt.adapters._run import CANCELLED_TEXT, AgentRun, field, nudge_text, read_args
+
+__all__ = [
+    "CANCELLED_TEXT",
+    "AgentRun",
+    "Attachment",
+    "CannotAttach",
+    "Options",
+    "Seams",
+    "attach_to",
+    "attachment_of",
+    "field",
+    "install",
+    "keep_attachment",
+    "nudge_text",
+    "own_attachment",
+    "patch",
+    "read_args",
+]

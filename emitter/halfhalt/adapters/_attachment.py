@@ -1,16 +1,20 @@
 """What an adapter keeps for each agent that it is attached to."""
 
-import copy
 import weakref
 from collections.abc import Callable, Mapping
-from typing import Any, Self, TypedDict, Unpack
+from typing import Any, Self, TypedDict, TypeVar, Unpack, cast, overload
 
-from halfhalt import _hooks, _values
-from halfhalt._execution import Execution
-from halfhalt._process import process
-from halfhalt._work import Kind, ToolCall
-from halfhalt.adapters._core import read_args
+from halfhalt import Client, Execution, ToolCall, _hooks, _instrument, _values, current
+from halfhalt._host.threads import lock
+from halfhalt.adapters._patching import Seams, install
+from halfhalt.adapters._run import AgentRun, read_args
+from halfhalt.driver import Kind
 from halfhalt_protocol.events import TOOL_KINDS
+
+R = TypeVar("R", bound=AgentRun)
+
+_ATTRIBUTE = "_halfhalt"
+_PASSED_ON = ("correlation_id", "session_id", "labels", "max_wait", "client")
 
 
 class Options(TypedDict, total=False):
@@ -22,6 +26,8 @@ class Options(TypedDict, total=False):
     labels: Mapping[str, object] | None
     max_wait: float | None
     kinds: Mapping[str, Kind] | None
+    client: Client | None
+    strict: bool
 
 
 class Attachment:
@@ -34,11 +40,12 @@ class Attachment:
         self.labels: dict[str, object] = {}
         self.max_wait: float | None = None
         self.kinds: dict[str, Kind] = {}
+        self.client: Client | None = None
         self._hooks = _hooks.Hooks()
         self._runs: weakref.WeakSet[Execution] = weakref.WeakSet()
-        self._update(options)
+        self.update(options)
 
-    def _update(self, options: Options) -> None:
+    def update(self, options: Options) -> None:
         """The options that are given replace the earlier ones, as when `attach` is called again."""
         _check(options)
         self.agent = options.get("name") or self.agent
@@ -47,41 +54,87 @@ class Attachment:
         self.labels = dict(options.get("labels", self.labels) or {})
         self.max_wait = options.get("max_wait", self.max_wait)
         self.kinds = dict(options.get("kinds", self.kinds) or {})
+        self.client = options.get("client", self.client)
+
+    @property
+    def options(self) -> Options:
+        return cast(Options, {"name": self.agent} | {key: getattr(self, key) for key in (*_PASSED_ON, "kinds")})
 
     def on(self, kind: type[_hooks.T], callback: Callable[[_hooks.T], object]) -> Callable[[], None]:
         """As `halfhalt.on`, for the executions that this agent begins from now on."""
         return self._hooks.add(kind, callback)
 
-    def execution(self, **options: Any) -> Execution:
+    @overload
+    def execution(self, /, **options: Any) -> AgentRun: ...
+    @overload
+    def execution(self, kind: type[R], /, **options: Any) -> R: ...
+
+    def execution(self, kind: type[AgentRun] = AgentRun, /, **options: Any) -> AgentRun:
         """As `halfhalt.execution`. Its parent is the execution that is current now, even if it begins later."""
-        own = {key: getattr(self, key) for key in ("correlation_id", "session_id", "labels", "max_wait")}
-        run = Execution(self.agent, **own | options)
-        run._hooks = self._hooks.copy()
-        run._find_parent()
-        with process.lock:
+        run = kind(self.agent, **{key: getattr(self, key) for key in _PASSED_ON} | options)
+        run.attachment = self
+        for hook in self._hooks.entries():
+            run.on(*hook)
+        with lock:
             self._runs.add(run)
         return run
 
     def tool_call(self, run: Execution, name: str, args: object, id: str | None, fn: object = None) -> ToolCall:
         """A call of the kind that `kinds` gives it. `fn` is the user's function, which may have `@halfhalt.tool`."""
         kind = self.kinds.get(name) if isinstance(name, str) else None
-        return run._call_of(name, fn, read_args(args), id or None, kind, None, None)
+        return run.tool_call(name, read_args(args), tool_call_id=id or None, kind=kind, fn=fn)
 
     def cancel(self, reason: str = "cancelled by the agent") -> None:
         """Cancel this agent's open executions. Later ones, and those of its clones, go on."""
-        with process.lock:
+        with lock:
             runs = list(self._runs)
         for run in runs:
             run.cancel(reason)
 
     def clone(self, *, keep_session: bool = False) -> Self:
         """For a clone of the agent: the same settings, a copy of the hooks, and no executions."""
-        clone = copy.copy(self)
+        clone = object.__new__(type(self))
+        vars(clone).update(vars(self))
         clone.labels, clone.kinds = dict(self.labels), dict(self.kinds)
-        clone._hooks, clone._runs = self._hooks.copy(), weakref.WeakSet()
+        clone._hooks, clone._runs = _hooks.Hooks(self._hooks.entries()), weakref.WeakSet()
         if not keep_session:
             clone.session_id = clone.correlation_id = None
         return clone
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return type(None), ()  # an agent that is sent to another process arrives unattached
+
+
+def own_attachment(agent: object) -> Attachment | None:
+    return getattr(agent, _ATTRIBUTE, None)
+
+
+def keep_attachment(agent: object, attachment: Attachment) -> Attachment:
+    """Make it the agent's own. It is an attribute, so that a copy of the agent has it too."""
+    vars(agent)[_ATTRIBUTE] = attachment
+    return attachment
+
+
+def attach_to(agent: object, name: str, options: Options, seams: Seams) -> Attachment:
+    """Put the seams in place, and return the agent's own attachment, old or new, with these options."""
+    attachment = own_attachment(agent) or Attachment(name)
+    attachment.update(options)
+    return keep_attachment(agent, attachment) if install(seams, options.get("strict")) else attachment
+
+
+def attachment_of(agent: object, name: str, adapter: str = "") -> Attachment | None:
+    """What an agent's run goes under, if anything: its own attachment, an enclosing agent's, or `instrument`'s."""
+    if own := own_attachment(agent):
+        return own
+    if isinstance(run := current(), AgentRun):
+        inherited: Attachment = run.attachment.clone()
+        inherited.agent = name
+        return inherited
+    options = _instrument.everywhere.get(adapter)
+    return None if options is None else Attachment(name, **options)
 
 
 def _check(options: Options) -> None:

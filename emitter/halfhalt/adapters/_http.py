@@ -6,11 +6,10 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
-from halfhalt import _values
-from halfhalt._context import current
-from halfhalt._errors import Refused
+from halfhalt import _values, current
 from halfhalt._failures import failure_in
-from halfhalt.adapters._retries import Attempt, report
+from halfhalt.adapters._retries import attempt_after
+from halfhalt.driver import Attempt, Refused
 
 _RETRIES_TAKEN = "x-stainless-retry-count"
 
@@ -36,16 +35,16 @@ class _Hooks:
     def request(self, request: Any) -> None:
         if attempt := self._report(request):
             try:
-                attempt.announce()
-                attempt.gate.wait()
+                attempt.begin()
+                attempt.wait()
             except Refused as refusal:
                 raise self._way_out(refusal) from None
 
     async def arequest(self, request: Any) -> None:
         if attempt := self._report(request):
             try:
-                await attempt.aannounce()
-                await attempt.gate.await_()
+                await attempt.abegin()
+                await attempt.await_()
             except Refused as refusal:
                 raise self._way_out(refusal) from None
 
@@ -68,7 +67,7 @@ class _Hooks:
             return None
         error = (last and failure_in(last.response)) or ConnectionError("no response: it timed out or was cut off")
         delay = time.monotonic() - last.answered_at if last and last.answered_at else None
-        return report(error, taken + 1, self._layer, delay, self._dependency)
+        return attempt_after(error, taken + 1, self._layer, delay, self._dependency)
 
 
 def attach_to(

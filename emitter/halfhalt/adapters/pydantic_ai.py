@@ -18,11 +18,9 @@ from pydantic_ai.exceptions import (
 )
 from pydantic_ai.messages import ModelMessage, ModelRequest, ToolCallPart, ToolReturnPart, UserPromptPart
 
-from halfhalt._work import Step
-from halfhalt.adapters._attachment import Attachment, Options
-from halfhalt.adapters._core import TOLD_TO_THE_MODEL, as_current, guard, nudge_text, refusal_text
-from halfhalt.adapters._watch import Watch
-from halfhalt.adapters._wrapping import attach_to
+from halfhalt import Step
+from halfhalt.adapters import AgentRun, Attachment, Options, Seams, attach_to, attachment_of, nudge_text
+from halfhalt.driver import TOLD_TO_THE_MODEL, refusal_text, swallowing
 
 __all__ = ["attach"]
 
@@ -33,39 +31,47 @@ def attach(agent: Agent[Any, Any], **options: Unpack[Options]) -> Attachment:
     """Make each run of `agent` an execution."""
     if not isinstance(agent, Agent):
         raise TypeError(f"attach takes a pydantic_ai.Agent, not {type(agent).__name__}")
-    # Every way to run an agent goes through `iter`. A capability's `wrap_run` could not stop the caller's task.
-    return attach_to(agent, agent.name or _UNNAMED, options, iter=_iter)
+    return attach_to(agent, agent.name or _UNNAMED, options, SEAMS)
 
 
-def _iter(original: Any) -> Any:
-    @contextlib.asynccontextmanager
-    async def iter(self: Any, user_prompt: Any = None, **options: Any) -> AsyncIterator[Any]:
-        attachment, conversation = self._halfhalt, options.get("conversation_id")
-        if attachment.agent == _UNNAMED and self.name:  # the framework infers a name at the first run
-            attachment.agent = self.name
-        session_id = attachment.session_id or (None if conversation == "new" else conversation)
-        watch = Watch(attachment, prompt=user_prompt, session_id=session_id)
-        ours = _Capability(watch)
-        options["capabilities"] = [*(options.get("capabilities") or ()), ours]
-        async with watch.run:
-            try:
-                async with original(self, user_prompt, **options) as agent_run:
-                    yield agent_run
-            except Exception as error:
-                with guard("reading a failed run"):
-                    ours.fail(error)
-                raise
-            with guard("reading a run's result"):
-                ours.finish(agent_run)
+def _iter(original: Any, agent: Any, /, *args: Any, **options: Any) -> Any:
+    attachment = attachment_of(agent, agent.name or _UNNAMED, "pydantic_ai")
+    return _run(agent, original, attachment, *args, **options) if attachment else original(*args, **options)
 
-    return iter
+
+@contextlib.asynccontextmanager
+async def _run(
+    self: Any, original: Any, attachment: Attachment, /, user_prompt: Any = None, **options: Any
+) -> AsyncIterator[Any]:
+    """The agent is called `self` so that the framework, which names it after its variable, looks past this frame."""
+    conversation = options.get("conversation_id")
+    if attachment.agent == _UNNAMED and self.name:  # the framework infers a name at the first run
+        attachment.agent = self.name
+    session_id = attachment.session_id or (None if conversation == "new" else conversation)
+    run = attachment.execution(prompt=user_prompt, session_id=session_id)
+    ours = _Capability(run)
+    options["capabilities"] = [*(options.get("capabilities") or ()), ours]
+    async with run:
+        try:
+            async with original(user_prompt, **options) as agent_run:
+                yield agent_run
+        except Exception as error:
+            with swallowing("reading a failed run"):
+                ours.fail(error)
+            raise
+        with swallowing("reading a run's result"):
+            ours.finish(agent_run)
+
+
+# Every way to run an agent goes through `iter`. A capability's `wrap_run` could not stop the caller's task.
+SEAMS: Seams = {"pydantic_ai.Agent.iter": _iter}
 
 
 class _Capability(AbstractCapability[Any]):  # type: ignore[misc, unused-ignore]
     """The steps and calls of one run."""
 
-    def __init__(self, watch: Watch) -> None:
-        self._watch = watch
+    def __init__(self, run: AgentRun) -> None:
+        self._run = run
         self._step: Step | None = None
         self._offered: dict[str, Any] = {}
 
@@ -82,18 +88,18 @@ class _Capability(AbstractCapability[Any]):  # type: ignore[misc, unused-ignore]
         return False  # True would make the framework stream every request
 
     async def wrap_model_request(self, ctx: RunContext[Any], *, request_context: Any, handler: Any) -> Any:
-        watch, model = self._watch, None
-        with guard("reading a request"):
-            watch.go_on()
+        run, model = self._run, None
+        with swallowing("reading a request"):
+            run.go_on()
             self._settle(request_context.messages)
             model = request_context.model.model_name
-        self._step = watch.run.step(model)
+        self._step = run.step(model)
         async with self._step as step:
             response = await handler(request_context)
-            with guard("reading a reply"):
+            with swallowing("reading a reply"):
                 self._offered = request_context.model_request_parameters.tool_defs
                 for call in response.tool_calls:
-                    watch.ask(call.tool_call_id, call.tool_name, call.args or {})
+                    run.expect(call.tool_call_id, call.tool_name, call.args or {})
                 usage = response.usage
                 step.record(response.text or "", input_tokens=usage.input_tokens, output_tokens=usage.output_tokens)
         return response
@@ -103,11 +109,11 @@ class _Capability(AbstractCapability[Any]):  # type: ignore[misc, unused-ignore]
         step = self._open_step()
         if step is None:
             return request_context
-        with guard("preparing a request"):
+        with swallowing("preparing a request"):
             # Falling back to another model is no retry, and must not wait for the first one's breaker.
-            if request_context.attempt > 1 and request_context.model.model_name == step._model:
-                with as_current(step):
-                    await self._watch.run.aretry(attempt=request_context.attempt, layer="pydantic-ai")
+            if request_context.attempt > 1 and request_context.model.model_name == step.model:
+                with step.inside(stoppable=False):
+                    await self._run.aretry(attempt=request_context.attempt, layer="pydantic-ai")
             if step.nudges and isinstance(request_context.messages[-1], ModelRequest):
                 *earlier, last = request_context.messages
                 nudged = replace(last, parts=[*last.parts, UserPromptPart(nudge_text(step))])
@@ -123,7 +129,7 @@ class _Capability(AbstractCapability[Any]):  # type: ignore[misc, unused-ignore]
         except Exception as error:
             # A stream fails in the task that reads it, and `wrap_model_request` would only see a cancel.
             if step := self._open_step():
-                await step._aend(error)
+                await step.aend(error)
             raise
         finally:
             if close := getattr(stream, "aclose", None):
@@ -133,25 +139,25 @@ class _Capability(AbstractCapability[Any]):  # type: ignore[misc, unused-ignore]
         try:
             return await given["handler"](args)
         except (ValidationError, ModelRetry, ToolFailed) as error:
-            with guard("reporting invalid arguments"):
-                self._watch.answered(call.tool_call_id, error, error=True)
+            with swallowing("reporting invalid arguments"):
+                self._run.answered(call.tool_call_id, error, error=True)
             raise
 
     async def wrap_tool_execute(self, ctx: RunContext[Any], *, call: ToolCallPart, args: Any, **given: Any) -> Any:
-        watch = self._watch
+        run = self._run
         try:
-            async with watch.call(call.tool_call_id, call.tool_name, call.args or {}, _function_of(ctx, call)) as ours:
+            async with run.claim(call.tool_call_id, call.tool_name, call.args or {}, _function_of(ctx, call)) as ours:
                 try:
                     result = await given["handler"](args)
                 except (ApprovalRequired, CallDeferred):
-                    watch.defer(ours)
+                    run.defer(ours)
                     raise
                 except SkipToolExecution as skip:
-                    with guard("reading a result"):
+                    with swallowing("reading a result"):
                         ours.record(skip.result)
-                    await ours._aend()
+                    await ours.aend()
                     raise
-                with guard("reading a result"):
+                with swallowing("reading a result"):
                     ours.record(result)
                 return result
         except TOLD_TO_THE_MODEL as refusal:
@@ -172,33 +178,33 @@ class _Capability(AbstractCapability[Any]):  # type: ignore[misc, unused-ignore]
         if isinstance(output := agent_run.result.output, DeferredToolRequests):
             self._defer(output)
             return
-        for id, (name, _) in list(self._watch.asked.items()):  # `run_stream` keeps their answers out of the history
+        for id, (name, _) in list(self._run.asked.items()):  # `run_stream` keeps their answers out of the history
             if name in self._offered and self._offered[name].kind == "output":
-                self._watch.answered(id, output)
-        self._watch.run.record(output)
+                self._run.answered(id, output)
+        self._run.record(output)
 
     def fail(self, error: Exception) -> None:
-        for id, (name, _) in list(self._watch.asked.items()):
+        for id, (name, _) in list(self._run.asked.items()):
             if name not in self._offered:
-                self._watch.answered(id, error, error=True)
+                self._run.answered(id, error, error=True)
         if isinstance(error, RunCancelled) and not isinstance(error, TimeoutError):
-            self._watch.run._end(refused="cancelled")
+            self._run.end(refused="cancelled")
 
     def _open_step(self) -> Step | None:
-        return self._step if self._step in self._watch.run._open_work else None
+        return self._step if self._step and not self._step.ended else None
 
     def _defer(self, requests: DeferredToolRequests) -> None:
-        with guard("reading deferred calls"):
-            self._watch.wait_for_person(*(call.tool_call_id for call in (*requests.approvals, *requests.calls)))
+        with swallowing("reading deferred calls"):
+            self._run.wait_for_person(*(call.tool_call_id for call in (*requests.approvals, *requests.calls)))
 
     def _settle(self, messages: Sequence[ModelMessage]) -> None:
         """Report the calls that the framework has answered by itself since the model's last reply."""
-        for message in reversed(messages if self._watch.asked else ()):
+        for message in reversed(messages if self._run.asked else ()):
             if not isinstance(message, ModelRequest):
                 break
             for part in message.parts:
                 if isinstance(part, ToolReturnPart) and part.outcome != "skipped":
-                    self._watch.answered(part.tool_call_id, part.content, error=part.outcome != "success")
+                    self._run.answered(part.tool_call_id, part.content, error=part.outcome != "success")
 
 
 def _function_of(ctx: Any, call: ToolCallPart) -> object:

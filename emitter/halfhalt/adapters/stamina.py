@@ -3,38 +3,33 @@
 stamina's hooks are sync, also in async code. So the gate is awaited in its async sleep, which has no public seam.
 """
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
-from functools import partial
 
 from stamina import _core
 from stamina.instrumentation import RetryDetails, get_on_retry_hooks, set_on_retry_hooks
 
-from halfhalt._errors import Cancelled, Refused
-from halfhalt.adapters._retries import Attempt, let_out, report
+from halfhalt import Cancelled, shield
+from halfhalt._host.loops import running_loop
+from halfhalt.adapters._patching import install, is_patched
+from halfhalt.adapters._retries import aannounce, announce, attempt_after, let_out
+from halfhalt.driver import Attempt, Refused, Wait
 
 __all__ = ["attach"]
 
 
-def attach() -> None:
+def attach(*, strict: bool = False) -> None:
     """Attach to every stamina retry in this process. Call it after any `set_on_retry_hooks` of your own."""
+    install({"stamina._core._smart_sleep": _sleep}, strict)
     # First, so that a refusal comes before any other hook's context manager is entered, or after each has exited.
     set_on_retry_hooks([_on_retry, *(hook for hook in get_on_retry_hooks() if hook is not _on_retry)])
-    sleep = getattr(_core, "_smart_sleep", None)
-    if sleep and not _is_ours(sleep):
-        _core._smart_sleep = partial(_sleep, sleep)
-
-
-def _is_ours(sleep: object) -> bool:
-    return isinstance(sleep, partial) and sleep.func is _sleep
 
 
 class _BackOff:
     """stamina enters this before it sleeps, and exits it just before the next attempt."""
 
-    def __init__(self, attempt: Attempt) -> None:
-        self.attempt = attempt
+    def __init__(self, attempt: Attempt, announced: bool) -> None:
+        self.attempt, self._announced = attempt, announced
         self.passed = False
         self.refusal: BaseException | None = None
 
@@ -46,11 +41,16 @@ class _BackOff:
         if self.refusal:
             raise self.refusal
         if not self.passed:
-            self.attempt.announce()
-            if asyncio._get_running_loop() and not _is_ours(getattr(_core, "_smart_sleep", None)):
-                self.attempt.gate._look()  # this may be async code, which can be refused but must not be held
-            else:
-                self.attempt.gate.wait()
+            if not self._announced:
+                announce(self.attempt)
+            if (
+                isinstance(self.attempt.ask(), Wait)
+                and running_loop()
+                and not is_patched(getattr(_core, "_smart_sleep", None))
+            ):
+                with shield():  # this may be async code, which can be refused but must not be held
+                    self.attempt.ask()
+            self.attempt.wait()
 
 
 _back_off: ContextVar[_BackOff | None] = ContextVar("halfhalt_stamina", default=None)
@@ -58,23 +58,23 @@ _back_off: ContextVar[_BackOff | None] = ContextVar("halfhalt_stamina", default=
 
 def _on_retry(details: RetryDetails) -> _BackOff | None:
     let_out(details.caused_by)
-    attempt = report(details.caused_by, details.retry_num + 1, "stamina", details.wait_for)
+    attempt = attempt_after(details.caused_by, details.retry_num + 1, "stamina", details.wait_for)
     if attempt is None:
         return None
-    if not asyncio._get_running_loop():  # otherwise the async sleep may come, where the user's hooks can be awaited
-        attempt.announce()
-    return _BackOff(attempt)
+    if is_sync := not running_loop():  # otherwise the async sleep may come, where the user's hooks can be awaited
+        announce(attempt)
+    return _BackOff(attempt, is_sync)
 
 
-async def _sleep(sleep: Callable[[float], Awaitable[None]], delay: float) -> None:
+async def _sleep(sleep: Callable[[float], Awaitable[None]], _: None, delay: float) -> None:
     back_off = _back_off.get()
     if back_off is None:
         return await sleep(delay)
     _back_off.set(None)
     try:
-        await back_off.attempt.aannounce()
+        await aannounce(back_off.attempt)
         await sleep(delay)
-        await back_off.attempt.gate.await_()
+        await back_off.attempt.await_()
     except (Cancelled, Refused) as refusal:
         back_off.refusal = refusal
     back_off.passed = True

@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 from tenacity import AsyncRetrying, BaseRetrying, RetryCallState
 
 from halfhalt._failures import failure_in
-from halfhalt.adapters._retries import Attempt, let_out, report
+from halfhalt.adapters._retries import aannounce, announce, attempt_after, let_out
+from halfhalt.driver import Attempt
 
 __all__ = ["attach"]
 
@@ -54,7 +55,7 @@ async def _acall(own: _Callback, state: RetryCallState) -> None:
 def _report(state: RetryCallState, layer: str, dependency: str | None) -> Attempt | None:
     outcome = state.outcome
     error = outcome and (outcome.exception() if outcome.failed else failure_in(outcome.result()))
-    attempt = report(error, state.attempt_number + 1, layer, state.upcoming_sleep, dependency)
+    attempt = attempt_after(error, state.attempt_number + 1, layer, state.upcoming_sleep, dependency)
     setattr(state, _ATTEMPT, attempt)
     return attempt
 
@@ -73,22 +74,22 @@ async def _aafter(own: _Callback, state: RetryCallState) -> None:
 def _before_sleep(own: _Callback, layer: str, dependency: str | None, state: RetryCallState) -> None:
     _call(own, state)
     if attempt := _report(state, layer, dependency):
-        attempt.announce()
+        announce(attempt)
 
 
 async def _abefore_sleep(own: _Callback, layer: str, dependency: str | None, state: RetryCallState) -> None:
     await _acall(own, state)
     if attempt := _report(state, layer, dependency):
-        await attempt.aannounce()
+        await aannounce(attempt)
 
 
 def _before(own: _Callback, state: RetryCallState) -> None:
     if attempt := vars(state).pop(_ATTEMPT, None):
-        attempt.gate.wait()
+        attempt.wait()
     _call(own, state)
 
 
 async def _abefore(own: _Callback, state: RetryCallState) -> None:
     if attempt := vars(state).pop(_ATTEMPT, None):
-        await attempt.gate.await_()
+        await attempt.await_()
     await _acall(own, state)

@@ -9,11 +9,8 @@ from collections.abc import AsyncIterator
 import structlog
 from aiohttp import web
 
-from halfhalt import _setup, disconnect
+from halfhalt import Client
 from halfhalt._access import Access
-from halfhalt._process import process
-from halfhalt._sealing import Sealer
-from halfhalt._sender import Options, Sender
 from halfhalt_processor.claude_code.hook import AGENT, LONGEST_MAX_WAIT, MAX_WAIT, PATH, Answer, Hook, read_hook
 from halfhalt_processor.claude_code.sessions import Sessions
 
@@ -32,38 +29,26 @@ def add_route(app: web.Application, access: Access) -> None:
 class _Route:
     def __init__(self, access: Access) -> None:
         self._access = access
-        self._sessions = Sessions()
-        self._sender: Sender | None = None
+        self._client = Client()
+        self._sessions = Sessions(self._client)
 
     async def handle(self, request: web.Request) -> web.Response:
         max_wait, hook = _max_wait(request), await _hook(request)
         answer: Answer = {}
         try:
-            if not _setup._is_disabled():
-                self._connect()
+            # At the first hook, so that a daemon which gets none pays nothing.
+            if self._client.active or self._client.connect(self._access, linger=0.01).active:
                 answer = await self._sessions.answer(hook, request.query.get("agent") or AGENT, max_wait)
         except Exception:
             log.exception("a Claude Code hook failed, and the session carries on", hook=hook.hook_event_name)
         return web.json_response(answer)
-
-    def _connect(self) -> None:
-        """At the first hook, so that a daemon which gets none pays nothing.
-
-        Not by `halfhalt.connect`, which would add NATS_* variables that may be meant for another broker.
-        """
-        if process.transport is None:
-            options = Options(self._access, Sealer(), heartbeat=5.0, linger=0.01, max_queue_bytes=2**25)
-            _setup._leave_for(None)
-            process.transport = self._sender = Sender(options)
-            self._sender.start()
 
     async def lifetime(self, _: web.Application) -> AsyncIterator[None]:
         sweeping = asyncio.create_task(self._sweep())
         yield
         sweeping.cancel()
         self._sessions.close()
-        if self._sender and process.transport is self._sender:
-            await asyncio.to_thread(disconnect)
+        await asyncio.to_thread(self._client.disconnect)
 
     async def _sweep(self) -> None:
         while True:

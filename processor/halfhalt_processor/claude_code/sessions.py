@@ -1,10 +1,9 @@
 """Finds, begins and ends the execution that a hook belongs to. Any hook may be missing, or the first that we see."""
 
 import re
-from collections import OrderedDict
+from collections import OrderedDict, deque
 
-from halfhalt import Execution, _values, execution
-from halfhalt._process import process
+from halfhalt import Client, Execution, execution
 from halfhalt_processor.claude_code.follower import Follower
 from halfhalt_processor.claude_code.hook import AGENT, CALL_ENDS, ENDS, EVENTS, GATES, MAX_WAIT, Answer, Hook
 from halfhalt_protocol.subjects import hash_id
@@ -19,17 +18,19 @@ _MAIN = ""
 
 
 class Sessions:
-    def __init__(self) -> None:
+    def __init__(self, client: Client | None = None) -> None:
+        self._client = client
+        self._used_ids: deque[str] = deque(maxlen=4 * MAX_EXECUTIONS)
         self._followers: OrderedDict[tuple[str, str], Follower] = OrderedDict()
         """By session and sub-agent, the longest silent first. An ended one stays, so that late hooks are known."""
 
     async def answer(self, hook: Hook, agent: str = AGENT, max_wait: float = MAX_WAIT) -> Answer:
-        event, session = hook.hook_event_name, _values.name(hook.session_id)
+        event, session = hook.hook_event_name, hash_id(hook.session_id)
         if event == "SessionEnd":
             self.close(session)
         if event == "SessionEnd" or event not in EVENTS:
             return {}
-        key = session, _values.name(hook.agent_id or _MAIN)
+        key = session, hash_id(hook.agent_id) if hook.agent_id else _MAIN
         known = self._followers.get(key)
         if known and not key[1] and _is_of_another_prompt(hook, known):
             if event not in (*GATES, *ENDS):
@@ -65,7 +66,7 @@ class Sessions:
         elif event in ENDS:
             follower.finish(hook)
             if event == "Stop" and hook.background_tasks == []:  # so a sub-agent that is still open was interrupted
-                self._abandon(_values.name(hook.session_id))
+                self._abandon(hash_id(hook.session_id))
         elif event == "PermissionRequest" or hook.notification_type == "permission_prompt":
             follower.ask_person(hook.tool_name)
         elif hook.notification_type == "idle_prompt":
@@ -103,16 +104,18 @@ class Sessions:
             labels["agent_type"] = hook.agent_type or ""
         # The same id after a restart, so that this execution takes the place of the one that the old daemon left.
         # A new one after an end, since a cancel is final for its id.
-        id = hash_id(repr((*key, hook.prompt_id)))
+        id = hash_id(repr((hook.session_id, hook.agent_id if sub_agent else _MAIN, hook.prompt_id)))
         run = execution(
             agent,
-            id=id if hook.prompt_id and id not in process.ended else None,
+            id=id if hook.prompt_id and id not in self._used_ids else None,
             parent=parent,
-            session_id=session,
+            session_id=hook.session_id,
             correlation_id=hook.prompt_id,
             labels=labels,
             prompt=hook.prompt,
+            client=self._client,
         )
+        self._used_ids.append(id)
         follower = self._followers[key] = Follower(run, hook)
         return follower
 
@@ -133,7 +136,7 @@ class Sessions:
 def _is_of_another_prompt(hook: Hook, follower: Follower) -> bool:
     if not hook.prompt_id:
         return hook.hook_event_name == "UserPromptSubmit"
-    return _values.name(hook.prompt_id) != follower.prompt_id
+    return hash_id(hook.prompt_id) != follower.prompt_id
 
 
 def _begins_execution(hook: Hook, was_known: bool) -> bool:

@@ -3,9 +3,8 @@
 import asyncio
 from types import SimpleNamespace
 
-from halfhalt._errors import Refused
-from halfhalt.adapters._attachment import Attachment
-from halfhalt.adapters._core import guard, nudge_text, refusal_text, report_call
+from halfhalt.adapters import Attachment, nudge_text
+from halfhalt.driver import Refused, refusal_text, swallowing
 from tests.adapters.harness import INPUT_TOKENS, OUTPUT_TOKENS, Harness, Message
 
 
@@ -46,13 +45,13 @@ def _request(history, step):
 
 
 def _note(step, reply):
-    with guard("reading a reply"):
+    with swallowing("reading a reply"):
         step.record(reply.text, input_tokens=INPUT_TOKENS, output_tokens=OUTPUT_TOKENS)
     return reply
 
 
 def _finish(run, reply):
-    with guard("reading the answer"):
+    with swallowing("reading the answer"):
         run.record(reply.text)
     return reply.text
 
@@ -61,7 +60,7 @@ def _prepare(agent, run, asked):
     tool = agent.tools.get(asked.name)
     call = agent.attachment.tool_call(run, asked.name, asked.args, asked.id, tool)
     if tool is None:
-        report_call(call, "no such tool", error=True)
+        call.report("no such tool", error=True)
     elif asked.name in agent.approve:
         with run.waiting(asked.name):
             pass
@@ -69,7 +68,7 @@ def _prepare(agent, run, asked):
 
 
 def _result(call, result):
-    with guard("reading a result"):
+    with swallowing("reading a result"):
         call.record(result)
     return result
 

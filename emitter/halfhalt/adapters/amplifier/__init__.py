@@ -3,16 +3,18 @@
 from collections.abc import Mapping
 from typing import Any, Unpack
 
-from halfhalt import _setup
-from halfhalt._process import process
-from halfhalt.adapters._attachment import Options
+from halfhalt import default_client
+from halfhalt.adapters import Options, Seams, attachment_of, install
 from halfhalt.adapters.amplifier._bus import publish
-from halfhalt.adapters.amplifier._session import CAPABILITY, Session
+from halfhalt.adapters.amplifier._session import CAPABILITY, SessionAttachment
 
-__all__ = ["Session", "attach", "mount"]
+__all__ = ["Session", "SessionAttachment", "attach", "mount"]
+
+Session = SessionAttachment
+"""Its name in the first release."""
 
 
-def attach(session: Any, **options: Unpack[Options]) -> Session:
+def attach(session: Any, **options: Unpack[Options]) -> SessionAttachment:
     """Watch an `AmplifierSession`, before or after `initialize()`. Attaching again changes the options given."""
     if not hasattr(getattr(session, "coordinator", None), "hooks"):
         raise TypeError(f"attach needs an amplifier_core.AmplifierSession, not {type(session).__name__}")
@@ -27,18 +29,30 @@ async def mount(coordinator: Any, config: Mapping[str, Any] | None = None) -> No
         if not isinstance(keywords, bool | Mapping | None):
             raise TypeError(f"`{start}` must be true, false, or the keywords of halfhalt.{start}(), not {keywords!r}")
     _attach(coordinator, options)
-    if process.transport is None:  # child sessions mount the module again, and must leave their parent's alone
+    if not default_client.active:  # child sessions mount the module again, and must leave their parent's alone
         start = "connect" if chosen["local"] in (None, False) else "local"
         if (keywords := chosen[start]) is not False:
-            getattr(_setup, start)(**keywords if isinstance(keywords, Mapping) else {})
+            getattr(default_client, start)(**keywords if isinstance(keywords, Mapping) else {})
 
 
-def _attach(coordinator: Any, options: Options) -> Session:
-    attached: Session | None = coordinator.get_capability(CAPABILITY)
+def _attach(coordinator: Any, options: Options) -> SessionAttachment:
+    install(SEAMS, options.get("strict"))
+    attached: SessionAttachment | None = coordinator.get_capability(CAPABILITY)
     if attached:
-        attached._update(options)
+        attached.update(options)
     else:
-        attached = Session(coordinator, **options)
+        attached = SessionAttachment(coordinator, **options)
         publish(attached, coordinator)
         coordinator.register_capability(CAPABILITY, attached)
     return attached
+
+
+def _execute(original: Any, session: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """For a session that nobody has attached: one inside an attached agent's tool, or any after `instrument`."""
+    coordinator = session.coordinator
+    if not coordinator.get_capability(CAPABILITY) and (given := attachment_of(session, "amplifier", "amplifier")):
+        _attach(coordinator, given.options)
+    return original(*args, **kwargs)
+
+
+SEAMS: Seams = {"amplifier_core.AmplifierSession.execute": _execute}

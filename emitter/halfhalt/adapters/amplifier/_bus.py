@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from halfhalt.adapters._attachment import Attachment
+from halfhalt.adapters import Attachment
 from halfhalt_protocol import events
 from halfhalt_protocol.findings import Finding
 

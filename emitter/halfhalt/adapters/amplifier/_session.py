@@ -9,58 +9,55 @@ from typing import Any, Unpack
 
 from amplifier_core import HookResult
 
-from halfhalt import _log
-from halfhalt._context import current
-from halfhalt._errors import Cancelled, ExecutionCancelled, Refused
-from halfhalt._execution import Execution
-from halfhalt.adapters._attachment import Attachment, Options
-from halfhalt.adapters._core import as_current, guard
+from halfhalt import Cancelled, Execution, ExecutionCancelled, _log, current
+from halfhalt.adapters import Attachment, CannotAttach, Options
 from halfhalt.adapters.amplifier._modules import Method, watch_modules, wrap
-from halfhalt.adapters.amplifier._turn import Payload, Turn, current_turn
+from halfhalt.adapters.amplifier._run import Payload, PromptRun
+from halfhalt.driver import Refused, swallowing
 
-Handler = Callable[[Turn, Payload], Awaitable[Payload | None]]
+Handler = Callable[[PromptRun, Payload], Awaitable[Payload | None]]
 
 CAPABILITY = "halfhalt"
-"""The name under which a coordinator holds its `Session`."""
+"""The name under which a coordinator holds its `SessionAttachment`."""
 _FIRST, _LAST = -1_000_000, 1_000_000
 
 
-async def _begin(turn: Turn, data: Payload) -> None:
-    await turn.begin()
+async def _begin(run: PromptRun, data: Payload) -> None:
+    await run.start()
 
 
-async def _prepare_step(turn: Turn, data: Payload) -> None:
-    await turn.begin()
-    watch_modules(turn)
+async def _prepare_step(run: PromptRun, data: Payload) -> None:
+    await run.start()
+    watch_modules(run)
 
 
 # The gates come last: a request or call that another hook denies, or holds for approval, has not started.
 _HANDLERS: tuple[tuple[str, int, Handler], ...] = (
     ("execution:start", _FIRST, _begin),
     ("provider:request", _FIRST, _prepare_step),
-    ("provider:request", _LAST, Turn.before_model),
-    ("provider:retry", _LAST, Turn.model_retried),
-    ("content_block:delta", _FIRST, Turn.model_streams),
-    ("thinking:delta", _FIRST, Turn.model_streams),
-    ("provider:response", _FIRST, Turn.after_model),
-    ("provider:error", _FIRST, Turn.model_failed),
-    ("tool:pre", _FIRST, Turn.after_model),
-    ("tool:pre", _LAST, Turn.before_tool),
-    ("tool:post", _FIRST, Turn.after_tool),
-    ("tool:error", _FIRST, Turn.after_tool),
-    ("approval:required", _FIRST, Turn.approval_asked),
-    ("approval:granted", _FIRST, Turn.approval_answered),
-    ("approval:denied", _FIRST, Turn.approval_answered),
-    ("execution:end", _FIRST, Turn.loop_ended),
-    ("orchestrator:complete", _FIRST, Turn.loop_ended),
+    ("provider:request", _LAST, PromptRun.before_model),
+    ("provider:retry", _LAST, PromptRun.model_retried),
+    ("content_block:delta", _FIRST, PromptRun.model_streams),
+    ("thinking:delta", _FIRST, PromptRun.model_streams),
+    ("provider:response", _FIRST, PromptRun.after_model),
+    ("provider:error", _FIRST, PromptRun.model_failed),
+    ("tool:pre", _FIRST, PromptRun.after_model),
+    ("tool:pre", _LAST, PromptRun.before_tool),
+    ("tool:post", _FIRST, PromptRun.after_tool),
+    ("tool:error", _FIRST, PromptRun.after_tool),
+    ("approval:required", _FIRST, PromptRun.approval_asked),
+    ("approval:granted", _FIRST, PromptRun.approval_answered),
+    ("approval:denied", _FIRST, PromptRun.approval_answered),
+    ("execution:end", _FIRST, PromptRun.loop_ended),
+    ("orchestrator:complete", _FIRST, PromptRun.loop_ended),
 )
 
 
 @dataclass
 class _Caller:
-    """What `Session.execute` and the orchestrator's task tell each other past Amplifier's engine."""
+    """What `SessionAttachment.execute` and the orchestrator's task tell each other past Amplifier's engine."""
 
-    session: "Session"
+    session: "SessionAttachment"
     task: asyncio.Task[Any] | None = None
     left: bool = False
     stopped_by: BaseException | None = None
@@ -71,7 +68,7 @@ _running: dict[str, Execution] = {}
 """By Amplifier's session id, for a child session that is run outside its parent's context."""
 
 
-class Session(Attachment):
+class SessionAttachment(Attachment):
     """halfhalt's hold on one Amplifier session."""
 
     def __init__(self, coordinator: Any, **options: Unpack[Options]) -> None:
@@ -82,7 +79,7 @@ class Session(Attachment):
             coordinator.hooks.register(event, hook, priority=priority, name=f"halfhalt:{event}:{priority}")
         for event in ("session:start", "session:resume"):
             coordinator.hooks.register(event, self._session_starts, priority=_FIRST, name=f"halfhalt:{event}")
-        self._watch_orchestrator()
+        self._watch_orchestrator(options.get("strict"))
 
     async def execute(self, prompt: str) -> str:
         """As the session's `execute`, but a cancel raises `ExecutionCancelled`, and cancelling this stops the loop."""
@@ -105,25 +102,28 @@ class Session(Attachment):
             _caller.reset(token)
         return response
 
-    def _watch_orchestrator(self) -> None:
+    def _watch_orchestrator(self, strict: bool | None = False) -> None:
         orchestrator = self._coordinator.get("orchestrator")
         if orchestrator is not None and not wrap(orchestrator, "execute", _execute):
-            _log.warn("the orchestrator %s cannot be wrapped, so its runs are not watched", type(orchestrator).__name__)
+            trouble = f"the orchestrator {type(orchestrator).__name__} cannot be wrapped, so its runs are not watched"
+            if strict:
+                raise CannotAttach(trouble)
+            _log.warn(trouble)
 
     async def _session_starts(self, event: str, data: Payload) -> Any:
-        with guard("watching an Amplifier orchestrator"):
+        with swallowing("watching an Amplifier orchestrator"):
             self._watch_orchestrator()
         return HookResult()
 
     async def _handle(self, handler: Handler, event: str, data: Payload) -> Any:
-        turn = current_turn.get()
-        if turn and turn.attachment is self and not turn.run._ended:
-            with guard(f"handling Amplifier's {event}"):
-                if turn.begun or handler in (_begin, _prepare_step, Turn.loop_ended):
-                    return HookResult(**await handler(turn, data) or {})
+        run = current()
+        if isinstance(run, PromptRun) and run.attachment is self and not run.ended:
+            with swallowing(f"handling Amplifier's {event}"):
+                if run.begun or handler in (_begin, _prepare_step, PromptRun.loop_ended):
+                    return HookResult(**await handler(run, data) or {})
         return HookResult()
 
-    async def _run(self, original: Method, kwargs: Payload) -> Any:
+    async def run_prompt(self, original: Method, kwargs: Payload) -> Any:
         caller = _caller.get()
         if caller is None or caller.session is not self:
             caller = _Caller(self)
@@ -133,18 +133,17 @@ class Session(Attachment):
         coordinator = self._coordinator
         parent = current() or _running.get(coordinator.parent_id)
         session_id = self.session_id or (None if parent and parent.session_id else coordinator.session_id)
-        turn = Turn(self, coordinator, prompt=kwargs.get("prompt"), parent=parent, session_id=session_id)
-        token, _running[coordinator.session_id] = current_turn.set(turn), turn.run
+        run = self.execution(PromptRun, prompt=kwargs.get("prompt"), parent=parent, session_id=session_id)
+        run.coordinator, _running[coordinator.session_id] = coordinator, run
         response, error = None, None
         try:
-            with as_current(turn.run):
+            with run.inside(stoppable=False):
                 response = await original(**kwargs)
         except BaseException as raised:
             error = raised
         finally:
-            current_turn.reset(token)
             _running.pop(coordinator.session_id, None)
-        outcome = await _finish(turn, response, error)
+        outcome = await _finish(run, response, error)
         if isinstance(outcome, ExecutionCancelled | Cancelled | Refused):
             caller.stopped_by = outcome
         if outcome:
@@ -152,31 +151,31 @@ class Session(Attachment):
         return response
 
 
-async def _execute(original: Method, /, *args: Any, **kwargs: Any) -> Any:
+async def _execute(original: Method, _: object, /, *args: Any, **kwargs: Any) -> Any:
     coordinator = kwargs.get("coordinator")
     session = coordinator.get_capability(CAPABILITY) if coordinator is not None and not args else None
-    return await (session._run(original, kwargs) if session else original(*args, **kwargs))
+    return await (session.run_prompt(original, kwargs) if session else original(*args, **kwargs))
 
 
-async def _finish(turn: Turn, response: object, error: BaseException | None) -> BaseException | None:
+async def _finish(run: PromptRun, response: object, error: BaseException | None) -> BaseException | None:
     """End the run, and return what to raise."""
-    token = turn.coordinator.cancellation
-    cancelled = turn.status == "cancelled" or (turn.status is None and error is None and token.is_cancelled)
-    if not (turn.begun or error or turn.status == "cancelled"):
+    token = run.coordinator.cancellation
+    cancelled = run.status == "cancelled" or (run.status is None and error is None and token.is_cancelled)
+    if not (run.begun or error or run.status == "cancelled"):
         return None  # the prompt was denied
-    error = error or turn.refusal
-    reported = RuntimeError("the orchestrator reported an error") if turn.status == "error" and not error else None
+    error = error or run.refusal
+    reported = RuntimeError("the orchestrator reported an error") if run.status == "error" and not error else None
     try:
-        with guard("ending an Amplifier run"):
-            await turn.begin()
-            if not (cancelled or error or turn.run.cancelled):
-                await turn.settle()
-            await turn.end_step(turn.provider_error or error)
-            turn.run.record(response)
+        with swallowing("ending an Amplifier run"):
+            await run.start()
+            if not (cancelled or error or run.cancelled):
+                await run.settle()
+            await run.end_step(run.provider_error or error)
+            run.record(response)
     finally:
         try:
-            outcome = await turn.end(error or reported, cancelled=cancelled)
+            outcome = await run.aend(error or reported, refused="cancelled" if cancelled else None)
         finally:
-            if turn.set_token:  # or the session's next prompt would be cancelled too
+            if run.set_token:  # or the session's next prompt would be cancelled too
                 token.reset()
     return None if outcome is reported else outcome

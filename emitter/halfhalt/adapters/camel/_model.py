@@ -1,6 +1,5 @@
 """Makes each call of an agent's model a step."""
 
-import functools
 import inspect
 from collections.abc import AsyncIterator, Iterator
 from typing import Any
@@ -9,111 +8,93 @@ from camel.models import ModelManager
 from openai import RateLimitError
 from openai.types.chat import ChatCompletion
 
-from halfhalt._work import Step
-from halfhalt.adapters._core import guard, inside, nudge_text
-from halfhalt.adapters.camel._turn import Turn, current_turn
-
-_WATCHED = "_halfhalt_watched"
-
-
-def watch_model(manager: ModelManager) -> None:
-    """Agents may share a manager, so its wrappers belong to none of them."""
-    if not hasattr(manager, _WATCHED):
-        run, arun = functools.partial(_run, manager, manager.run), functools.partial(_arun, manager, manager.arun)
-        vars(manager).update({_WATCHED: True, "run": run, "arun": arun})
-    for backend in manager.models:
-        if not hasattr(backend, _WATCHED):
-            preprocess = functools.partial(_keep_nudge_last, backend.preprocess_messages)
-            vars(backend).update({_WATCHED: True, "preprocess_messages": preprocess})
+from halfhalt.adapters import Seams, nudge_text, patch
+from halfhalt.adapters.camel._run import ChatRun
+from halfhalt.driver import swallowing
 
 
 class _Nudge(dict[str, str]):
     """The message with our nudges."""
 
 
-def _keep_nudge_last(preprocess: Any, messages: Any) -> Any:
+def _keep_nudge_last(preprocess: Any, _: object, /, messages: Any) -> Any:
     """CAMEL's own sorting would move it up, to just after the first of a series of tool calls."""
     if messages and isinstance(messages[-1], _Nudge):
         return [*preprocess(messages[:-1]), messages[-1]]
     return preprocess(messages)
 
 
-def _run(manager: ModelManager, original: Any, messages: Any, *args: Any, **kwargs: Any) -> Any:
-    turn = current_turn()
-    if turn is None or turn.agent.model_backend is not manager:
+def _ask(original: Any, manager: ModelManager, /, messages: Any, *args: Any, **kwargs: Any) -> Any:
+    run = ChatRun.here()
+    if run is None or run.chat.model_backend is not manager:
         return original(messages, *args, **kwargs)
-    if isinstance(turn.model_error, RateLimitError):
-        turn.run.retry(turn.model_error, layer="camel")
-    reply = _Reply(turn)
+    if isinstance(run.model_error, RateLimitError):
+        run.retry(run.model_error, layer="camel")
+    reply = _Reply(run)
     try:
-        reply.step._begin()
-        reply.step._gate()
-        with inside(reply.step):
+        reply.step.begin()
+        reply.step.wait()
+        with reply.step.inside():
             response = original(reply.request(messages), *args, **kwargs)
     except BaseException as error:
-        reply.step._end(reply.failure(error))
+        reply.step.end(reply.failure(error))
         raise
     if inspect.isgenerator(response) or _has(response, "__iter__", "__enter__"):
         return _stream(reply, iter(response))
     if reply.read_whole(response):
-        reply.step._end()
+        reply.step.end()
     return response
 
 
-async def _arun(manager: ModelManager, original: Any, messages: Any, *args: Any, **kwargs: Any) -> Any:
-    turn = current_turn()
-    if turn is None or turn.agent.model_backend is not manager:
+async def _aask(original: Any, manager: ModelManager, /, messages: Any, *args: Any, **kwargs: Any) -> Any:
+    run = ChatRun.here()
+    if run is None or run.chat.model_backend is not manager:
         return await original(messages, *args, **kwargs)
-    if isinstance(turn.model_error, RateLimitError):
-        await turn.run.aretry(turn.model_error, layer="camel")
-    reply = _Reply(turn)
+    if isinstance(run.model_error, RateLimitError):
+        await run.aretry(run.model_error, layer="camel")
+    reply = _Reply(run)
     try:
-        await reply.step._abegin()
-        await reply.step._agate()
-        with inside(reply.step):
+        await reply.step.abegin()
+        await reply.step.await_()
+        with reply.step.inside():
             response = await original(reply.request(messages), *args, **kwargs)
     except BaseException as error:
-        await reply.step._aend(reply.failure(error))
+        await reply.step.aend(reply.failure(error))
         raise
     if inspect.isasyncgen(response) or _has(response, "__aiter__", "__aenter__"):
         return _astream(reply, aiter(response))
     if reply.read_whole(response):
-        await reply.step._aend()
+        await reply.step.aend()
     return response
 
 
 def _stream(reply: "_Reply", chunks: Iterator[Any]) -> Iterator[Any]:
     try:
         while not reply.over:
-            with inside(reply.step):
+            with reply.step.inside():
                 chunk = next(chunks, None)
             if reply.read_chunk(chunk):
                 yield chunk
     except BaseException as error:
-        reply.step._end(reply.failure(error))
+        reply.step.end(reply.failure(error))
         raise
-    reply.step._end()
+    reply.step.end()
     yield from reply.held
 
 
 async def _astream(reply: "_Reply", chunks: AsyncIterator[Any]) -> AsyncIterator[Any]:
     try:
         while not reply.over:
-            chunk = await _next_chunk(reply.step, chunks)
+            with reply.step.inside():
+                chunk = await anext(chunks, None)
             if reply.read_chunk(chunk):
                 yield chunk
     except BaseException as error:
-        await reply.step._aend(reply.failure(error))
+        await reply.step.aend(reply.failure(error))
         raise
-    await reply.step._aend()
+    await reply.step.aend()
     for chunk in reply.held:
         yield chunk
-
-
-async def _next_chunk(step: Step, chunks: AsyncIterator[Any]) -> Any:
-    # A function of its own, because a cancel does not break into a block in a generator.
-    with inside(step):
-        return await anext(chunks, None)
 
 
 def _has(response: object, *methods: str) -> bool:
@@ -127,14 +108,16 @@ class _Reply:
     chunks are held back until the step has ended.
     """
 
-    def __init__(self, turn: Turn) -> None:
-        self._turn = turn
-        turn.model_error, turn.has_answer = None, False
+    def __init__(self, run: ChatRun) -> None:
+        self._run = run
+        run.model_error, run.has_answer = None, False
         model = None
-        with guard("reading a CAMEL model's name"):
-            model_type = turn.agent.model_backend.model_type
+        with swallowing("reading a CAMEL model"):
+            for backend in run.chat.model_backend.models:
+                patch(type(backend), "preprocess_messages", _keep_nudge_last)
+            model_type = run.chat.model_backend.model_type
             model = getattr(model_type, "value", model_type)
-        self.step = turn.run.step(model)
+        self.step = run.step(model)
         self.held: list[Any] = []
         self.over = False
         self._text: list[str] = []
@@ -145,15 +128,15 @@ class _Reply:
 
     def failure(self, error: BaseException) -> BaseException:
         if isinstance(error, Exception):
-            self._turn.model_error = error
+            self._run.model_error = error
         return error
 
     def read_whole(self, response: Any) -> bool:
         """Returns whether the step is over."""
         if _has(response, "__enter__") or _has(response, "__aenter__"):
-            self._turn.structured_step = self.step
+            self._run.structured_step = self.step
             return False
-        with guard("reading a CAMEL reply"):
+        with swallowing("reading a CAMEL reply"):
             for choice in getattr(response, "choices", ())[:1]:
                 self._read(choice.message)
             self._count(getattr(response, "usage", None))
@@ -165,7 +148,7 @@ class _Reply:
         self.step.chunk()
         self.over = chunk is None
         last = bool(self.held)
-        with guard("reading a CAMEL chunk"):
+        with swallowing("reading a CAMEL chunk"):
             if chunk is not None:
                 for choice in (chunk.choices or ())[:1]:
                     last = last or bool(choice.finish_reason)
@@ -190,6 +173,9 @@ class _Reply:
 
     def _finish(self) -> None:
         text = "".join(self._text)
-        self._turn.has_answer = not self._has_calls
+        self._run.has_answer = not self._has_calls
         self.step.record(text)
-        self._turn.run.record(text)
+        self._run.record(text)
+
+
+SEAMS: Seams = {"camel.models.ModelManager.run": _ask, "camel.models.ModelManager.arun": _aask}

@@ -18,10 +18,9 @@ from camel.agents import ChatAgent
 from camel.toolkits import FunctionTool
 from camel.utils import with_timeout
 
-from halfhalt._execution import _unknown_tool
-from halfhalt._work import ToolCall
-from halfhalt.adapters._core import guard, report_call
-from halfhalt.adapters.camel._turn import Turn, current_turn
+from halfhalt import ToolCall
+from halfhalt.adapters.camel._run import ChatRun
+from halfhalt.driver import swallowing
 
 _expected: contextvars.ContextVar[ToolCall | None] = contextvars.ContextVar("halfhalt_camel_call", default=None)
 _TIMEOUT_WRAPPER = with_timeout(lambda: None).__code__  # type: ignore[no-untyped-call]
@@ -42,9 +41,9 @@ class Tools(dict[str, FunctionTool]):
 def expecting(agent: ChatAgent, request: Any) -> Iterator[None]:
     """Around CAMEL's handling of one request, which is a dict when streaming."""
     call = None
-    with guard("reading a CAMEL tool call"):
-        turn = current_turn()
-        call = _prepare(turn, request) if turn and turn.agent is agent else None
+    with swallowing("reading a CAMEL tool call"):
+        run = ChatRun.of(agent)
+        call = _prepare(run, request) if run else None
     token = _expected.set(call)
     try:
         yield
@@ -55,28 +54,29 @@ def expecting(agent: ChatAgent, request: Any) -> Iterator[None]:
 
 def report_dropped(agent: ChatAgent, requests: dict[str, Any]) -> None:
     """When streaming, CAMEL drops a call to an unknown tool, or with broken arguments, without a word."""
-    with guard("reading CAMEL's streamed tool calls"):
-        turn = current_turn()
+    with swallowing("reading CAMEL's streamed tool calls"):
+        run = ChatRun.of(agent)
         dropped = [request for request in requests.values() if "function" in request and not request.get("complete")]
         for request in dropped:
-            if turn and turn.agent is agent and (call := _prepare(turn, request)):
-                report_call(call, _BAD_ARGUMENTS, error=True)
+            if run and (call := _prepare(run, request)):
+                call.report(_BAD_ARGUMENTS, error=True)
 
 
-def _prepare(turn: Turn, request: Any) -> ToolCall | None:
+def _prepare(run: ChatRun, request: Any) -> ToolCall | None:
     """The call, unless it cannot reach its tool."""
     if isinstance(request, dict):
         name, args, id = request["function"]["name"], request["function"]["arguments"], request["id"]
     else:
         name, args, id = request.tool_name, request.args, request.tool_call_id
-    tool = dict.get(turn.agent.tool_dict, name)
-    call = turn.attachment.tool_call(turn.run, name, args, id, getattr(tool, "func", None))
+    tool = dict.get(run.chat.tool_dict, name)
     if name == _ASKS_A_PERSON:
-        call._kind = call._kind or "human"
-    if tool is not None and isinstance(call._args, dict):
-        return call
-    report_call(call, _unknown_tool(call) if tool is None else _BAD_ARGUMENTS, error=True)
-    return None
+        run.attachment.kinds.setdefault(name, "human")
+    call = run.claim(id, name, args, getattr(tool, "func", None))
+    if tool is None:
+        call.report(f"There is no tool named {call.name!r}.", error=True, error_type="UnknownTool")
+    elif not isinstance(call.args, dict):
+        call.report(_BAD_ARGUMENTS, error=True)
+    return None if call.ended else call
 
 
 class _StandIn:
@@ -98,8 +98,8 @@ class _StandIn:
                 return _note(call, _in_this_context(self._tool)(**args))
             except ValueError as error:
                 # `FunctionTool` hides the tool's own error, and its HTTP status, in one that repeats the arguments.
-                if str(error).startswith("Execution of function") and error.__context__ and not call._disturbed:
-                    call._end(error.__context__)
+                if str(error).startswith("Execution of function") and error.__context__ and not call.stopped:
+                    call.end(error.__context__)
                 raise
 
     async def async_call(self, /, **args: Any) -> Any:
@@ -110,14 +110,14 @@ class _StandIn:
 
 
 def _note(call: ToolCall, result: Any) -> Any:
-    with guard("reading a CAMEL tool's result"):
+    with swallowing("reading a CAMEL tool's result"):
         call.record(result)
     return result
 
 
 def _in_this_context(tool: FunctionTool) -> FunctionTool:
     """The tool, made to keep the current context variables on whichever thread CAMEL runs it."""
-    with guard("passing the context to a CAMEL tool"):
+    with swallowing("passing the context to a CAMEL tool"):
         func: Any = tool.func
         if not inspect.iscoroutinefunction(func):
             if inspect.ismethod(func) and getattr(func, "__code__", None) is _TIMEOUT_WRAPPER:

@@ -1,18 +1,17 @@
-"""One run of a graph, and how the models and tools in its nodes find it."""
+"""One run of a graph."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from langchain_core.messages import AIMessage, ToolMessage
 
-from halfhalt._work import ToolCall
-from halfhalt.adapters._attachment import Attachment
-from halfhalt.adapters._watch import Watch, Watches
+from halfhalt import ToolCall
+from halfhalt.adapters import AgentRun
 
 
-class GraphRun(Watch):
-    def __init__(self, attachment: Attachment, **options: Any) -> None:
-        super().__init__(attachment, **options)
+class GraphRun(AgentRun):
+    def __init__(self, agent: str, **options: Any) -> None:
+        super().__init__(agent, **options)
         self.uses_tools = False
         self.garbled: dict[str, object] = {}
         """Calls whose arguments are not JSON, and so reach no tool, each with the parser's complaint."""
@@ -32,6 +31,3 @@ class GraphRun(Watch):
                 answers.append(message)
         for answer in reversed(answers):
             self.answered(answer.tool_call_id, answer.content, error=answer.status == "error")
-
-
-runs = Watches[GraphRun]()

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 import halfhalt
-from halfhalt.adapters._attachment import Attachment
+from halfhalt.adapters import Attachment
 from halfhalt.testing import send
 from tests.emitter.helpers import names, of, statuses
 
@@ -13,14 +13,14 @@ from tests.emitter.helpers import names, of, statuses
 async def test_starts_and_ends_may_come_from_different_tasks(events):
     run = halfhalt.execution("a")
     step, call = run.step("m"), run.tool_call("t", {"x": 1}, tool_call_id="c")
-    await asyncio.create_task(run._abegin())
+    await asyncio.create_task(run.abegin())
     send(run, "nudge", text="hm")
-    for operation in (step._abegin, step._agate, step._aend, call._abegin, call._agate):
+    for operation in (step.abegin, step.await_, step.aend, call.abegin, call.await_):
         await asyncio.create_task(operation())
     assert (halfhalt.current(), step.nudges) == (None, ["hm"])
-    call._end(refused="deferred")
+    call.end(refused="deferred")
     for block in (call, run, run):
-        block._end()
+        block.end()
     assert names(events)[3:] == ["ToolStarted", "ToolFailed", "ExecutionEnded"]
     assert (events[4].refused, events[5].status) == ("deferred", "completed")
 
@@ -28,16 +28,16 @@ async def test_starts_and_ends_may_come_from_different_tasks(events):
 def test_stops_arrive_as_callbacks_and_the_end_closes_what_is_open(events):
     told = []
     run = halfhalt.execution("a")
-    run._begin()
-    run._on_stop(lambda: told.append("run"))
+    run.begin()
+    run.on_cancel(lambda: told.append("run"))
     for id in "xy":
         call = run.tool_call("t", tool_call_id=id)
-        call._begin()
-        call._gate()
+        call.begin()
+        call.wait()
         call.on_cancel(lambda id=id: told.append(id))
     assert (send(run, "interrupt", tool_call_id="y"), told) == ("applied", ["y"])
     assert (send(run, "cancel"), told) == ("applied", ["y", "x", "run"])
-    run._end()
+    run.end()
     assert [event.refused for event in of(events, halfhalt.ToolFailed)] == ["interrupted", "cancelled"]
     assert statuses(events) == ["cancelled"]
 

@@ -5,18 +5,20 @@ import time
 
 from halfhalt_protocol.commands import Command
 
+JOIN = "join"
+"""In place of an action: the process is new, and has yet to hear what is in force."""
 _MAX_HOLDS = 1024
 
 
 class Hold:
     """One command. Executions that it covers share the object, so they share its rate and its end."""
 
-    __slots__ = ("command", "next_turn", "until")
+    __slots__ = ("command", "next_slot", "until")
 
     def __init__(self, command: Command, seconds: float = math.inf) -> None:
         self.command = command
         self.until = time.monotonic() + seconds
-        self.next_turn = -math.inf
+        self.next_slot = -math.inf
 
     def lift(self) -> None:
         self.until = -math.inf
@@ -27,7 +29,7 @@ class Hold:
 
 
 class Holds(dict[str, Hold]):
-    """By command id. Change it only under the process's lock."""
+    """By command id. Change it only under the lock."""
 
     def add(self, hold: Hold) -> None:
         self.setdefault(hold.command.id, hold)

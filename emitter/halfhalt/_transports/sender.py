@@ -5,34 +5,35 @@ Each subject has at most one message in flight, sent again under the same id unt
 
 import asyncio
 import contextlib
-import encodings.idna  # noqa: F401  # a name lookup would import it on our thread, which a fork could catch half way
 import json
+import logging
 import math
 import os
 import re
-import selectors
-import socket
-import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 
-from halfhalt import _commands, _log
+from halfhalt import _log
 from halfhalt._access import Access
-from halfhalt._heartbeat import Pulse
-from halfhalt._holds import Hold
-from halfhalt._link import Link
-from halfhalt._process import Root, process
+from halfhalt._host import threads
+from halfhalt._host.own_loop import OwnLoop
+from halfhalt._host.threads import Flag, lock
 from halfhalt._queue import EventQueue, Message
 from halfhalt._sealing import Sealer
+from halfhalt._state import commands
+from halfhalt._state.holds import JOIN, Hold
+from halfhalt._state.registry import Registry, Root
+from halfhalt._state.run import Run
+from halfhalt._transports.heartbeat import Pulse
+from halfhalt._transports.link import Link
 from halfhalt_protocol import codec, subjects
 from halfhalt_protocol.commands import Command
 from halfhalt_protocol.errors import ProtocolError
-from halfhalt_protocol.events import ExecutionEvent, Heartbeat
+from halfhalt_protocol.events import ExecutionEvent, Heartbeat, Receipt
 from halfhalt_protocol.limits import MAX_MESSAGE_BYTES
 
 _MAX_IN_FLIGHT = 256
@@ -41,7 +42,6 @@ _MAX_BATCH_BYTES = MAX_MESSAGE_BYTES // 4
 _HEADER_BYTES = 512
 _ENCODE_AT_ONCE = 256
 _RESEND_AFTER = 2.0
-_JOIN = "join"
 _JOIN_WITHIN = 0.5
 _OUR_STREAM = {"Nats-Expected-Stream": "HALFHALT_EVENTS"}  # no daemon reads any other, so no answer would come
 _TOO_LARGE = 10054  # JetStream's code for a message over the stream's limit
@@ -56,24 +56,14 @@ class Options:
     max_queue_bytes: int
 
 
-class _Loop(asyncio.SelectorEventLoop):
-    def __init__(self) -> None:
-        # Not epoll, whose registrations a forked child shares, and would remove when it tidies up.
-        super().__init__(getattr(selectors, "PollSelector", selectors.SelectSelector)())
-
-    async def getaddrinfo(self, host: Any, port: Any, **options: Any) -> Any:
-        # Not in the default executor: Python waits for its threads at exit, and then takes no new work.
-        return socket.getaddrinfo(host, port, **options)
-
-
 class Sender:
-    def __init__(self, options: Options) -> None:
-        self._options = options
-        self._namespace, self._emitter = process.namespace, process.emitter
+    def __init__(self, registry: Registry[Run], options: Options) -> None:
+        self._registry, self._options = registry, options
+        self._namespace, self._emitter = registry.namespace, registry.emitter
         self._inbox = f"_INBOX.halfhalt.{self._namespace}.{self._emitter}.{os.urandom(4).hex()}"
         self._own_subject = re.compile(rf"halfhalt\.events\.[0-9a-f]\.{self._namespace}\.(?:[0-9a-f]{{16}}|process)")
-        self._queue = EventQueue(options.max_queue_bytes, options.sealer)
-        self._pulse = Pulse(options.heartbeat)
+        self._queue = EventQueue(registry, options.max_queue_bytes, options.sealer)
+        self._pulse = Pulse(registry, options.heartbeat)
         handlers = {
             subjects.commands(self._namespace, self._emitter): self._on_delivery,
             f"{self._inbox}.*": self._on_ack,
@@ -83,11 +73,11 @@ class Sender:
         self._bytes_in_flight = 0
         self._resend_at = math.inf
         self._refusals = 0
-        self._drops_logged = process.dropped
-        self._flushes: dict[threading.Event, int] = {}
+        self._drops_logged = self._registry.dropped
+        self._flushes: dict[Flag, int] = {}
 
         self._loop: asyncio.AbstractEventLoop | None = None
-        self._thread: threading.Thread | None = None
+        self._ended: Flag | None = None
         self._woken = asyncio.Event()
         self._lingering = self._encoding = self._closed = self._must_join = False
         self._joining: Hold | None = None
@@ -95,29 +85,34 @@ class Sender:
     # What follows runs on the agent's threads.
 
     def start(self) -> None:
-        with process.lock:
+        with lock:
             if self._loop or self._closed:
                 return
             try:
-                loop = _Loop()
-                self._joining = Hold(Command(id=f"{_JOIN}:{self._inbox}", action=_JOIN), _JOIN_WITHIN)
-                process.holds.add(self._joining)
-                self._thread = threading.Thread(target=self._main, args=[loop], name="halfhalt", daemon=True)
-                self._thread.start()
-                self._loop = loop
+                self._loop = loop = OwnLoop()
+                self._joining = Hold(Command(id=f"{JOIN}:{self._inbox}", action=JOIN), _JOIN_WITHIN)
+                self._registry.holds.add(self._joining)
+                self._ended = threads.start(lambda: self._main(loop))
             except (OSError, RuntimeError) as error:  # out of descriptors or threads; the next event tries again
-                self._lingering = False
+                self._loop, self._lingering = None, False
+                self._joined()
                 _log.swallow("starting the sender", error)
 
     def send(self, root: Root, event: ExecutionEvent, size: int) -> None:
-        with process.lock:
+        with lock:
             event.seq = root.seq = root.seq + 1
             self._queue.put(root, event, size)
             if self._lingering:
                 return
             self._lingering = True
         self.start()  # in a forked child, not before it has something to say
+        threads.serve_host()  # the host may have been patched since the start
         self._soon(self._linger)
+
+    def answer(self, reply: str, receipt: Receipt) -> None:
+        with lock:
+            self._queue.put(reply, receipt)
+        self._soon(self._encode_now)
 
     def expect(self, deadline: float) -> None:
         if self._pulse.expect(deadline):
@@ -134,29 +129,29 @@ class Sender:
         self._closed = True
         self._joined()
         self._soon(self._woken.set)
-        if self._thread and self._thread.is_alive() and self._thread is not threading.current_thread():
-            self._thread.join(min(0.2, max(0.0, deadline - time.monotonic())))
-        with process.lock:
+        if self._ended:
+            self._ended.wait(min(0.2, deadline - time.monotonic()))
+        with lock:
             unsent = self._queue.unsent
-            process.dropped += unsent
-        if process.dropped > self._drops_logged:
+            self._registry.dropped += unsent
+        if self._registry.dropped > self._drops_logged:
             url = self._options.access.shown_url
-            _log.logger.warning("halfhalt: in all, %d events never reached %s", process.dropped, url)
+            _log.log(logging.WARNING, "in all, %d events never reached %s", self._registry.dropped, url)
 
     def forked(self) -> "Sender":
-        return Sender(self._options)
+        return Sender(self._registry, self._options)
 
     def _flush(self, timeout: float, patient: bool) -> bool:
         """Unless `patient`, give up as soon as the broker proves to be absent or refuses."""
         if not self._queue.unsent:
             return True
         deadline, setbacks = time.monotonic() + timeout, self._link.failures + self._refusals
-        done = threading.Event()
+        done = Flag()
         self._flushes[done] = self._queue.tickets
         try:
             self._soon(self._link.try_now)
             self._soon(self._encode_now)
-            while not done.wait(min(0.02, max(0.0, deadline - time.monotonic()))):
+            while not done.wait(min(0.02, deadline - time.monotonic())):
                 hopeless = self._closed or (not patient and self._link.failures + self._refusals > setbacks)
                 if hopeless or time.monotonic() >= deadline:
                     return False
@@ -172,7 +167,7 @@ class Sender:
     # What follows runs on the sender's thread.
 
     def _main(self, loop: asyncio.AbstractEventLoop) -> None:
-        loop.set_exception_handler(lambda _, context: _log.logger.debug("halfhalt: %s", context))
+        loop.set_exception_handler(lambda _, context: _log.log(logging.DEBUG, "%s", context))
         with asyncio.Runner(loop_factory=lambda: loop, debug=False) as runner:
             runner.run(self._run())
 
@@ -213,7 +208,7 @@ class Sender:
             self._encoding = self._queue.encode(_ENCODE_AT_ONCE)
         await self._resend()
         await self._send_new()
-        effects = _commands.Effects()
+        effects = commands.Effects()
         for partition, heartbeat in heartbeats:
             payload = codec.encode_batch(self._emitter, [codec.encode_event(heartbeat)])
             if not self._link.client:
@@ -227,23 +222,23 @@ class Sender:
             for done, ticket in self._flushes.copy().items():
                 if ticket < oldest:
                     done.set()
-        if process.dropped > self._drops_logged and _log.warn(
-            "%d events dropped so far: the queue is full or the broker cannot take them", process.dropped
+        if self._registry.dropped > self._drops_logged and _log.warn(
+            "%d events dropped so far: the queue is full or the broker cannot take them", self._registry.dropped
         ):
-            self._drops_logged = process.dropped
+            self._drops_logged = self._registry.dropped
 
     async def _join(self, client: Client) -> None:
         """Ask what is in force for whole processes, so that the first call does not walk into an open breaker."""
         hello = Heartbeat(time=time.time(), mono=time.monotonic(), interval=self._options.heartbeat, joining=True)
         subject = subjects.process_events(self._namespace, self._emitter[0])
         payload = codec.encode_batch(self._emitter, [codec.encode_event(hello)])
-        await client.publish(subject, payload, reply=f"{self._inbox}.{_JOIN}", headers=_OUR_STREAM)
+        await client.publish(subject, payload, reply=f"{self._inbox}.{JOIN}", headers=_OUR_STREAM)
 
     def _joined(self) -> None:
         """The answer has come, or none will."""
         if self._joining:
             self._joining.lift()
-            process.wake_gates()
+            self._registry.wake_gates()
 
     async def _send_new(self) -> None:
         while len(self._in_flight) < _MAX_IN_FLIGHT and self._bytes_in_flight < _MAX_BYTES_IN_FLIGHT:
@@ -299,7 +294,7 @@ class Sender:
             error = None if "error" not in answer and "stream" in answer else dict(answer["error"])
         except (ValueError, TypeError, KeyError):
             error = {"description": "no stream takes them; is `halfhalt serve` running?"}
-        if key == _JOIN:
+        if key == JOIN:
             if error:
                 self._joined()
         elif error is None or error.get("err_code") == _TOO_LARGE:
@@ -320,9 +315,9 @@ class Sender:
             _log.warn("ignored a command: %s", error)
             return
         try:
-            effects = _commands.Effects()
-            with process.lock:  # so that the receipt is queued ahead of the events that the command causes
-                if receipt := _commands.receive(delivery, effects):
+            effects = commands.Effects()
+            with lock:  # so that the receipt is queued ahead of the events that the command causes
+                if receipt := commands.receive(self._registry, delivery, effects):
                     self._queue.put(delivery.reply, receipt)
             self._encode_now()
             effects.run_elsewhere()

@@ -5,6 +5,7 @@ The client's own reconnecting is off: it can close for good, hangs on a frozen s
 
 import asyncio
 import contextlib
+import logging
 import random
 from collections.abc import Awaitable, Callable
 
@@ -12,7 +13,8 @@ from nats.aio.client import Client
 from nats.aio.msg import Msg
 
 from halfhalt import _log
-from halfhalt._access import Access, AccessError, QuietClient
+from halfhalt._access import Access, AccessError
+from halfhalt._nats import QuietClient, discard
 
 _FIRST_WAIT, _LONGEST_WAIT = 0.1, 2.0
 _PING_INTERVAL = 3
@@ -69,7 +71,7 @@ class Link:
                 _log.warn("cannot connect to %s (%s); the agent runs unwatched until it can", url, cause)
             finally:
                 self._client = None
-                await _discard(client)
+                await discard(client)
             self.failures += 1
             self._on_trouble()
             wait = _FIRST_WAIT if loop.time() - began > 10 else min(2 * wait, _LONGEST_WAIT)
@@ -91,7 +93,7 @@ class Link:
         for subject, handler in self._handlers.items():
             await client.subscribe(subject, cb=handler)
         self._client, self._error = client, None
-        _log.logger.info("halfhalt: connected to %s", self._access.shown_url)
+        _log.log(logging.INFO, "connected to %s", self._access.shown_url)
         self._on_up()
         while client.is_connected:
             await self._woken.wait()
@@ -119,15 +121,3 @@ class Link:
 
 def _describe(error: Exception | None) -> str:
     return (str(error) or type(error).__name__) if error else "closed by the server"
-
-
-async def _discard(client: Client) -> None:
-    """Close a client, without waiting for a server that may never read again."""
-    with contextlib.suppress(AttributeError):
-        client._transport._io_writer.transport.abort()  # type: ignore[union-attr]
-    with contextlib.suppress(Exception):
-        async with asyncio.timeout(1):
-            await client.close()
-    for subscription in client._subs.values():  # left running by a close that failed half way
-        if subscription._wait_for_msgs_task:
-            subscription._wait_for_msgs_task.cancel()

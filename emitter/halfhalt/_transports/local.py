@@ -4,21 +4,23 @@ import logging
 import math
 import os
 import re
-import threading
 import time
 from collections import deque
 
-from halfhalt import _commands, _log
-from halfhalt._commands import Effects
-from halfhalt._heartbeat import Pulse
+from halfhalt import _log
+from halfhalt._host import threads
+from halfhalt._host.threads import lock
 from halfhalt._policy_file import load_policy
-from halfhalt._process import Root, process
 from halfhalt._sealing import Sealer
+from halfhalt._state.commands import Effects, receive
+from halfhalt._state.registry import Registry, Root
+from halfhalt._state.run import Run
+from halfhalt._transports.heartbeat import Pulse
 from halfhalt_detectors import registry
 from halfhalt_detectors.embedded import Embedded
 from halfhalt_detectors.policy import Policy
 from halfhalt_protocol.audit import CommandRecord, FindingRecord, Record
-from halfhalt_protocol.events import Event, ExecutionEvent
+from halfhalt_protocol.events import Event, ExecutionEvent, Receipt
 from halfhalt_protocol.log import Batch, Entry, Tick
 
 _TICK = 1.0
@@ -34,25 +36,37 @@ def read_policy(source: str | os.PathLike[str] | Policy | None) -> Policy:
 
 
 class LocalTransport:
-    def __init__(self, policy: Policy, sealer: Sealer, heartbeat: float) -> None:
+    def __init__(self, registry: Registry[Run], policy: Policy, sealer: Sealer, heartbeat: float) -> None:
+        self._registry = registry
         self._policy, self._sealer, self._heartbeat = policy, sealer, heartbeat
         self._embedded = Embedded(policy)
-        self._pulse = Pulse(heartbeat)
+        self._pulse = Pulse(registry, heartbeat)
         self._epoch = time.time() - time.monotonic()  # the engine's time must not jump with the wall clock
         self._entries: deque[Entry] = deque()
-        self._busy = self._closed = False
-        self._thread: threading.Thread | None = None
-        self._woken = threading.Event()
+        self._busy = self._closed = self._ticking = False
+        self._woken = threads.Flag()
 
     def send(self, root: Root, event: ExecutionEvent, size: int) -> None:
         copy = self._sealer.seal(event)
         assert isinstance(copy, ExecutionEvent)
-        with process.lock:
+        with lock:
             event.seq = copy.seq = root.seq = root.seq + 1
             after = self._read(self._batch(copy))
-            if self._thread is None and not self._closed:
-                self._thread = threading.Thread(target=self._keep_time, name="halfhalt", daemon=True)
-                self._thread.start()
+            must_tick, self._ticking = not self._ticking and not self._closed, True
+        if must_tick:
+            try:
+                threads.start(self._keep_time)
+            except RuntimeError as error:  # out of threads; the next event tries again
+                self._ticking = False
+                _log.swallow("starting the local engine's clock", error)
+        self._follow_up(after)
+
+    def answer(self, reply: str, receipt: Receipt) -> None:
+        with lock:
+            after = self._read(self._batch(receipt))
+        self._follow_up(after)
+
+    def _follow_up(self, after: tuple[Effects, list[Record]] | None) -> None:
         if after:
             self._report(after[1])
             after[0].run_here()
@@ -69,10 +83,10 @@ class LocalTransport:
         self._woken.set()
 
     def forked(self) -> "LocalTransport":
-        return LocalTransport(self._policy, self._sealer, self._heartbeat)
+        return LocalTransport(self._registry, self._policy, self._sealer, self._heartbeat)
 
     def _batch(self, event: Event) -> Batch:
-        return Batch(namespace=process.namespace, emitter=process.emitter, events=[event])
+        return Batch(namespace=self._registry.namespace, emitter=self._registry.emitter, events=[event])
 
     def _read(self, entry: Entry) -> tuple[Effects, list[Record]] | None:
         """Read an entry, and the receipts that follow from it. Hold the lock."""
@@ -90,7 +104,7 @@ class LocalTransport:
                 for count, _ in output.exceeded:
                     _log.warn(f"limit reached: {count}; see docs/limits.md")
                 for addressed in self._embedded.deliveries():
-                    if receipt := _commands.receive(addressed.delivery, effects):
+                    if receipt := receive(self._registry, addressed.delivery, effects):
                         self._entries.append(self._batch(receipt))
         finally:
             self._busy = False
@@ -109,16 +123,15 @@ class LocalTransport:
                     self._read_elsewhere(entry)
             except Exception as error:
                 _log.swallow("the local engine's clock", error)
-                time.sleep(_TICK)
-            with process.lock:
-                if not process.executions and not self._embedded.engine.needs_ticks:
-                    self._thread = None
+                threads.sleep(_TICK)
+            with lock:
+                if not self._registry.runs and not self._embedded.engine.needs_ticks:
+                    self._ticking = False
                     return
-            self._woken.wait(max(0.0, min(next_tick, self._pulse.due) - time.monotonic()))
-            self._woken.clear()
+            self._woken.wait(min(next_tick, self._pulse.due) - time.monotonic())
 
     def _read_elsewhere(self, entry: Entry) -> None:
-        with process.lock:
+        with lock:
             after = None if self._closed else self._read(entry)
         if after:
             if isinstance(entry, Batch):
@@ -131,9 +144,9 @@ class LocalTransport:
             if isinstance(record, FindingRecord):
                 finding = record.finding
                 values = finding.detector, finding.agent, finding.execution_id, finding.message
-                _log.logger.warning("halfhalt: %s in %r (%r): %r", *values)
+                _log.log(logging.WARNING, "%s in %r (%r): %r", *values)
             elif isinstance(record, CommandRecord):
                 command = record.command
                 level = logging.INFO if command.issuer == "agent" else logging.WARNING
                 how = f"withheld ({record.withheld})" if record.withheld else "sent"
-                _log.logger.log(level, "halfhalt: %s %s for %r", command.action, how, command.target.execution_id)
+                _log.log(level, "%s %s for %r", command.action, how, command.target.execution_id)

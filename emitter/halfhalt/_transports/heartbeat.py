@@ -1,6 +1,5 @@
 """Heartbeats: what each open execution is doing, at an interval, and early when a call's deadline passes."""
 
-import asyncio
 import contextlib
 import math
 import os
@@ -8,11 +7,14 @@ import socket
 import sys
 import time
 from collections.abc import Iterator
+from functools import partial
 
 from halfhalt import _values
-from halfhalt._execution import Execution
-from halfhalt._process import process
-from halfhalt._work import ToolCall
+from halfhalt._host.loops import Loop, call_soon
+from halfhalt._host.threads import lock
+from halfhalt._state.registry import Registry
+from halfhalt._state.run import Run
+from halfhalt._state.work import CallState, open_work
 from halfhalt_protocol.events import Heartbeat, OpenExecution
 
 _MAX_CALLS = 256  # of one execution; the oldest, which are the ones that hang
@@ -24,13 +26,14 @@ _SLACK = 0.002  # timers may fire a little early
 class Pulse:
     """Only the transport's thread calls `beat`."""
 
-    def __init__(self, interval: float) -> None:
+    def __init__(self, registry: Registry[Run], interval: float) -> None:
+        self._registry = registry
         self._interval = interval
         self._regular = math.inf
         self._early = math.inf
         self._looked_at = -math.inf
         self._cpu = time.monotonic(), time.process_time()
-        self._asked: dict[asyncio.AbstractEventLoop, float] = {}
+        self._asked: dict[Loop, float] = {}
         """Loops that have yet to answer, and since when."""
 
     @property
@@ -40,7 +43,7 @@ class Pulse:
 
     def expect(self, deadline: float) -> bool:
         """Look at the calls again when this deadline has passed. Returns whether that is sooner than was planned."""
-        with process.lock:
+        with lock:
             sooner = deadline + _SLACK < self._early
             if sooner:
                 self._early = deadline + _SLACK
@@ -49,41 +52,41 @@ class Pulse:
     def beat(self) -> list[tuple[str, Heartbeat]]:
         """The heartbeats that are due, if any, each with its partition."""
         now = time.monotonic()
-        if self._regular == math.inf and process.executions:
+        if self._regular == math.inf and self._registry.runs:
             self._regular = now + self._interval
         if now < self.due:
             return []
-        with process.lock:
-            runs, self._early = list(process.executions), math.inf
+        with lock:
+            runs, self._early = list(self._registry.runs), math.inf
         overdue = [run for run in runs if self._is_newly_overdue(run, now)]
         self._looked_at = now
         if now < self._regular:
             return list(self._messages(overdue, now))
         self._regular = now + self._interval if runs else math.inf
         messages = list(self._messages(runs, now))
-        self._ask_loops({run._loop for run in runs if run._loop}, now)
+        self._ask_loops({run.loop for run in runs if run.loop}, now)
         return messages
 
-    def _is_newly_overdue(self, run: Execution, now: float) -> bool:
+    def _is_newly_overdue(self, run: Run, now: float) -> bool:
         overdue = False
-        for work in list(run._open_work):
-            if work._deadline is not None and work._since is not None:
-                deadline = work._since + work._deadline
+        for work in open_work(run):
+            if work.deadline is not None and work.since is not None:
+                deadline = work.since + work.deadline
                 if deadline > now:
                     self.expect(deadline)
                 overdue |= self._looked_at - _SLACK < deadline <= now
         return overdue
 
-    def _ask_loops(self, loops: set[asyncio.AbstractEventLoop], now: float) -> None:
+    def _ask_loops(self, loops: set[Loop], now: float) -> None:
         for loop in list(self._asked.keys() - loops):
             self._asked.pop(loop, None)
         for loop in loops:
             if loop not in self._asked and loop.is_running():
                 self._asked[loop] = now
-                with contextlib.suppress(RuntimeError):  # it has just closed
-                    loop.call_soon_threadsafe(self._asked.pop, loop, 0.0)
+                if not call_soon(loop, partial(self._asked.pop, loop, 0.0)):
+                    del self._asked[loop]
 
-    def _messages(self, runs: list[Execution], now: float) -> Iterator[tuple[str, Heartbeat]]:
+    def _messages(self, runs: list[Run], now: float) -> Iterator[tuple[str, Heartbeat]]:
         if not runs:
             return
         (then, used), self._cpu = self._cpu, (now, time.process_time())
@@ -92,7 +95,7 @@ class Pulse:
         sizes: dict[str, int] = {}
         full = []
         for run in runs:
-            if root := run._root:
+            if root := run.root:
                 part = self._describe(run, now)
                 parts.setdefault(root.partition, []).append(part)
                 size = sum(len(id) + _OVERHEAD for id in (run.id, run.root_id, *part.calls))
@@ -110,19 +113,19 @@ class Pulse:
                 pid=os.getpid(),
                 cpu=cpu,
                 memory=memory,
-                dropped=process.dropped,
+                dropped=self._registry.dropped,
             )
             yield partition, heartbeat
 
-    def _describe(self, run: Execution, now: float) -> OpenExecution:
-        part = OpenExecution(execution_id=run.id, root_execution_id=run.root_id, waiting=bool(run._waits))
-        for work in list(run._open_work):
-            if not isinstance(work, ToolCall):
-                part.step_silence = max(part.step_silence or 0.0, work._silence(now))
+    def _describe(self, run: Run, now: float) -> OpenExecution:
+        part = OpenExecution(execution_id=run.id, root_execution_id=run.root_id, waiting=bool(run.waits))
+        for work in open_work(run):
+            if not isinstance(work, CallState):
+                part.step_silence = max(part.step_silence or 0.0, work.silence(now))
             elif len(part.calls) < _MAX_CALLS:
-                part.calls[work.id] = work._silence(now)
-        if run._loop and run._loop.is_running():
-            part.loop_lag = now - self._asked.get(run._loop, now)
+                part.calls[work.id] = work.silence(now)
+        if run.loop and run.loop.is_running():
+            part.loop_lag = now - self._asked.get(run.loop, now)
         return part
 
 

@@ -1,0 +1,48 @@
+"""What a gate says to an execution, step, call or retry that wants to begin."""
+
+from dataclasses import dataclass
+
+from halfhalt._errors import Refused
+
+
+@dataclass(frozen=True)
+class GoOn:
+    """Do the work."""
+
+
+@dataclass(frozen=True)
+class Wait:
+    """Ask again in `seconds`, or sooner: a command may end the wait early."""
+
+    on: str
+    """pause, throttle, or join (a new process is asking what is in force)."""
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Refuse:
+    """Do not do the work. Give the model `text` as its result, and end it with `error`. The run goes on."""
+
+    error: Refused
+
+    @property
+    def text(self) -> str:
+        return refusal_text(self.error)
+
+
+@dataclass(frozen=True, eq=False)
+class Stop:
+    """The run is cancelled. An interrupt is the same thing for one call."""
+
+    by: str
+    """The command's id, or "agent"."""
+    reason: str
+
+
+Answer = GoOn | Wait | Refuse | Stop
+GO_ON = GoOn()
+
+
+def refusal_text(refusal: BaseException) -> str:
+    """What the model should read in place of a result."""
+    return str(refusal) or "This call was refused."

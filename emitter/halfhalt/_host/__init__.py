@@ -1,0 +1,1 @@
+"""What differs between hosts: their kind of thread, and their async library."""
