@@ -78,7 +78,8 @@ class Arguments(Struct, gc=False):
 def sort_arguments(args: Any) -> Arguments:
     if isinstance(args, str) and args.startswith("{"):  # as a model wrote them
         with suppress(ValueError, RecursionError):
-            args = snapshot(json.decode(args)).value
+            parsed = snapshot(json.decode(args))
+            args = args if parsed.partial else parsed.value
     if not isinstance(args, dict):
         return Arguments(args)
     kept: dict[str, Any] = {}

@@ -110,7 +110,7 @@ def fingerprint_input(content: Snapshot) -> Fingerprint:
     if args.intent is None and len(task) <= _MAX_TASK and _SENTENCE.search(task):
         _describe_form(fingerprint, task)
         fingerprint.subject = hash_of(render(without_prose(args.kept)))
-    return fingerprint
+    return _with_mark(fingerprint, content)
 
 
 def fingerprint_output(
@@ -136,7 +136,7 @@ def fingerprint_output(
         fingerprint.fault = faults.classify(edges(text), error_type, status_code, retry_after)
         kind = f"{error_type} {status_code} ".encode("utf-8", "replace")
         _describe_error(fingerprint, masked, asked, tool_name, kind)
-        return fingerprint
+        return _with_mark(fingerprint, content, failed)
 
     outline = unmetered = without_meters(masked)
     if fingerprint.says != "pending":
@@ -152,6 +152,18 @@ def fingerprint_output(
     elif fingerprint.says == "nothing" or (asks(asked) and sketch.is_list(text)):
         with_ids = unmetered if with_ids is masked else without_meters(with_ids)
     _describe_lines(fingerprint, with_ids, asked, said)
+    return _with_mark(fingerprint, content)
+
+
+def _with_mark(fingerprint: Fingerprint, content: Snapshot, failed: bool = False) -> Fingerprint:
+    """Tell apart contents that read alike, and differ in what their copies do not show."""
+    error_mark = 0 if failed else content.error_mark
+    fingerprint.partial |= error_mark is None
+    if mark := (content.mark or error_mark or 0) >> 11:
+        for field in ("exact", "masked", "outline", "form", "target", "subject", "gist"):
+            if known := getattr(fingerprint, field):
+                setattr(fingerprint, field, known ^ mark)
+        fingerprint.lines = sketch.marked(fingerprint.lines, mark)
     return fingerprint
 
 

@@ -48,6 +48,12 @@ def unpack_sketch(sketch: bytes) -> tuple[int, ...]:
     return struct.unpack_from(f"<{min(len(sketch) // 2, SKETCH_LINES)}H", sketch)
 
 
+def marked(sketch: bytes, mark: int) -> bytes:
+    """A sketch that shares lines only with those that have the same mark."""
+    lines = unpack_sketch(sketch)
+    return struct.pack(f"<{len(lines)}H", *(line ^ mark & 0xFFFF for line in lines))
+
+
 def without_echoes(text: bytes, args: Any) -> bytes:
     """Take out the arguments that a result quotes whole: as they are, in lower case, or in a URL."""
     values = list(args.values()) if isinstance(args, dict) else [args]

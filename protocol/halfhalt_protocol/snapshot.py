@@ -64,7 +64,7 @@ def snapshot(value: Any) -> Snapshot:
     size, unseen = _OWN_BYTES + copier.size, copier.behind is not None and copier.behind.partial
     if copier.asks_errors:
         return Snapshot(copy, size, copier.partial, error_mark=None if unseen else mark)
-    return Snapshot(copy, size, copier.partial or copier.behind is not None, mark)  # fingerprints ignore marks
+    return Snapshot(copy, size, copier.partial or unseen, mark)
 
 
 # What `Copier` would make of the usual value, several times sooner: JSON's types, and too small to be cut.
