@@ -17,8 +17,6 @@ _PREFIXES = (
 )
 # These also begin ordinary names, so more is asked of what follows.
 _SHORT_PREFIXES = "hf npm pypi r8 ntn secret figd hvs hvb SG ya29"
-
-
 _LETTERS = bytes(b if chr(b).isascii() and chr(b).islower() else 32 for b in range(256))
 
 
@@ -53,8 +51,8 @@ _FORMS = (
     # The halves of something that a snapshot has cut through cannot be recognised.
     _Form("", r"\n<cut [a-z]{0,16}>\n([^\s\"']+)"),
     _Form("cut", r"""(?:^|[\s"'])([^\s"']+)\n<cut [a-z]{0,16}>\n"""),
-    _Form("", r"\?code=([\w.%-]+)", least=8),
-    _Form("", r"&code=([\w.%-]+)", least=8),  # OAuth's, and a cloud function's
+    _Form("", r"\?code=([\w.%-]+)", least=8),  # OAuth's, and a cloud function's
+    _Form("", r"&code=([\w.%-]+)", least=8),
     _Form("", r":(AA[\w-]{30,})"),  # a Telegram bot's
     _Form("", r"(eyJ[A-Za-z0-9]{5}[\w-]{3,400}\.[\w.-]{8,})"),
     _Form("", r"(A[KS]IA[A-Z0-9]{16}|AIza[\w-]{30,}|ATATT[\w=-]{20,})"),

@@ -40,16 +40,17 @@ _TYPE = r"(?:: ?[\w&.\[\]| ]{1,30} | string |\[\d{0,4}\] ?)"
 # Each group is one way to give a name its value.
 _LINK = re.compile(
     (
-        r"""(\]?["']?(?: ?[=!]==? |\(|, ?))"""
+        r"""(\]?["']?(?: ?[=!]==? |\(|, ?(?:default=)?))"""
         rf"""|({_TYPE}= |["'`*\]]{{0,3}}[ \t]{{0,40}}(?::=|=>|\?=|<-|=|:(?:\*\*)?)[ \t]{{0,40}}"""
         r"(?:[|>]-?\r?\n[ \t]{1,40})?)"
         r"|(>\s{0,40})"
-        r"""|(["'`*]{0,2}(?: for \S{1,40}(?: is)?:?| is:?| was| to| \|)?[ \t]{1,8})"""
+        r"""|(["'`*]{0,2}(?: for \S{1,40}(?: is)?:?| is:?| provided:| was| to| \|)?[ \t]{1,8})"""
     ).encode()
 )
 _PASSED, _ASSIGNED, _TAGGED, _SPACED = range(1, 5)
 _PAIR_LINK = re.compile(
-    rb"""["',;\s\]][^{}]{0,100}?(?:[Vv]alue|VALUE|text)["']?\s{0,8}[:=]\s{0,8}|</\w{1,20}>\s{0,40}<(?i:\w{0,12}value|string)>"""
+    rb"""["',;\s\]][^{}]{0,100}?(?:[Vv]alue|VALUE|text)["']?\s{0,8}[:=]\s{0,8}"""
+    rb"""|["']>|</\w{1,20}>\s{0,40}<(?i:\w{0,12}value|string)>"""
 )
 _PAIR_BEGINS = re.compile(
     rb"""(?i)(?:name|key|id|field|label|selector|element)["']?\s{0,8}[:=>]\s{0,8}["']?[\w/#\[= -]{0,60}$"""
@@ -67,9 +68,10 @@ _VARIABLE = r"\$[A-Z_]+\d?|\$[{(].*|%[A-Z_]+%|%s|\{\{.*|\{[a-z_.]*\}?|<[\w -]+>?
 _STAND_IN = re.compile(rf"(?:(?i:bearer|basic|token) ?)?(?:{_VARIABLE})?".encode())
 _CODE = re.compile(
     rb"(?i:true|false|null|none|nil|undefined|str|string|int|bool|bytes|any|await|new|lambda)(?:$|[\s,;:)}\]\\])"
-    rb"|[A-Za-z_.]{1,60}[(\[]|(?:self|this|os|process|settings|config|args|var)\.|[=:>|)}\]]"
+    rb"|[a-z_][A-Za-z_.]{2,60}[(\[]|Optional\[|(?:self|this|os|process|settings|config|args|var)\.|[=:>|)}\]]"
 )
-_NOT_A_VALUE = re.compile(rb"""[,)}\]]+(?:[\s\\]|$)|[A-Z]+(?:_[A-Z]+)+$""")  # after a prompt's quote; a variable's name
+# A prompt's closing quote, or a call that is given a variable's name.
+_NOT_A_VALUE = re.compile(rb"""["'][,)}\]]{1,8}(?:[\s\\"']|$)|[\w.]{1,40}\(["'][A-Z]{1,40}_[A-Z_]{1,40}["']""")
 _PATH = re.compile(rb"(?:~|\.{0,2})/(?:[a-z_.-]+|Users)(?:/|$)|[A-Z]:\\")
 _LETTER, _KEY_LIKE = re.compile(rb"[A-Za-z]"), re.compile(rb"[0-9!@#%^+]")
 _MIN_LIKELY = 8
@@ -134,7 +136,7 @@ def _value_of(text: bytes, start: int, end: int) -> tuple[int, int] | None:
 
     if quoted := _QUOTED.match(text, link.end()):
         first, last = quoted.span(quoted.lastindex or 0)
-        if _NOT_A_VALUE.match(text[first:last]) or (way != _ASSIGNED and text[link.end()] in b"[{"):
+        if _NOT_A_VALUE.match(text, link.end()) or (way != _ASSIGNED and text[link.end()] in b"[{"):
             return None
     elif way != _PASSED and not (flag and text.startswith(b"-", link.end())):
         whole_line = way == _ASSIGNED and name.endswith((b"authorization", b"cookie", b"phrase", b"mnemonic"))
@@ -148,7 +150,9 @@ def _value_of(text: bytes, start: int, end: int) -> tuple[int, int] | None:
     if is_stand_in(value):
         return None
     in_query = before.endswith((b"?", b"&", b";")) and link[0] == b"="
-    if _rank(text[start:end]) == _LIKELY and not in_query and not (flag and name.lstrip(b"-") in (b"pass", b"pwd")):
+    qualified = before.lower().endswith((b"api ", b"access ", b"secret ", b"private "))
+    password = name.lstrip(b"-") in (b"pass", b"pwd", b"pw") and len(value) >= _MIN_SPOKEN and value[:1] != b"/"
+    if _rank(text[start:end]) == _LIKELY and not (in_query or qualified or password):
         secret = _could_be_key(value, _MIN_LIKELY)
     elif way == _SPACED and not flag:
         secret = _could_be_key(value, _MIN_SPOKEN) or bool(quoted and name.endswith((b"password", b"secret")))
