@@ -3,11 +3,9 @@ package halfhalt
 import (
 	"cmp"
 	"context"
-	"encoding/json"
+	"math/rand/v2"
 	"strconv"
 	"time"
-
-	"github.com/zeebo/xxh3"
 )
 
 // Kind tells the detectors what a tool does.
@@ -47,8 +45,7 @@ func Call[T any](ctx context.Context, tool Tool, fn func(context.Context) (T, er
 	defer func() {
 		e := &event{}
 		if err == nil {
-			got := snapshot(result)
-			e.Result, e.Output.Partial = got.json, got.partial
+			e.Result, e.Output = r.client.sealer.seal(snapshot(result), content.asOutput)
 		}
 		err = w.finish(ctx, e, result, err)
 	}()
@@ -64,11 +61,19 @@ func Call[T any](ctx context.Context, tool Tool, fn func(context.Context) (T, er
 func (r *Run) beginCall(ctx context.Context, tool Tool) (*work, Event) {
 	args := snapshot(tool.Args)
 	if args.json == nil {
-		args.json = json.RawMessage("{}")
+		args = snapshot(struct{}{})
 	}
+	started := &event{Deadline: max(tool.Deadline, 0).Seconds()}
 	w := r.newWork(ctx)
-	w.signature = signature{name(cmp.Or(tool.Name, "unknown")), xxh3.Hash(args.json)}
-	w.dependency, w.kind, w.args = cmp.Or(name(tool.Dependency), w.signature.tool), Kind(name(string(tool.Kind))), args.json
+	w.signature = signature{name(cmp.Or(tool.Name, "unknown")), args.hash(string(args.json))}
+	if args.partial { // unknown means new
+		w.signature.args = rand.Uint64()
+	}
+	w.dependency, w.kind = cmp.Or(r.client.sealer.dependency(tool.Dependency), w.signature.tool), Kind(name(string(tool.Kind)))
+	w.args, started.Input = r.client.sealer.seal(args, content.asInput)
+	if tool.Deadline > 0 {
+		w.said = newRecent[struct{}](maxSaid)
+	}
 
 	r.client.mu.Lock()
 	defer r.client.mu.Unlock()
@@ -79,7 +84,7 @@ func (r *Run) beginCall(ctx context.Context, tool Tool) (*work, Event) {
 		w.callID = name(cmp.Or(w.callID, "call") + "#" + strconv.Itoa(r.calls))
 	}
 	r.args.put(w.callID, w.signature)
-	w.begin(&event{Input: fingerprint{args.partial}, Deadline: max(tool.Deadline, 0).Seconds()})
+	w.begin(started)
 	w.report.Args = tool.Args
 	return w, w.report
 }

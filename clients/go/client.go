@@ -1,9 +1,10 @@
 // Package halfhalt reports an agent's runs to a halfhalt daemon and obeys its commands.
 //
 // Wrap a run in [Execute], each model call in [Step] and each tool call in [Call]. They find each other through the
-// context. Nothing here waits for the broker or panics into the agent: only a pause or a throttle holds a run.
+// context. Nothing here waits for the broker or panics into the agent: only a pause or a throttle holds a run,
+// and in a new process the wait to learn of them, half a second at most.
 //
-// Prompts, arguments, results and errors are sent as they are, up to a size cap. Secrets in them reach the broker.
+// Of prompts, arguments, results and errors, [Options.Capture] says how much is sent. Secrets in that are masked.
 package halfhalt
 
 import (
@@ -23,6 +24,7 @@ import (
 const (
 	maxAnswers = 4096 // ended runs, and commands for the whole process, whose duplicates are still recognised
 	maxBacklog = 256  // findings that wait for a slow hook
+	joinWithin = 500 * time.Millisecond
 )
 
 // Options configures a [Client]. The zero value works.
@@ -31,7 +33,12 @@ type Options struct {
 	URL string
 	// Namespace is by default HALFHALT_NAMESPACE, else "default".
 	Namespace string
-	Hooks     Hooks
+	// Capture is by default HALFHALT_CAPTURE, else [CapturePreview].
+	Capture Capture
+	// Mask gets each text and label that is about to be sent, after the built-in masking, and returns what to send.
+	// It runs on the agent's goroutines. If it panics, the text is withheld.
+	Mask  func(string) string
+	Hooks Hooks
 	// Logger gets outages, drops and panics in hooks. By default slog.Default().
 	Logger *slog.Logger
 }
@@ -41,11 +48,14 @@ type Client struct {
 	namespace string
 	emitter   string
 	hooks     Hooks
+	sealer    *sealer
 	log       *slog.Logger
 	born      time.Time
 	life      context.Context
 	stop      context.CancelFunc
-	queue     *queue // nil when disabled
+	queue     *queue          // nil when disabled
+	joining   context.Context // ends when the daemon has said what is in force, or is not going to
+	joined    context.CancelFunc
 	findings  chan Finding
 	unheard   atomic.Int64 // findings dropped behind a slow hook
 
@@ -61,12 +71,17 @@ type Client struct {
 }
 
 // Connect returns at once, and connects in the background for as long as it takes.
-// It fails only for a bad namespace. With HALFHALT_DISABLED=1 nothing is sent, and only hooks run.
+// It fails only for a bad namespace or capture level. With HALFHALT_DISABLED=1 nothing is sent, and only hooks run.
 func Connect(options Options) (*Client, error) {
 	c, err := newClient(options)
-	if err != nil || disabled() {
-		return c, err
+	if err != nil {
+		return nil, err
 	}
+	if disabled() {
+		c.sealer.chars = 0
+		return c, nil
+	}
+	c.joining, c.joined = context.WithTimeout(c.life, joinWithin)
 	link := newLink(c, options.URL)
 	c.queue = newQueue(c.life, c.emitter, link.store)
 	go link.keepConnected()
@@ -95,7 +110,12 @@ func newClient(options Options) (*Client, error) {
 		ended:     newRecent[*recent[string]](maxAnswers),
 		released:  newRecent[struct{}](maxAnswers),
 	}
+	var err error
+	if c.sealer, err = newSealer(options, c.log); err != nil {
+		return nil, err
+	}
 	c.life, c.stop = context.WithCancel(context.Background())
+	c.joining, c.joined = context.WithTimeout(c.life, 0)
 	return c, nil
 }
 
@@ -158,7 +178,8 @@ func (c *Client) guard(what string, f func()) {
 	f()
 }
 
-func newID() string { return strings.ToLower(rand.Text()[:20]) }
+// newID has 80 bits. A longer one would be masked as a secret where a result quotes it.
+func newID() string { return strings.ToLower(rand.Text()[:16]) }
 
 // sleep reports whether the whole time has passed.
 func sleep(ctx context.Context, d time.Duration) bool {

@@ -22,7 +22,12 @@ const (
 // receive applies a delivery once, and answers it each time that it comes.
 func (c *Client) receive(data []byte) {
 	var d delivery
-	if err := json.Unmarshal(data, &d); err != nil || d.V != wireVersion || !c.isOwnSubject(d.Reply) {
+	err := json.Unmarshal(data, &d)
+	if err == nil && d.Joined {
+		c.joined()
+		return
+	}
+	if err != nil || d.V != wireVersion || !c.isOwnSubject(d.Reply) {
 		c.log.Debug("halfhalt: ignored a delivery that cannot be read or answered", "version", d.V, "error", err)
 		return
 	}
@@ -143,7 +148,7 @@ func (c *Client) impose(cmd *command, r *Run, holds *[]*hold) string {
 	return applied
 }
 
-// resolve finds the calls that a block names. This client has no fingerprints, so it goes by the ids of past calls.
+// resolve finds the calls that a block names. Most fingerprints are the daemon's, so it goes by the ids of past calls.
 func (c *Client) resolve(h *hold, only *Run) (found bool) {
 	runs := c.runs
 	if only != nil {

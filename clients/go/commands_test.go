@@ -287,3 +287,31 @@ func TestHeartbeatsCountOnlyTheRunsOwnTime(t *testing.T) {
 		equal(g, len(g.events("heartbeat")), count)
 	})
 }
+
+func TestANewProcessWaitsBrieflyToLearnWhatIsInForce(t *testing.T) {
+	for want, prepare := range map[time.Duration]func(*rig) context.Context{
+		joinWithin: func(*rig) context.Context { return context.Background() }, // an older daemon never answers
+		100 * time.Millisecond: func(g *rig) context.Context {
+			time.AfterFunc(100*time.Millisecond, func() { g.client.receive([]byte(`{"v":1,"reply":"","joined":true}`)) })
+			return context.Background()
+		},
+		50 * time.Millisecond: func(g *rig) context.Context {
+			ctx, cancel := context.WithTimeout(context.Background(), 200*time.Millisecond)
+			g.Cleanup(cancel)
+			return ctx
+		},
+		0: func(g *rig) context.Context {
+			newLink(g.client, "").warn("lost", errOffline)
+			g.logs.take()
+			return context.Background()
+		},
+	} {
+		withRig(t, Hooks{}, func(g *rig) {
+			g.client.joining, g.client.joined = context.WithTimeout(g.client.life, joinWithin)
+			began := time.Now()
+			g.run(prepare(g), Execution{}, func(ctx context.Context) { equal(g, call(ctx, Tool{}), nil) })
+			equal(g, time.Since(began), want)
+			equal(g, len(g.events("receipt"))+len(g.events("waiting")), 0)
+		})
+	}
+}

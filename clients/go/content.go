@@ -10,6 +10,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"sync"
 	"unicode/utf8"
 
 	"github.com/zeebo/xxh3"
@@ -25,9 +26,14 @@ const (
 	maxContent = 128 << 10 // of JSON; an event has at most two pieces, and a message 512 KiB
 )
 
+var numberType = reflect.TypeFor[json.Number]()
+
 // content is a prompt, arguments, a result or an error, as it was at one moment.
 type content struct {
 	json json.RawMessage
+	text string // a string itself; of anything else, the JSON
+	// unseen is a digest of what tells values apart and is not in the JSON, such as a field that is tagged "-".
+	unseen uint64
 	// partial says that some of the value was not looked at, so equal content does not prove equal values.
 	partial bool
 }
@@ -40,20 +46,38 @@ func snapshot(value any) (taken content) {
 	}
 	defer func() {
 		if recover() != nil { // a slice that shrank while it was read, say
-			taken = content{json.RawMessage(`"<unreadable>"`), true}
+			taken = content{json: json.RawMessage(`"<unreadable>"`), text: "<unreadable>", partial: true}
 		}
 	}()
 	c := copier{items: maxItems, text: maxText, hashed: maxHashed}
-	data, _ := json.Marshal(c.copy(reflect.ValueOf(value), 0)) // a copy holds only what JSON can
+	copied := c.copy(reflect.ValueOf(value), 0)
+	data := encode(copied)
 	if len(data) > maxContent {
 		c.text, c.hashed = maxText, len(data)
-		data, _ = json.Marshal(c.cut(string(data)))
+		copied = c.cut(string(data))
+		data = encode(copied)
 	}
-	return content{data, c.partial}
+	text, isText := copied.(string)
+	if !isText {
+		text = string(data)
+	}
+	return content{data, text, c.unseen, c.partial}
 }
+
+func encode(copied any) []byte {
+	var out bytes.Buffer
+	encoder := json.NewEncoder(&out)
+	encoder.SetEscapeHTML(false) // for previews
+	_ = encoder.Encode(copied)   // a copy holds only what JSON can
+	return bytes.TrimSpace(out.Bytes())
+}
+
+// hash stands for the content, given its text or a part of that. It has 53 bits, as on the wire, and is never 0.
+func (c content) hash(text string) uint64 { return max(xxh3.HashStringSeed(text, c.unseen)>>11, 1) }
 
 type copier struct {
 	items, text, hashed int // what is left of each budget
+	unseen              uint64
 	partial             bool
 }
 
@@ -71,6 +95,9 @@ func (c *copier) copy(v reflect.Value, depth int) (copied any) {
 		return c.copy(v, depth)
 	}
 	if own, ok := c.ownForm(v, depth); ok {
+		if plain := reflect.Indirect(v); plain.Kind() == reflect.String && plain.Type() != numberType && own != plain.String() {
+			c.note(plain.String()) // a secret's type shows every value alike
+		}
 		return own
 	}
 	switch kind := v.Kind(); {
@@ -129,6 +156,9 @@ func (c *copier) ownForm(v reflect.Value, depth int) (own any, ok bool) {
 			decoder := json.NewDecoder(bytes.NewReader(data))
 			decoder.UseNumber()
 			if decoder.Decode(&own) == nil {
+				if !utf8.Valid(data) || bytes.Contains(bytes.ToLower(data), []byte(`\ud`)) { // half a pair is lost too
+					c.note(string(data))
+				}
 				return c.copy(reflect.ValueOf(own), depth), true
 			}
 		}
@@ -151,9 +181,18 @@ func (c *copier) cut(s string) string {
 			digest = letters(xxh3.HashString(s))
 		}
 		s = s[:room/2] + "\n<cut " + digest + ">\n" + s[len(s)-room/2:]
+	} else if !utf8.ValidString(s) { // JSON spells every such byte alike
+		c.note(s)
 	}
 	c.text -= len(s)
 	return s
+}
+
+// note makes text count that the copy does not hold.
+func (c *copier) note(text string) {
+	if c.mayHash(len(text)) {
+		c.unseen = xxh3.HashStringSeed(text, c.unseen)
+	}
 }
 
 func (c *copier) bytes(data []byte) string {
@@ -198,10 +237,11 @@ func (c *copier) mapping(v reflect.Value, depth int) any {
 	entries := make([]entry, 0, v.Len())
 	for key, value := range v.Seq2() {
 		// Keys come in any order, so how one is cut must not depend on those before it.
-		text := c.text
-		c.text = 4 * minString
+		text, unseen := c.text, c.unseen
+		c.text, c.unseen = 4*minString, 0
 		entries = append(entries, entry{fmt.Sprint(c.copy(key, depth)), value})
-		c.text = text
+		c.partial = c.partial || c.unseen != 0
+		c.text, c.unseen = text, unseen
 	}
 	slices.SortFunc(entries, func(a, b entry) int { return strings.Compare(a.key, b.key) })
 	copied := make(map[string]any, len(entries))
@@ -217,14 +257,37 @@ func (c *copier) fields(v reflect.Value, depth int) any {
 	for i := range v.NumField() {
 		field := v.Type().Field(i)
 		key, _, _ := strings.Cut(field.Tag.Get("json"), ",")
-		if key != "-" && (field.IsExported() || field.Anonymous) {
+		switch {
+		case holdsNothing(v.Type(), field):
+		case key != "-" && (field.IsExported() || field.Anonymous):
+			_, taken := copied[cmp.Or(key, field.Name)]
 			copied[cmp.Or(key, field.Name)] = c.copy(v.Field(i), depth)
+			c.partial = c.partial || taken
+		case field.IsExported() && field.Type.Kind() == reflect.String:
+			c.note(v.Field(i).String())
+		default: // it may be guarded by a lock, so it is not read
+			c.partial = true
 		}
 	}
 	if len(copied) == 0 && v.NumField() > 0 {
 		return c.opaque(v)
 	}
 	return copied
+}
+
+// holdsNothing tells a lock, a marker or a protocol buffer's bookkeeping from a field that may be content.
+func holdsNothing(owner reflect.Type, field reflect.StructField) bool {
+	if field.IsExported() && !field.Anonymous && field.Tag.Get("json") != "-" {
+		return false
+	}
+	kind := field.Type
+	if kind.Kind() == reflect.Pointer {
+		kind = kind.Elem()
+	}
+	if kind.Size() == 0 || kind == reflect.TypeFor[sync.Mutex]() || kind == reflect.TypeFor[sync.RWMutex]() {
+		return true
+	}
+	return !field.Anonymous && strings.HasPrefix(owner.Field(0).Type.PkgPath(), "google.golang.org/protobuf/")
 }
 
 func (c *copier) opaque(v reflect.Value) string {

@@ -69,6 +69,11 @@ func TestSnapshotsOfAwkwardValuesAreSmallAndPartial(t *testing.T) {
 		"ring": ring, "self": self, "pointer": pointer, "bomb": bomb, "wide": wide, "long": make([]int, 1<<20),
 		"strings": slices.Repeat([]string{huge}, 10_000), "bytes": []byte(huge), "channel": make(chan int),
 		"shrinking": &shrinking, "func": t.Error, "panic": touchy{}, "private": struct{ n int }{1},
+		"half private": struct{ Name, page string }{}, "reader": object{"body": strings.NewReader("a")},
+		"key": map[string]int{"\xff": 1}, "left out": struct {
+			Name string
+			Rows []int `json:"-"`
+		}{},
 	}) {
 		got := snapshot(value)
 		if !got.partial || !json.Valid(got.json) || len(got.json) > maxContent {

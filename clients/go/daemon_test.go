@@ -8,6 +8,7 @@ import (
 	"errors"
 	"os/exec"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -61,6 +62,50 @@ func TestWithTheDaemon(t *testing.T) {
 		equal(t, flush(t, c), nil)
 		daemon.Order(t, "nudge", object{"namespace": c.namespace, "text": "all is read"})
 		equal(t, Current(ctx).Nudges(), []string{"all is read"})
+	})
+
+	for _, capture := range []Capture{CaptureNone, CapturePreview, CaptureFull} {
+		t.Run("loops-at-"+string(capture), func(t *testing.T) {
+			t.Parallel()
+			c, _ := connect(t, Options{URL: daemon.URL, Namespace: string(capture), Capture: capture})
+			page := strings.Repeat("a line of the page\n", 20)
+			fetch := func(ctx context.Context, token, result string) error {
+				tool := Tool{Name: "fetch", Args: object{"url": "https://example.com/?sig=" + token}}
+				_, err := Call(ctx, tool, func(context.Context) (string, error) { return result, nil })
+				return err
+			}
+			for _, healthy := range []func(context.Context, string) error{
+				func(ctx context.Context, n string) error { return fetch(ctx, "FAKE"+n, page) },
+				func(ctx context.Context, n string) error { return fetch(ctx, "FAKE", page+"token=FAKE"+n) },
+			} {
+				Execute(t.Context(), c, Execution{}, func(ctx context.Context) (any, error) {
+					for n := range 30 {
+						equal(t, healthy(ctx, strconv.Itoa(n)), nil)
+					}
+					equal(t, flush(t, c), nil)
+					daemon.Order(t, "nudge", object{"namespace": c.namespace, "execution_id": Current(ctx).ID(), "text": "all is read"})
+					equal(t, Current(ctx).Nudges(), []string{"all is read"})
+					return nil, nil
+				})
+			}
+			_, err := Execute(t.Context(), c, Execution{}, func(ctx context.Context) (any, error) {
+				testbed.Until(t, "the cancel", func() bool {
+					return errors.Is(fetch(ctx, "FAKE", page+time.Now().Format(time.RFC3339Nano)), context.Canceled)
+				})
+				return nil, nil
+			})
+			equal(t, errors.Is(err, context.Canceled), true)
+		})
+	}
+
+	run("a-new-process-learns-what-is-in-force", func(t *testing.T, c *Client, _ context.Context) {
+		daemon.Order(t, "pause", object{"namespace": c.namespace})
+		other, _ := connect(t, Options{URL: daemon.URL, Namespace: c.namespace})
+		testbed.Until(t, "the pause, with no run to ask for it", func() bool {
+			other.mu.Lock()
+			defer other.mu.Unlock()
+			return len(other.holds) == 1
+		})
 	})
 
 	run("a-cancel-reaches-a-python-child", func(t *testing.T, c *Client, ctx context.Context) {

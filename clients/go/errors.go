@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"reflect"
 	"time"
 )
 
@@ -48,38 +47,15 @@ func (c *Cancelled) Unwrap() error { return context.Canceled }
 // The panic itself goes on untouched, with its stack.
 var errPanicked = errors.New("panicked, or exited its goroutine")
 
-// describe fills in what an event says of err. The error's own methods may panic, as on a nil pointer.
-func (e *event) describe(err error) {
-	message := snapshot(err)
-	e.Error, e.Output.Partial = message.json, message.partial
-	defer func() { _ = recover() }()
-	for cause, n := err, 0; cause != nil && n < maxDepth && e.ErrorType == ""; cause, n = errors.Unwrap(cause), n+1 {
-		kind := reflect.TypeOf(cause)
-		if kind.Kind() == reflect.Pointer {
-			kind = kind.Elem()
-		}
-		if kind.PkgPath() != "errors" && kind.PkgPath() != "fmt" {
-			e.ErrorType = name(kind.String())
-		}
-	}
-	var status interface{ StatusCode() int }
-	if errors.As(err, &status) {
-		e.StatusCode = min(max(status.StatusCode(), 0), 999)
-	}
-	var later interface{ RetryAfter() time.Duration }
-	if errors.As(err, &later) {
-		e.RetryAfter = max(later.RetryAfter(), 0).Seconds()
-	}
-}
-
 // refusedAs says why err is not the fault of the tool or model, if it is not.
-func refusedAs(ctx context.Context, err error) (reason string) {
-	defer func() { _ = recover() }()
+func refusedAs(ctx context.Context, err error) string {
 	if errors.Is(ctx.Err(), context.Canceled) {
 		return cancelled
 	}
-	if refusal, ok := errors.AsType[*Refusal](err); ok {
-		return name(cmp.Or(refusal.Reason, Blocked))
+	for _, cause := range causesOf(err) {
+		if refusal, ok := cause.(*Refusal); ok && refusal != nil {
+			return name(cmp.Or(refusal.Reason, Blocked))
+		}
 	}
 	return ""
 }

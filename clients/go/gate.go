@@ -36,6 +36,7 @@ func (r *Run) gate(ctx context.Context, w *work, dependency string) error {
 	c := r.client
 	v := &waiter{work: w, dependency: dependency, arrived: time.Now(), jitter: rand.Float64()}
 	defer r.locked(func() { r.setWait(v, "") })
+	c.awaitJoin(ctx)
 	deadline, _ := ctx.Deadline()
 	var throttled time.Duration
 	for {
@@ -78,6 +79,22 @@ func (r *Run) gate(ctx context.Context, w *work, dependency string) error {
 		if h.Action == "throttle" {
 			throttled += time.Since(began)
 		}
+	}
+}
+
+// awaitJoin keeps a new process's first calls from walking into an open breaker.
+func (c *Client) awaitJoin(ctx context.Context) {
+	if c.joining.Err() != nil {
+		return
+	}
+	patience := joinWithin
+	if deadline, limited := ctx.Deadline(); limited { // most of that is for the work
+		patience = time.Until(deadline) / 4
+	}
+	select {
+	case <-c.joining.Done():
+	case <-ctx.Done():
+	case <-time.After(patience):
 	}
 }
 

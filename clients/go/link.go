@@ -3,6 +3,7 @@ package halfhalt
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"os"
 	"regexp"
@@ -72,6 +73,7 @@ func (l *link) serve() error {
 		nats.PingInterval(5*time.Second),
 		nats.FlusherTimeout(ackTimeout),
 		nats.ReconnectOnFlusherError(),
+		nats.ReconnectHandler(func(conn *nats.Conn) { go l.join(conn) }),
 		nats.ClosedHandler(func(*nats.Conn) { closed() }),
 		nats.DisconnectErrHandler(func(_ *nats.Conn, err error) { l.warn("lost NATS; reconnecting", err) }),
 		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { l.warn("NATS reports an error", err) }),
@@ -91,8 +93,26 @@ func (l *link) serve() error {
 		return err
 	}
 	l.current.Store(&js)
+	l.join(conn)
 	<-alive.Done()
 	return conn.LastError()
+}
+
+// join asks for the commands that hold for whole processes. If no daemon's stream takes that, no answer will come.
+func (l *link) join(conn *nats.Conn) {
+	c := l.client
+	hello := &event{
+		Type: "heartbeat", Time: float64(time.Now().UnixMicro()) / 1e6, Mono: c.mono(),
+		Interval: heartbeatEvery.Seconds(), Joining: true,
+	}
+	message := nats.NewMsg(processSubject(c.namespace, hashID(c.emitter)[:1]))
+	message.Header.Set(jetstream.ExpectedStreamHeader, "HALFHALT_EVENTS")
+	message.Data, _ = json.Marshal(batch{wireVersion, c.emitter, []*event{hello}})
+	var ack struct{ Error any }
+	reply, err := conn.RequestMsg(message, joinWithin)
+	if err != nil || json.Unmarshal(reply.Data, &ack) != nil || ack.Error != nil {
+		c.joined()
+	}
 }
 
 func (l *link) access() ([]nats.Option, error) {
@@ -161,6 +181,7 @@ func (l *link) warn(message string, err error) {
 	if err == nil || l.client.life.Err() != nil {
 		return
 	}
+	l.client.joined() // no gate waits on a broker in trouble
 	l.mu.Lock()
 	due := time.Since(l.warnedAt[message]) >= warnEvery
 	if due {

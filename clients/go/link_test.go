@@ -129,6 +129,7 @@ authorization { users: [
 	t.Setenv("NATS_USER", "agent")
 	t.Setenv("NATS_PASSWORD", "b")
 	t.Setenv("HALFHALT_NAMESPACE", "team-a")
+	t.Setenv("HALFHALT_CAPTURE", "full")
 	c, logs := connect(t, Options{})
 	_, err := Execute(t.Context(), c, Execution{ID: "run-2"}, func(ctx context.Context) (string, error) {
 		equal(t, flush(t, c), nil)
@@ -156,4 +157,25 @@ func TestABadAddressIsLoggedWithoutItsPassword(t *testing.T) {
 			return text != ""
 		})
 	}
+}
+
+func TestEachConnectionAsksWhatIsInForce(t *testing.T) {
+	t.Parallel()
+	broker := testbed.NewBroker(t).Start()
+	js, _ := jetstream.New(broker.Connect())
+	js.CreateStream(t.Context(), jetstream.StreamConfig{Name: "HALFHALT_EVENTS", Subjects: []string{"halfhalt.events.>"}})
+	joins := func() uint64 {
+		conn := broker.Connect()
+		defer conn.Close()
+		js, _ := jetstream.New(conn)
+		if stream, err := js.Stream(t.Context(), "HALFHALT_EVENTS"); err == nil {
+			return stream.CachedInfo().State.Msgs
+		}
+		return 0
+	}
+	connect(t, Options{URL: broker.URL})
+	testbed.Until(t, "the first", func() bool { return joins() == 1 })
+	broker.Kill()
+	broker.Start()
+	testbed.Until(t, "the second", func() bool { return joins() == 2 })
 }

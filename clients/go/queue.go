@@ -54,7 +54,7 @@ func newQueue(life context.Context, emitter string, store storeFunc) *queue {
 }
 
 func (e *event) size() int {
-	return eventBytes + len(e.Labels)*2*maxNameChars +
+	return eventBytes + len(e.Labels)*2*maxNameChars + len(e.Input.Preview) + len(e.Output.Preview) +
 		len(e.Prompt) + len(e.Args) + len(e.Result) + len(e.Response) + len(e.Error) + len(e.Text)
 }
 

@@ -47,6 +47,7 @@ func TestOnlySoManyBatchesAreInFlight(t *testing.T) {
 }
 
 func TestAFullQueueDropsCountsAndKeepsTheEnd(t *testing.T) {
+	t.Setenv("HALFHALT_CAPTURE", "full")
 	withRig(t, Hooks{}, func(g *rig) {
 		var online sync.WaitGroup
 		online.Add(1)

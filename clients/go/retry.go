@@ -31,10 +31,10 @@ func Retry(ctx context.Context, attempt Attempt) error {
 	}
 	e := &event{
 		Type: "retry", Attempt: min(max(attempt.Number, 0), 1e9), Delay: max(attempt.Delay, 0).Seconds(),
-		Layer: name(attempt.Layer), Dependency: name(attempt.Dependency),
+		Layer: name(attempt.Layer), Dependency: r.client.sealer.dependency(attempt.Dependency),
 	}
 	if attempt.Err != nil {
-		e.describe(attempt.Err)
+		e.describe(r.client.sealer, attempt.Err)
 	}
 	var report Event
 	r.locked(func() {

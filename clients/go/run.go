@@ -4,14 +4,15 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"maps"
 	"slices"
+	"strings"
 	"time"
 )
 
 const (
 	maxRemembered = 256 // of a run's calls, and of its answers to commands
 	maxNudges     = 16
+	maxSaid       = 64 // texts of progress that a call with a deadline remembers
 )
 
 // Execution describes one run of an agent. Every field is optional.
@@ -103,11 +104,8 @@ func (c *Client) start(ctx context.Context, e Execution) *Run {
 	}
 	r.ctx, r.stop = context.WithCancelCause(context.WithValue(ctx, scopeKey{}, scope{run: r}))
 	r.descend(Current(ctx), e)
-	prompt := snapshot(e.Prompt)
-	started := &event{
-		Type: "execution_started", Prompt: prompt.json, Input: fingerprint{prompt.partial},
-		Depth: r.depth, TraceID: name(e.TraceID), Labels: labels(e.Labels),
-	}
+	started := &event{Type: "execution_started", Depth: r.depth, TraceID: name(e.TraceID), Labels: c.sealer.labels(e.Labels)}
+	started.Prompt, started.Input = c.sealer.seal(snapshot(e.Prompt), content.asInput)
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -121,14 +119,6 @@ func (c *Client) start(ctx context.Context, e Execution) *Run {
 	return r
 }
 
-func labels(given map[string]string) map[string]string {
-	kept := map[string]string{}
-	for _, key := range slices.Sorted(maps.Keys(given))[:min(len(given), maxLabels)] {
-		kept[name(key)] = name(given[key])
-	}
-	return kept
-}
-
 func (r *Run) end(response any, err error) error {
 	c := r.client
 	duration := time.Since(r.began)
@@ -137,13 +127,12 @@ func (r *Run) end(response any, err error) error {
 	case cancel != nil:
 		e.Status, e.CancelledBy, err = "cancelled", cancel.By, cancel
 	case err == nil:
-		said := snapshot(response)
-		e.Response, e.Output.Partial = said.json, said.partial
+		e.Response, e.Output = c.sealer.seal(snapshot(response), content.asOutput)
 	case errors.Is(r.ctx.Err(), context.Canceled):
 		e.Status = "cancelled"
 	default:
 		e.Status = "error"
-		e.describe(err)
+		e.describe(c.sealer, err)
 	}
 
 	c.mu.Lock()
@@ -216,19 +205,33 @@ func (r *Run) Nudges() (nudges []string) {
 	return nudges
 }
 
-// Progress says that the run has got somewhere, which restarts the clocks of its open calls.
-func (r *Run) Progress(text string) { r.note("progress", text) }
+// Progress says that the run has got somewhere, which restarts the clocks of its open calls. For a call with a
+// Deadline the text must be new: none, or one of its recent texts, is a mere sign of life.
+func (r *Run) Progress(text string) {
+	hash := ""
+	if strings.TrimSpace(text) != "" {
+		hash = hashID(text)
+	}
+	r.note("progress", text, func(w *work) { w.hear(hash) })
+}
 
 // UserMessage says that a person has spoken, so that earlier repetition no longer counts.
-func (r *Run) UserMessage(text string) { r.note("user_message", text) }
+func (r *Run) UserMessage(text string) {
+	r.note("user_message", text, func(w *work) { w.activeAt = time.Now() })
+}
 
-func (r *Run) note(kind, text string) {
-	said := snapshot(text)
+func (r *Run) note(kind, text string, tell func(*work)) {
+	if r == nil {
+		return
+	}
+	e := &event{Type: kind}
+	e.Text, e.Output = r.client.sealer.seal(snapshot(text), content.asOutput)
 	r.locked(func() {
 		for w := range r.open {
-			w.activeAt = time.Now()
+			tell(w)
 		}
-		r.emit(&event{Type: kind, Step: r.steps, Text: said.json, Output: fingerprint{said.partial}})
+		e.Step = r.steps
+		r.emit(e)
 	})
 }
 

@@ -30,7 +30,7 @@ func Step(ctx context.Context, model Model, fn func(ctx context.Context, nudges 
 		return fn(ctx, nil)
 	}
 	w := r.newWork(ctx)
-	w.model, w.dependency = name(model.Name), name(cmp.Or(model.Dependency, model.Name, "model"))
+	w.model, w.dependency = name(model.Name), r.client.sealer.dependency(cmp.Or(model.Dependency, model.Name, "model"))
 	r.locked(func() {
 		r.steps++
 		w.begin(&event{})
@@ -40,7 +40,7 @@ func Step(ctx context.Context, model Model, fn func(ctx context.Context, nudges 
 	defer func() {
 		e := &event{}
 		if err == nil {
-			e = reply.event()
+			e = reply.event(r.client.sealer)
 		} else {
 			r.locked(func() { r.nudges = append(nudges, r.nudges...) })
 		}
@@ -53,13 +53,12 @@ func Step(ctx context.Context, model Model, fn func(ctx context.Context, nudges 
 	return fn(w.ctx, nudges)
 }
 
-func (reply Reply) event() *event {
-	text := snapshot(reply.Text)
+func (reply Reply) event(s *sealer) *event {
 	e := &event{
-		Response: text.json, Output: fingerprint{text.partial},
 		InputTokens:  min(max(reply.InputTokens, 0), math.MaxInt32),
 		OutputTokens: min(max(reply.OutputTokens, 0), math.MaxInt32),
 	}
+	e.Response, e.Output = s.seal(snapshot(reply.Text), content.asOutput)
 	if reply.Cost > 0 && reply.Cost < math.Inf(1) { // JSON has no NaN or infinity
 		e.Cost = reply.Cost
 	}

@@ -83,11 +83,19 @@ type event struct {
 	CPU        float64         `json:"cpu,omitempty"`
 	Memory     uint64          `json:"memory,omitempty"`
 	Dropped    int64           `json:"dropped,omitempty"`
+	Joining    bool            `json:"joining,omitempty"`
 }
 
-// The daemon computes the rest of a fingerprint from the content.
+// fingerprint has only Partial where the content is sent, from which the daemon computes the rest.
 type fingerprint struct {
-	Partial bool `json:"partial"`
+	Partial bool      `json:"partial,omitempty"`
+	Exact   uint64    `json:"exact,omitempty"`
+	Masked  uint64    `json:"masked,omitempty"`
+	Size    int       `json:"size,omitempty"`
+	Preview string    `json:"preview,omitempty"`
+	Fault   string    `json:"fault,omitempty"`
+	Says    string    `json:"says,omitempty"`
+	Delays  []float64 `json:"delays,omitempty"`
 }
 
 type openExecution struct {
@@ -103,6 +111,7 @@ type delivery struct {
 	Reply   string   `json:"reply"`
 	Command *command `json:"command"`
 	Finding *finding `json:"finding"`
+	Joined  bool     `json:"joined"`
 }
 
 type finding struct {
@@ -149,13 +158,12 @@ func processSubject(namespace, partition string) string {
 	return "halfhalt.events." + partition + "." + namespace + ".process"
 }
 
-// name makes an id or a name fit the wire. Long ones stay distinct.
+// name makes an id or a name fit the wire. One that has to be changed gets a hash, so that two never become one.
 func name(s string) string {
-	s = strings.ToValidUTF8(s, "\uFFFD")
-	if len(s) <= maxNameChars || utf8.RuneCountInString(s) <= maxNameChars {
+	if utf8.ValidString(s) && utf8.RuneCountInString(s) <= maxNameChars {
 		return s
 	}
-	return fmt.Sprintf("%.*s~%s", maxNameChars-17, s, hashID(s))
+	return fmt.Sprintf("%.*s~%s", maxNameChars-17, strings.ToValidUTF8(s, "\uFFFD"), hashID(s))
 }
 
 // seconds is bounded, so that no number on the wire overflows a time.

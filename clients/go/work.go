@@ -18,7 +18,7 @@ type work struct {
 	model      string
 	dependency string
 	kind       Kind
-	args       json.RawMessage
+	args       json.RawMessage // nil if they are held back
 	step       int
 
 	// Guarded by client.mu.
@@ -27,6 +27,7 @@ type work struct {
 	began    time.Time      // when it passed its first gate
 	activeAt time.Time
 	atGate   bool
+	said     *recent[struct{}] // the hashes of its latest texts of progress; nil without a deadline
 }
 
 // signature tells whether two calls are the same.
@@ -71,7 +72,7 @@ func (w *work) finish(ctx context.Context, e *event, result any, err error) erro
 		} else {
 			e.Refused = refusedAs(ctx, err)
 		}
-		e.describe(err)
+		e.describe(c.sealer, err)
 	}
 
 	c.mu.Lock()
@@ -123,6 +124,18 @@ func (w *work) progress() Event {
 		report.Duration = time.Since(w.began)
 	}
 	return report
+}
+
+// hear restarts the clock for a text of progress, given by its hash. A mere sign of life puts off no deadline.
+// It needs client.mu.
+func (w *work) hear(text string) {
+	if w.said != nil {
+		if _, seen := w.said.get(text); seen || text == "" {
+			return
+		}
+		w.said.put(text, struct{}{})
+	}
+	w.activeAt = time.Now()
 }
 
 // quiet is the time that counts towards a stall. It needs client.mu.
