@@ -12,6 +12,7 @@ if "mix_stderr" in inspect.signature(CliRunner).parameters:
     CliRunner.__init__ = partialmethod(CliRunner.__init__, mix_stderr=False)
     Result.output = property(lambda result: result.stdout + result.stderr)
 
-# Older openai and anthropic clients are built on httpx.
-if importlib.util.find_spec("httpx") and not importlib.util.find_spec("httpx2"):
+# The tests give both clients an httpx2 client. An older anthropic takes only one of httpx, and openai takes either.
+if importlib.util.find_spec("anthropic") and hasattr(importlib.import_module("anthropic._base_client"), "httpx"):
+    importlib.import_module("openai")  # before the name changes its meaning
     sys.modules["httpx2"] = importlib.import_module("httpx")
