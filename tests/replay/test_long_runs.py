@@ -55,7 +55,7 @@ def test_a_spool_reads_like_its_list(small):
     assert spooled([1, deep, *items])[1] is deep
 
 
-@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize("name", [*STREAMED, "array of runs"])
 def test_a_run_on_disk_gets_the_same_report(halfhalt, write, request, name):
     path = write(*FORMATS[name](WORK + LOOP * 2))
     in_memory = halfhalt("replay", "--json", path).stdout
