@@ -6,7 +6,7 @@ import contextlib
 import nats
 import pytest
 
-from halfhalt_processor.connection import SetupError, Unreachable, heeding_cancel
+from halfhalt_processor.connection import Unreachable, heeding_cancel
 from halfhalt_processor.reading import scan as scanning
 from halfhalt_processor.reading.scan import read_all, scan
 from tests.support.broker import Broker
@@ -119,7 +119,7 @@ async def test_readers_take_turns_and_small_pulls_where_the_broker_says_so(limit
 async def test_with_no_consumer_to_be_had_the_limit_is_named(limited):
     async with contextlib.aclosing(scan(limited, "S", "s.>", follow=True, timeout=30)) as following:
         await anext(following)
-        with pytest.raises(SetupError, match="raise the account's max_consumers"):
+        with pytest.raises(Unreachable, match="max_consumers"):
             await anext(scan(limited, "S", "s.>", timeout=1))
 
 

@@ -1,30 +1,24 @@
 """Reads part of a stream through a throwaway consumer."""
 
-import asyncio
 import contextlib
 import datetime
 import json
-import re
-import secrets
-import time
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from typing import Any, NamedTuple
 
 import nats.errors
 from nats.aio.client import Client
 from nats.aio.subscription import Subscription
-from nats.js.api import AckPolicy, ConsumerConfig, ConsumerInfo, DeliverPolicy
-from nats.js.errors import APIError, NotFoundError, ServiceUnavailableError
+from nats.js.api import DeliverPolicy
+from nats.js.errors import NotFoundError, ServiceUnavailableError
 
 from halfhalt_processor.connection import SetupError, Unreachable, delivery_numbers, heeding_cancel
+from halfhalt_processor.consumers import Consumer, add_consumer, delete_consumer
 
 _BATCH = 1000
 _WAIT = 2.0
 _BATCH_BYTES = 8 * 1024 * 1024
 _LOOK_AGAIN = 0.1
-_BATCH_LIMIT = re.compile(r"Exceeded MaxRequestBatch of (\d+)")
-_TOO_MANY_CONSUMERS = 10026
-_WAIT_FOR_ROOM = 0.05
 _ASK_AGAIN_AFTER = 0.2
 _ABANDONED_AFTER = 60.0
 
@@ -84,9 +78,9 @@ async def _read(
         try:
             inbox = await client.subscribe(client.new_inbox())
             try:
-                puller = _Puller(client, f"$JS.API.CONSUMER.MSG.NEXT.{stream}.{consumer.name}", inbox, timeout)
+                puller = _Puller(client, stream, consumer, inbox, timeout)
                 messages, caught_up = await puller.all_there_is()
-                if consumer.num_pending and caught_up and not messages:
+                if consumer.pending and caught_up and not messages:
                     # 2.15 may say so wrongly while keys are overwritten. With an expiry, it does not go by its count.
                     messages, caught_up = await puller.all_there_is(expires=int(_LOOK_AGAIN * 1e9))
                 while True:
@@ -111,7 +105,7 @@ async def read_all(client: Client, stream: str, subject: str, since: float | Non
 async def broker_time(client: Client, stream: str) -> float:
     """Now, on the clock that stamps `stream`. A new consumer's birth is the one reading that every server gives."""
     async with _consumer(client, stream, 5.0, deliver_policy=DeliverPolicy.NEW) as consumer:
-        return consumer.created.timestamp()
+        return consumer.created
 
 
 @contextlib.contextmanager
@@ -120,7 +114,9 @@ def explained() -> Iterator[None]:
     try:
         yield
     except NotFoundError:
-        raise SetupError("halfhalt has not run on this NATS; start `halfhalt serve`, or check --server") from None
+        raise SetupError(
+            "halfhalt has not run on this NATS; start `halfhalt serve`, or check --server and --js-domain"
+        ) from None
     except (ServiceUnavailableError, nats.errors.NoRespondersError):
         raise Unreachable("JetStream is not available; start nats-server with -js, or wait for a quorum") from None
     except (nats.errors.Error, TimeoutError) as error:
@@ -128,47 +124,24 @@ def explained() -> Iterator[None]:
 
 
 @contextlib.asynccontextmanager
-async def _consumer(client: Client, stream: str, timeout: float, **settings: Any) -> AsyncIterator[ConsumerInfo]:
-    config = ConsumerConfig(
-        name=f"halfhalt-reader-{secrets.token_hex(6)}",
-        ack_policy=AckPolicy.NONE,
-        inactive_threshold=_ABANDONED_AFTER,
-        num_replicas=1,
-        mem_storage=True,
-        **settings,
-    )
+async def _consumer(client: Client, stream: str, timeout: float, **settings: Any) -> AsyncIterator[Consumer]:
+    with explained():
+        consumer = await add_consumer(
+            client, stream, "reader", timeout, inactive_threshold=_ABANDONED_AFTER, **settings
+        )
     try:
-        with explained():
-            consumer = await _add_in_turn(client, stream, config, timeout)
         yield consumer
-    finally:  # also if we gave up while the server was making it
-        with contextlib.suppress(nats.errors.Error):  # the server removes an abandoned consumer by itself
-            await client.publish(f"$JS.API.CONSUMER.DELETE.{stream}.{config.name}", reply=client.new_inbox())
-
-
-async def _add_in_turn(client: Client, stream: str, config: ConsumerConfig, timeout: float) -> ConsumerInfo:
-    """Where the broker limits consumers, readers take turns."""
-    deadline = time.monotonic() + timeout
-    while True:
-        try:
-            return await client.jetstream(timeout=timeout).add_consumer(stream, config)
-        except APIError as error:
-            if error.err_code != _TOO_MANY_CONSUMERS:
-                raise
-            if time.monotonic() > deadline:
-                raise SetupError(
-                    f"NATS allows no more consumers on {stream}, and reading needs one; raise the account's "
-                    "max_consumers, or close a `tail` or a dashboard"
-                ) from None
-        await asyncio.sleep(_WAIT_FOR_ROOM)
+    finally:
+        await delete_consumer(client, stream, consumer.name)
 
 
 class _Puller:
     """Each pull gives the next messages, and whether the server then had no more."""
 
-    def __init__(self, client: Client, subject: str, inbox: Subscription, timeout: float) -> None:
-        self._client, self._subject, self._inbox, self._timeout = client, subject, inbox, timeout
-        self._batch = _BATCH
+    def __init__(self, client: Client, stream: str, consumer: Consumer, inbox: Subscription, timeout: float) -> None:
+        self._client, self._inbox, self._timeout = client, inbox, timeout
+        self._subject = f"$JS.API.CONSUMER.MSG.NEXT.{stream}.{consumer.name}"
+        self._batch = consumer.batch(_BATCH)
 
     async def all_there_is(self, **more: int) -> tuple[list[Message], bool]:
         request = {"batch": self._batch, "max_bytes": _BATCH_BYTES, "no_wait": True, **more}
@@ -197,12 +170,6 @@ class _Puller:
                 continue
             status, description = ((message.headers or {}).get(name, "") for name in ("Status", "Description"))
             if description == "Batch Completed":  # from a newer server, about a pull that we have counted out
-                continue
-            if limit := _BATCH_LIMIT.match(description):
-                self._batch = int(limit[1])
-                if request["batch"] > self._batch:  # or else it is about a pull that was asked twice
-                    request["batch"] = self._batch
-                    await self._ask(request)
                 continue
             if "maxbytes" in description.lower():
                 break

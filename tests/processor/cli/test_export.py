@@ -3,10 +3,12 @@
 import gzip
 import json
 
+import msgspec
 import pytest
 
 import halfhalt
 from halfhalt_processor.replay import source, spool, values
+from halfhalt_processor.replay.exported import ExportedTree
 from tests.processor.cli.rig import POLICY, repeats, search, until_blocked, until_cancelled
 
 
@@ -105,13 +107,13 @@ def test_a_large_tree_is_written_and_replayed_in_pieces_as_the_same_one_line(cli
             search(run)
             assert halfhalt.flush(30)
     cli.sees("large", status="completed")
-    whole, file = json.loads(cli("export", "large").stdout), tmp_path / "large.jsonl"
+    whole, file = msgspec.json.decode(cli("export", "large").stdout, type=ExportedTree), tmp_path / "large.jsonl"
 
     monkeypatch.setattr(spool, "MAX_HELD_BYTES", 0)
     monkeypatch.setattr(values, "_PIECE", 500)
     monkeypatch.setattr(source, "MAX_VALUE_CHARS", 8000)
     cli("export", "large", "-o", file)
     assert file.stat().st_size > 8000
-    assert json.loads(file.read_text())["batches"][: len(whole["batches"])] == whole["batches"]
+    assert msgspec.json.decode(file.read_text(), type=ExportedTree).batches[: len(whole.batches)] == whole.batches
     [row] = cli.json("replay", str(file))
     assert (row["calls"], row["commands"][-1]["action"]) == (spool.RECENT + 8, "cancel")
