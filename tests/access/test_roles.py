@@ -10,9 +10,9 @@ from click.testing import CliRunner
 
 import halfhalt
 from halfhalt._access import Access
-from halfhalt_processor.claude_code.hook import PATH as HOOK_PATH
 from halfhalt_processor.cli import main
 from halfhalt_processor.connection import SetupError, close_connection, open_connection
+from halfhalt_processor.ingress.claude_code.hook_json import PATH as HOOK_PATH
 from halfhalt_protocol import codec, subjects
 from halfhalt_protocol.control import Control
 from halfhalt_protocol.log import Forwarded, Order

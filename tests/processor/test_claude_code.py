@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 
 import halfhalt
 from halfhalt import testing
-from halfhalt_processor.claude_code import follower, sessions
-from halfhalt_processor.claude_code.hook import EVENTS, GATES, read_hook, result_of
 from halfhalt_processor.cli import main
+from halfhalt_processor.ingress.claude_code import hooked_run, sessions
+from halfhalt_processor.ingress.claude_code.hook_json import EVENTS, GATES, read_hook, result_of
 from tests.processor.wire import until
 from tests.support.claude_code import FIXTURES, PROMPT, SESSION, Claude
 from tests.support.emitter import (
@@ -190,7 +190,7 @@ async def test_an_interrupt_is_answered_as_unsupported(claude, run):
 
 
 async def test_a_permission_prompt_is_waiting_until_its_own_call_ends(claude, events, run, monkeypatch):
-    monkeypatch.setattr(follower, "PERSON_AFTER", 0)
+    monkeypatch.setattr(hooked_run, "PERSON_AFTER", 0)
     await claude.hook("PreToolUse")
     await claude.hook("PreToolUse", tool_name="Read", tool_use_id="toolu_02")
     assert await claude.hook("PermissionRequest") == {}

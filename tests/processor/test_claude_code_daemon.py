@@ -9,8 +9,8 @@ from aiohttp import web
 from aiohttp.test_utils import TestClient, TestServer
 
 from halfhalt._access import Access
-from halfhalt_processor.claude_code import route
-from halfhalt_processor.claude_code.hook import PATH
+from halfhalt_processor.ingress.claude_code import route
+from halfhalt_processor.ingress.claude_code.hook_json import PATH
 from halfhalt_protocol import codec, subjects
 from halfhalt_protocol.audit import FindingRecord, ReceiptRecord
 from halfhalt_protocol.events import ExecutionEnded, ExecutionStarted, Waiting

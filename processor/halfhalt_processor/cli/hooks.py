@@ -7,8 +7,8 @@ from urllib.parse import urlencode, urlsplit
 
 import click
 
-from halfhalt_processor.claude_code.hook import AGENT, EVENTS, GATES, LONGEST_MAX_WAIT, MAX_WAIT, PATH
 from halfhalt_processor.cli.options import DURATION
+from halfhalt_processor.ingress.claude_code.hook_json import AGENT, EVENTS, GATES, LONGEST_MAX_WAIT, MAX_WAIT, PATH
 
 _TOKEN = "HALFHALT_HTTP_TOKEN"
 _ANSWER_WITHIN = 5

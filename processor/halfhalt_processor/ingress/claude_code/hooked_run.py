@@ -6,7 +6,7 @@ import time
 
 from halfhalt import Cancelled, Execution, Step, Throttled, ToolBlocked, ToolCall
 from halfhalt.driver import Kind, Stop
-from halfhalt_processor.claude_code.hook import Answer, Call, Hook, deny, result_of, stop, tell
+from halfhalt_processor.ingress.claude_code.hook_json import Answer, Call, Hook, deny, result_of, stop, tell
 from halfhalt_protocol.limits import MAX_NAME_CHARS
 from halfhalt_protocol.snapshot import snapshot
 from halfhalt_protocol.subjects import hash_id

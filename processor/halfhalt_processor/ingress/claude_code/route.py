@@ -11,8 +11,16 @@ from aiohttp import web
 
 from halfhalt import Client
 from halfhalt._access import Access
-from halfhalt_processor.claude_code.hook import AGENT, LONGEST_MAX_WAIT, MAX_WAIT, PATH, Answer, Hook, read_hook
-from halfhalt_processor.claude_code.sessions import Sessions
+from halfhalt_processor.ingress.claude_code.hook_json import (
+    AGENT,
+    LONGEST_MAX_WAIT,
+    MAX_WAIT,
+    PATH,
+    Answer,
+    Hook,
+    read_hook,
+)
+from halfhalt_processor.ingress.claude_code.sessions import Sessions
 
 MAX_BODY = 16 * 1024 * 1024  # a batch carries whole results, with their images
 _SWEEP_EVERY = 5.0

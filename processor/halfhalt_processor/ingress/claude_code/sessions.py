@@ -4,8 +4,17 @@ import re
 from collections import OrderedDict, deque
 
 from halfhalt import Client, Execution, execution
-from halfhalt_processor.claude_code.follower import Follower
-from halfhalt_processor.claude_code.hook import AGENT, CALL_ENDS, ENDS, EVENTS, GATES, MAX_WAIT, Answer, Hook
+from halfhalt_processor.ingress.claude_code.hook_json import (
+    AGENT,
+    CALL_ENDS,
+    ENDS,
+    EVENTS,
+    GATES,
+    MAX_WAIT,
+    Answer,
+    Hook,
+)
+from halfhalt_processor.ingress.claude_code.hooked_run import Follower
 from halfhalt_protocol.subjects import hash_id
 
 MAX_EXECUTIONS = 1024
