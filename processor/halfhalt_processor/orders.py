@@ -76,7 +76,7 @@ async def plan(client: Client, action: str, control: Control, *, queue: bool = F
         raise Refused(str(error)) from None
     processors = await read_processors(client)
     if not processors.running and not queue:
-        raise Refused(NOT_SENT)
+        raise Refused(processors.not_sent)
     if action == "silence":
         return Plan(action=action, control=control)
     if action == "release":

@@ -22,7 +22,7 @@ from halfhalt_processor.cli.wording import (
 )
 from halfhalt_processor.reading.audit import Intervention, Trail, join, read_records
 from halfhalt_processor.reading.processors import Processors, read_processors
-from halfhalt_processor.reading.status import read_status, within
+from halfhalt_processor.reading.status import processors_in, read_status, within
 from halfhalt_processor.summaries import CommandInForce, SilenceInForce
 from halfhalt_protocol.audit import SilenceRecord
 from halfhalt_protocol.commands import Command
@@ -69,7 +69,7 @@ def commands(
     if len(shown) < len(held) and not (screen.as_json or quiet):
         screen.note(f"Cancels that still stop late descendants: {len(held) - len(shown):,}; --cancels lists them.")
     if not status.running:
-        raise click.ClickException(shared.NO_PROCESSOR)
+        raise click.ClickException(shared.no_processor(processors_in(status)))
     if status.left_out:
         screen.warn("there may be more than the summaries can hold; --since lists all that were given")
 

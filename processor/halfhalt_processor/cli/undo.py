@@ -11,10 +11,10 @@ from halfhalt_processor.cli.operator import NAME, NotFound, Operator, matches, o
 from halfhalt_processor.cli.options import DURATION
 from halfhalt_processor.cli.ordering import Manner, order, order_options
 from halfhalt_processor.cli.wording import matcher_text, target_text
-from halfhalt_processor.orders import NOT_SENT, Refused, is_breakers
+from halfhalt_processor.orders import Refused, is_breakers
 from halfhalt_processor.reading.processors import read_processors
 from halfhalt_processor.reading.runs import find_runs
-from halfhalt_processor.reading.status import Status, read_status, within
+from halfhalt_processor.reading.status import Status, processors_in, read_status, within
 from halfhalt_protocol.commands import stamped_id
 from halfhalt_protocol.control import Control
 
@@ -40,7 +40,7 @@ def release(operator: Operator, manner: Manner, ids: tuple[str, ...]) -> None:
     async def aim(client: Client) -> list[Control]:
         status = within(await read_status(client), operator.namespace)
         if not (status.running or manner.queue):
-            raise Refused(NOT_SENT)
+            raise Refused(processors_in(status).not_sent)
         about.clear()
         for id in ids:
             if not (found := _in_force(status, id)) and not status.left_out:
