@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import random
 import secrets
 from collections import OrderedDict
 from collections.abc import AsyncIterator
@@ -11,6 +10,7 @@ from urllib.parse import urlsplit
 import aiohttp
 import msgspec
 import structlog
+import tenacity
 
 from halfhalt_processor.alerts.digest import Digest
 from halfhalt_processor.alerts.shapes import SHAPES
@@ -37,6 +37,12 @@ def check_url(text: str) -> str:
         if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and len(url.split()) == 1:
             return url
     raise ValueError('this is not a URL; write it like "https://alerts.example.com/halfhalt"')
+
+
+def _answer(state: tenacity.RetryCallState) -> tuple[str | None, float | None]:
+    assert state.outcome
+    answer: tuple[str | None, float | None] = state.outcome.result()
+    return answer
 
 
 class Webhook(Observer):
@@ -98,18 +104,24 @@ class Webhook(Observer):
             self._news.clear()
             digest, self._digest = self._digest, Digest()
             self._unsent = msgspec.json.encode(self._shape(digest, secrets.token_hex(8), self._dashboard))
-        for attempt in range(1, attempts + 1):
-            reason, retry_after = await self._post(self._unsent)
-            if reason is None:
-                self._unsent = None
-                self._count.labels("sent").inc()
-                return
-            if retry_after is None or attempt == attempts:
-                self._give_up(reason)
-                return
-            self._count.labels("retried").inc()
-            back_off = min(1.0, self._every) * 2**attempt * random.uniform(0.5, 1)
-            await asyncio.sleep(min(max(back_off, retry_after), _LONGEST_WAIT))
+        retrying = tenacity.AsyncRetrying(
+            stop=tenacity.stop_after_attempt(attempts),
+            retry=tenacity.retry_if_result(lambda answer: answer[1] is not None),
+            wait=self._wait,
+            before_sleep=lambda _: self._count.labels("retried").inc(),
+            retry_error_callback=_answer,
+        )
+        reason: str | None = (await retrying(self._post, self._unsent))[0]
+        if reason:
+            self._give_up(reason)
+        else:
+            self._unsent = None
+            self._count.labels("sent").inc()
+
+    def _wait(self, state: tenacity.RetryCallState) -> float:
+        unit = min(1.0, self._every)
+        back_off = tenacity.wait_exponential(unit) + tenacity.wait_random_exponential(unit)
+        return min(max(back_off(state), _answer(state)[1] or 0.0), _LONGEST_WAIT)
 
     async def _post(self, body: bytes) -> tuple[str | None, float | None]:
         """Why it failed, if it did; and the least wait before another attempt, if one could help."""
