@@ -60,6 +60,6 @@ class Delivery(Struct, kw_only=True, omit_defaults=True):
     command: Command | None = None
     finding: AnyFinding | None = None
     interim: bool = False
-    """The sender takes a `queued` receipt for a nudge, and a second one when the model has had it, or never will."""
+    """The sender takes a `accepted` receipt for a nudge, and a second one when the model has had it, or never will."""
     joined: bool = False
     """The answer to a `joining` heartbeat, after the commands that it asked for. It is sent once, with no receipt."""

@@ -186,6 +186,26 @@ def test_a_short_script_sends_its_events_at_exit(log):
     assert names(log.events()) == ["ExecutionStarted", "ExecutionEnded"]
 
 
+def test_exit_is_quiet_over_a_websocket(tmp_path):
+    port = free_port()
+    server = Broker(tmp_path / "ws", config=f'websocket {{ listen: "127.0.0.1:{port}", no_tls: true }}').start()
+    script = """
+        import halfhalt
+        halfhalt.connect()
+        with halfhalt.execution("a"):
+            pass
+        assert halfhalt.flush(30)
+    """
+    try:
+        log = Log(server.url).create()
+        assert python(script, NATS_URL=f"ws://127.0.0.1:{port}").stderr == ""
+        assert names(log.events()) == ["ExecutionStarted", "ExecutionEnded"]
+        server.freeze()
+        python(script.replace("assert halfhalt.flush(30)", ""), NATS_URL=f"ws://127.0.0.1:{port}")
+    finally:
+        server.kill()
+
+
 def test_forked_children_are_emitters_of_their_own(log):
     script = """
         import gc, multiprocessing, os, sys

@@ -78,10 +78,12 @@ def test_a_block_refuses_only_the_named_call_until_released():
         assert run.call("read", echo, {"path": "a"}) == {"path": "a"}
 
 
-def test_a_block_runs_out_by_itself():
+def test_a_block_runs_out_by_itself(monkeypatch):
     with halfhalt.execution("a") as run:
-        send(run, "block", tool_name="t", duration=0.02)
-        wait_until(lambda: run.call("t", dict) == {})
+        send(run, "block", tool_name="t", text="no", duration=1000)
+        assert run.call("t", dict) == "no"
+        monkeypatch.setattr(time, "monotonic", lambda now=time.monotonic: now() + 1001)
+        assert run.call("t", dict) == {}
 
 
 def test_a_release_that_overtakes_its_command_still_lifts_it():

@@ -20,7 +20,7 @@ class Nudges:
         self._registry, self._execution_id = registry, execution_id
         self.waiting: list[str] = []
         self._unconfirmed: dict[str, tuple[str, str]] = {}
-        """For each command that was answered `queued`: its text, and where its last receipt goes."""
+        """For each command that was answered `accepted`: its text, and where its last receipt goes."""
 
     def add(self, text: str, command_id: str, reply: str | None) -> str:
         """Returns the receipt's status. Without `reply`, the sender can take only one receipt. Hold the lock."""
@@ -30,7 +30,7 @@ class Nudges:
             return "applied"
         if len(self._unconfirmed) < _MAX_UNCONFIRMED:
             self._unconfirmed[command_id] = text, reply
-        return "queued"
+        return "accepted"
 
     def take(self) -> list[str]:
         with lock:
