@@ -134,7 +134,7 @@ class Execution(Scope):
             deadline = options[2] if deadline is None else deadline
         state = CallState(self._state, name, args, tool_call_id)
         if kind is not None or dependency is not None or deadline is not None:
-            state.kind, state.dependency = _values.optional_name(kind), _values.optional_name(dependency)
+            state.kind, state.dependency = _values.optional_name(kind), _values.dependency(dependency)
             state.deadline = _values.number(deadline)
         return ToolCall(self, state)
 

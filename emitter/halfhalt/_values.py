@@ -11,6 +11,7 @@ from typing import Any
 from halfhalt_protocol.layout import find, name_of
 from halfhalt_protocol.limits import MAX_LABELS, MAX_NAME_CHARS
 from halfhalt_protocol.memory import TEXT_BYTES, bytes_of_characters
+from halfhalt_protocol.preview import mask_label
 from halfhalt_protocol.subjects import hash_id
 
 _MAX_NUMBER = 2.0**53
@@ -35,6 +36,12 @@ def name(value: Any) -> str:
 
 def optional_name(value: object) -> str | None:
     return None if value is None else name(value) or None
+
+
+def dependency(value: object) -> str | None:
+    """It may be an address with a password in it. Throttles name it as it is sent, so it is masked from the start."""
+    text = optional_name(value)
+    return mask_label("", text) if text and ("@" in text or "=" in text) else text
 
 
 def labels(given: Any) -> dict[str, str] | None:

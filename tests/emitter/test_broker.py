@@ -12,7 +12,7 @@ import halfhalt
 from halfhalt import ExecutionCancelled, Heartbeat, Receipt, ToolCompleted, ToolStarted
 from halfhalt_protocol import subjects
 from tests.emitter.helpers import command, forever, names, of, python
-from tests.support.broker import Broker, wait_until
+from tests.support.broker import Broker, free_port, wait_until
 from tests.support.emitter import Log, registry
 
 

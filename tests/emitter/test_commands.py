@@ -235,3 +235,13 @@ async def test_an_interrupt_that_cannot_or_must_not_work_says_so():
             named = [Evidence(tool_name="pay", tool_call_id=call.id)]
             assert deliver(command("interrupt", run, calls=named, finding_id="f")) == "unsupported"
             await asyncio.sleep(0.001)
+
+
+def test_a_dependencys_password_is_masked_and_a_throttle_still_names_it(events):
+    with halfhalt.execution("a", max_wait=0) as run:
+        run.call("t", dict, dependency="postgres://app:made-up-password@db/orders")
+        sent = events[-1].dependency
+        assert sent == "postgres://app:***@db/orders"
+        send(run, "throttle", dependency=sent, duration=100)
+        with pytest.raises(Throttled):
+            run.call("t", dict, dependency="postgres://app:made-up-password@db/orders")

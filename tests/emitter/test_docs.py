@@ -4,9 +4,11 @@ from pathlib import Path
 import pytest
 
 import halfhalt
+import halfhalt.adapters
+import halfhalt.driver
 import halfhalt.testing
 
-PAGE = (Path(__file__).parents[2] / "docs/python-api.md").read_text()
+PAGE = "".join((Path(__file__).parents[2] / f"docs/{name}.md").read_text() for name in ("python-api", "driver"))
 EXAMPLES = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
 
 
@@ -19,5 +21,5 @@ def test_the_examples_run_to_their_end(example):
 
 
 def test_every_public_name_is_documented():
-    public = [*halfhalt.__all__, *halfhalt.testing.__all__]
+    public = [*halfhalt.__all__, *halfhalt.testing.__all__, *halfhalt.driver.__all__, *halfhalt.adapters.__all__]
     assert [name for name in public if not re.search(rf"[`.]{name}\b", PAGE)] == []

@@ -93,8 +93,8 @@ async def test_a_server_may_give_up_on_a_wait():
 def test_clients_keep_their_namespaces_apart(broker, log):
     eu, us = (halfhalt.Client().connect(broker.url, namespace=name) for name in ("eu", "us"))
     with halfhalt.execution("a", client=eu) as first, halfhalt.execution("child") as child:
+        assert (child.client, child.root_id) == (eu, first.id)
         with halfhalt.execution("b", client=us) as second:
-            assert (child.client, child.root_id) == (eu, first.id)
             assert (second.parent_id, second.root_id) == (child.id, second.id)
     assert eu.flush(30) and us.flush(30) and not halfhalt.default_client.active
     agents = {(batch.namespace, event.agent) for _, batch in log.messages() for event in batch.events}

@@ -136,7 +136,7 @@ class StepState(Work):
 
     def __init__(self, run: Run, model: object, dependency: object) -> None:
         self.run = run
-        self.model, self.dependency = _values.optional_name(model), _values.optional_name(dependency)
+        self.model, self.dependency = _values.optional_name(model), _values.dependency(dependency)
         self.nudges: list[str] = []
 
     @property
@@ -287,7 +287,7 @@ def retry_event(
         attempt=number,
         tool_name=tool,
         tool_call_id=work.id if isinstance(work, CallState) else None,
-        dependency=_values.optional_name(dependency) or relies_on,
+        dependency=_values.dependency(dependency) or relies_on,
         layer=layer_name,
         delay=_values.number(delay),
         error=error,

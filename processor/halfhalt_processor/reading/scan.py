@@ -1,5 +1,6 @@
 """Reads part of a stream through a throwaway consumer."""
 
+import asyncio
 import contextlib
 import datetime
 import json
@@ -170,6 +171,11 @@ class _Puller:
                 continue
             status, description = ((message.headers or {}).get(name, "") for name in ("Status", "Description"))
             if description == "Batch Completed":  # from a newer server, about a pull that we have counted out
+                continue
+            if status == "503" and patience < self._timeout / 2:  # in a cluster, word of a new consumer may be late
+                await asyncio.sleep(patience / 4)
+                patience *= 2
+                await self._ask(request)
                 continue
             if "maxbytes" in description.lower():
                 break
