@@ -19,7 +19,7 @@ from halfhalt_protocol.findings import AnyFinding
 from halfhalt_protocol.fingerprint import Fingerprint
 from halfhalt_protocol.limits import MAX_BATCH_EVENTS, MAX_CAPTURE_CHARS, MAX_FINGERPRINT_BYTES, MAX_MESSAGE_BYTES
 from halfhalt_protocol.log import Batch, Entry, InternalEntry, Order
-from halfhalt_protocol.mending import as_name, mend_json, mend_values
+from halfhalt_protocol.lenient import as_name, read_json, with_usable_values
 
 WIRE_VERSION = 1
 
@@ -38,7 +38,7 @@ class _WireBatch(Struct, Generic[T]):
     events: Annotated[list[T], Meta(max_length=MAX_BATCH_EVENTS)]
 
 
-class _LooseBatch(_WireBatch[Raw]):
+class _LooseBatch(_WireBatch[T], Generic[T]):
     emitter: str | int  # type: ignore[assignment]
 
 
@@ -63,14 +63,15 @@ class _Reader(Generic[T]):
     def convert(self, value: Any) -> T:
         try:
             message: T = msgspec.convert(value, self._type)
-        except (msgspec.ValidationError, OverflowError) as error:
+        except (msgspec.ValidationError, OverflowError, UnicodeError) as error:
             raise ProtocolError(f"unreadable message: {str(error)[:200]}") from None
         return message
 
 
 _values: _Reader[Any] = _Reader(Any)
 _sound_batches: _Reader[_WireBatch[Event]] = _Reader(_WireBatch[AnyEvent])
-_batches: _Reader[_LooseBatch] = _Reader(_LooseBatch)
+_batches: _Reader[_LooseBatch[Any]] = _Reader(_LooseBatch[Any])
+_packed_batches: _Reader[_LooseBatch[Any]] = _Reader(_LooseBatch[Raw])
 _events: _Reader[Event] = _Reader(AnyEvent)
 _deliveries: _Reader[Delivery] = _Reader(Delivery)
 _entries: _Reader[_Stored[Entry]] = _Reader(_Stored[InternalEntry])
@@ -98,17 +99,14 @@ def _check_version(version: int) -> None:
 
 def _read_one_by_one(data: bytes, json: bool) -> tuple[_WireBatch[Event], list[str]]:
     """One bad or unknown event must not lose the rest. Also returns why each that was skipped was."""
-    wire = _batches.read(mend_json(data.removeprefix(BOM_UTF8)) if json else data, json)
-    events, faults = [], []
-    for number, raw in enumerate(wire.events, 1):
+    wire = _batches.convert(read_json(data)) if json else _packed_batches.read(data)
+    events, reasons = [], []
+    for number, item in enumerate(wire.events, 1):
         try:
-            try:
-                events.append(_events.read(raw, json))
-            except ProtocolError:
-                events.append(_events.convert(mend_values(_values.read(raw, json))))
+            events.append(_events.convert(with_usable_values(item if json else _values.read(item))))
         except (ProtocolError, RecursionError) as error:
-            faults.append(f"event {number}: {str(error).removeprefix('unreadable message: ')}")
-    return _WireBatch(wire.v, as_name(wire.emitter), events), faults
+            reasons.append(f"event {number}: {str(error).removeprefix('unreadable message: ')}")
+    return _WireBatch(wire.v, as_name(wire.emitter), events), reasons
 
 
 def _fits(fingerprint: Fingerprint | None) -> bool:
@@ -162,23 +160,23 @@ def decode_batch(namespace: str, data: bytes) -> Batch:
         raise ProtocolError(f"a message may have {MAX_MESSAGE_BYTES} bytes, and this one has {len(data)}")
     json = _is_json(data)
     try:
-        wire, faults = _sound_batches.read(data, json), list[str]()
+        wire, reasons = _sound_batches.read(data, json), list[str]()
     except ProtocolError:
-        wire, faults = _read_one_by_one(data, json)
+        wire, reasons = _read_one_by_one(data, json)
     _check_version(wire.v)
     _check_emitter(wire.emitter)
     events = wire.events
     if json or len(data) > MAX_FINGERPRINT_BYTES:
         events = [one for one in events if _fits(getattr(one, "input", None)) and _fits(getattr(one, "output", None))]
-        faults += [_TOO_LARGE] * (len(wire.events) - len(events))
+        reasons += [_TOO_LARGE] * (len(wire.events) - len(events))
     if json:
         events = [_seal_raw(event) for event in events]
     return Batch(
         namespace=namespace,
         emitter=wire.emitter,
         events=events,
-        skipped=len(faults),
-        skipped_because=faults[0] if faults else "",
+        skipped=len(reasons),
+        skipped_because=reasons[0] if reasons else "",
         json=json,
     )
 

@@ -1,5 +1,6 @@
 """What operators publish, as JSON, to `halfhalt.control.<action>`."""
 
+from codecs import BOM_UTF8
 from typing import Annotated
 
 import msgspec
@@ -58,7 +59,7 @@ def decode_control(action: str, data: bytes) -> Control:
     """Read and check a control message."""
     if len(data) > _MAX_CONTROL_BYTES:
         raise ProtocolError(f"a control message may have {_MAX_CONTROL_BYTES} bytes, and this one has {len(data)}")
-    data = data.removeprefix(b"\xef\xbb\xbf").strip() or b"{}"
+    data = data.removeprefix(BOM_UTF8).strip() or b"{}"
     try:
         control = msgspec.json.decode(data, type=Control)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:

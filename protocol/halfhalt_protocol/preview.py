@@ -77,7 +77,10 @@ def _mask(data: bytes, spans: list[tuple[int, int]]) -> str:
 
 
 def _encode(text: str) -> bytes:
-    return text.encode("utf-8", "replace")
+    try:
+        return text.encode()
+    except UnicodeEncodeError:  # half a surrogate pair, which is shown as U+FFFD
+        return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace").encode()
 
 
 def _encodable(text: str) -> str:

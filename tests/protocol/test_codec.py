@@ -174,6 +174,12 @@ def test_half_a_surrogate_pair_loses_nothing(sent, shown):
     assert batch.events[1].output.preview == shown
 
 
+def test_contents_that_differ_in_half_a_pair_are_different_and_a_name_with_one_can_be_stored():
+    first, second = batch_of(*({**PROGRESS, "text": half, "agent": half} for half in ("a\ud83d", "a\ud83e"))).events
+    assert first.output.masked != second.output.masked
+    assert codec.encode_event(first) and first.agent == "a\ufffd"
+
+
 @pytest.mark.parametrize("prefix", [b"\xef\xbb\xbf", b"\r\n  "])
 def test_json_may_begin_as_editors_save_it(prefix):
     path = golden.WIRE / "raw/every_event.json"
