@@ -1,4 +1,4 @@
-"""Finds the processes that a command is for, also those that turn up while it is in force."""
+"""Finds the processes that a command is for, also those that turn up while it is in force. All commands pass here."""
 
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator
@@ -14,6 +14,7 @@ from halfhalt_detectors.outbox import UNDELIVERED_AFTER, Address, Outbox, Parcel
 from halfhalt_detectors.state import Execution, Tree
 from halfhalt_protocol.audit import LiftRecord
 from halfhalt_protocol.commands import Command, Target, stamped_id
+from halfhalt_protocol.findings import AnyFinding
 
 CANCEL_STANDS_FOR = 24 * 3600.0
 _START_ON_ITS_WAY = UNDELIVERED_AFTER
@@ -133,6 +134,16 @@ class Dispatcher:
                     self._reach(standing, tree, execution)
             if standing.holds_processes:
                 self.offer(standing, (address for address in self.joined if address.namespace == namespace))
+
+    def send(self, address: Address, command: Command, expires_at: float | None = None) -> None:
+        """Send a command to one address, and to nobody who turns up later."""
+        self._outbox.post_command(address, command, expires_at)
+
+    def withdraw(self, address: Address, command_id: str) -> None:
+        self._outbox.withdraw(address, command_id)
+
+    def tell(self, address: Address, finding: AnyFinding) -> None:
+        self._outbox.post_finding(address, finding)
 
     def offer(self, standing: Standing, processes: Iterable[Address]) -> None:
         """Send a command to processes before they have a run here, so that it holds at their very first gate."""

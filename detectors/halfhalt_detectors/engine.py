@@ -86,9 +86,9 @@ class Engine(Machine):
         self.forest = Forest(self.journal, self._limits, state.trees)
         self.outbox = Outbox(self.journal, self._limits, state.parcels)
         self.dispatcher = Dispatcher(self.journal, self._limits, self.forest, self.outbox, state.standing, state.joined)
-        self.ladders = Ladders(self.journal, self.forest, self.outbox, self.dispatcher, state.silences, state.asked)
+        self.ladders = Ladders(self.journal, self.forest, self.dispatcher, state.silences, state.asked)
         self.relay = Relay(
-            self.journal, self.forest, self.outbox, self.dispatcher, lambda *key: self.policy.breaker(*key), state.relay
+            self.journal, self.forest, self.dispatcher, lambda *key: self.policy.breaker(*key), state.relay
         )
 
     @property

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from halfhalt_detectors.dispatch import Dispatcher
 from halfhalt_detectors.forest import Forest
 from halfhalt_detectors.journal import Journal
-from halfhalt_detectors.outbox import Address, Outbox, Parcel
+from halfhalt_detectors.outbox import Address, Parcel
 from halfhalt_detectors.policy import Policy
 from halfhalt_detectors.rungs import command_for
 from halfhalt_detectors.settings import Settings
@@ -36,19 +36,40 @@ class AskedCancel(Struct, frozen=True):
     asked_at: float
 
 
+class _Response(Struct):
+    """One finding on its way through the stages."""
+
+    tree: Tree
+    execution: Execution
+    climb: Climb
+    finding: AnyFinding
+    rung: int
+    command: Command | None
+    """None if the rung only reports."""
+    settings: Settings
+    policy: Policy
+
+    @property
+    def address(self) -> Address:
+        return Address.of(self.tree, self.execution)
+
+    @property
+    def due(self) -> Command:
+        assert self.command
+        return self.command
+
+
 class Ladders:
     def __init__(
         self,
         journal: Journal,
         forest: Forest,
-        outbox: Outbox,
         dispatcher: Dispatcher,
         silences: list[Silence],
         asked: list[AskedCancel],
     ) -> None:
         self._journal = journal
         self._forest = forest
-        self._outbox = outbox
         self._dispatcher = dispatcher
         self.silences = {silence.id: silence for silence in silences}
         self.asked = {cancel.command_id: cancel for cancel in asked}
@@ -65,37 +86,51 @@ class Ladders:
         if rung is None or (spared and settings.ladder[rung] == "cancel"):
             return
         finding = self._stamp(tree, execution, detector, finding)
-        if climb is None:
-            climb = execution.climbs[detector, finding.key] = Climb(finding=finding)
-        silence = self._silence_for(tree, finding)
-        if silence and climb.silenced:
-            return
-        climb.finding, climb.silenced = finding, silence is not None
-        self._record(tree, finding, silence)
-        if silence:
-            return
-        address = Address.of(tree, execution)
-        self._outbox.post_finding(address, finding)
-        climb.rungs, climb.repeat_at = rung + 1, None
+        climb = execution.climbs.setdefault((detector, finding.key), Climb(finding=finding))
         command = command_for(settings.ladder[rung], finding, settings, execution)
-        if command is None:
-            return
-        if settings.mode == "observe" or (settings.mode == "nudge" and command.action != "nudge"):
-            self._record_command(address, command, withheld=settings.mode)
-            self._taken(climb, execution, command)
-            return
-        climb.awaiting = command
+        response = _Response(tree, execution, climb, finding, rung, command, settings, policy)
+        for stage in (self._silence, self._announce, self._withhold, self._ask_leave, self._send):
+            if stage(response):
+                break
+
+    # The stages. Each returns whether the response ends there.
+
+    def _silence(self, response: _Response) -> bool:
+        climb, silence = response.climb, self._silence_for(response.tree, response.finding)
+        if not (silence and climb.silenced):  # a silenced trouble is recorded once
+            climb.finding, climb.silenced = response.finding, silence is not None
+            self._record(response.tree, response.finding, silence)
+        return silence is not None
+
+    def _announce(self, response: _Response) -> bool:
+        self._dispatcher.tell(response.address, response.finding)
+        response.climb.rungs, response.climb.repeat_at = response.rung + 1, None
+        return response.command is None
+
+    def _withhold(self, response: _Response) -> bool:
+        command, mode = response.due, response.settings.mode
+        if withheld := mode == "observe" or (mode == "nudge" and command.action != "nudge"):
+            self._record_command(response.address, command, withheld=mode)
+            self._taken(response.climb, response.execution, command)
+        return withheld
+
+    def _ask_leave(self, response: _Response) -> bool:
+        """Only the fleet engine can count cancels. `answer_cancel` sends this one, if it may go."""
+        command = response.climb.awaiting = response.due
         if command.action == "cancel":
-            self.asked[command.id] = AskedCancel(address, command.id, self._journal.now)
-            request = CancelRequest(
-                namespace=tree.namespace, command_id=command.id, per_minute=policy.max_cancels_per_minute
-            )
+            self.asked[command.id] = AskedCancel(response.address, command.id, self._journal.now)
+            most = response.policy.max_cancels_per_minute
+            request = CancelRequest(namespace=response.tree.namespace, command_id=command.id, per_minute=most)
             self._journal.forward(subjects.FLEET, request)
-            return
-        self._record_command(address, command)
+        return command.action == "cancel"
+
+    def _send(self, response: _Response) -> bool:
+        command, climb, tree = response.due, response.climb, response.tree
+        self._record_command(response.address, command)
         if command.duration:
             climb.in_force = [held for held in climb.in_force if held in self._dispatcher.standing] + [command.id]
         self._dispatcher.issue(tree.namespace, command, self._journal.now, tree.root_id)
+        return True
 
     def report(self, tree: Tree, execution: Execution, detector: str, finding: AnyFinding) -> None:
         """Record a finding that never leads to a command."""
@@ -108,7 +143,7 @@ class Ladders:
         if asked and climb and climb.awaiting:
             self._record_command(asked.address, climb.awaiting, withheld=None if answer.granted else "cap")
             if answer.granted:
-                self._outbox.post_command(asked.address, climb.awaiting)
+                self._dispatcher.send(asked.address, climb.awaiting)
             else:
                 climb.awaiting, climb.repeat_at = None, self._journal.now + _ASK_AGAIN_AFTER
 
@@ -128,7 +163,7 @@ class Ladders:
         climb = self._awaiting(address, command.id)
         if climb and found:
             climb.awaiting = None
-            if status in ("applied", "unsupported"):
+            if status in ("applied", "accepted", "unsupported"):
                 self._taken(climb, found[1], command)
             else:
                 climb.rungs -= 1
@@ -139,7 +174,7 @@ class Ladders:
         if climb is None:
             return
         if command := climb.awaiting:
-            self._outbox.withdraw(Address.of(tree, execution), command.id)
+            self._dispatcher.withdraw(Address.of(tree, execution), command.id)
             if self.asked.pop(command.id, None):
                 record = LiftRecord(
                     namespace=tree.namespace, root_execution_id=tree.root_id, command_id=command.id, cause=cause

@@ -54,6 +54,8 @@ class Parcel(Struct, kw_only=True, omit_defaults=True):
     expires_at: float | None = None
     sending: bool = True
     recorded: bool = False
+    accepted: bool = False
+    """The agent has the nudge, and will send a second receipt when its model has had it, or never will."""
     offer: bool = False
     """For a process that has no run here and may have exited. Without a receipt it is soon dropped, unrecorded."""
 
@@ -108,15 +110,19 @@ class Outbox:
             self._close(parcel, "withdrawn")
 
     def answer(self, namespace: str, emitter: str, receipt: Receipt) -> Parcel | None:
-        """Take a receipt. Returns its parcel, the first time."""
+        """Take a receipt. Returns its parcel, unless that receipt has come before."""
         id, _, stamp = receipt.id.partition("@")
         parcel = self._find((namespace, emitter, id, receipt.execution_id))
         if parcel and parcel.command and parcel.command.stamp not in ("", stamp):
             return None  # it answers an earlier command with that id
-        if parcel:
+        if parcel is None or (receipt.status == "accepted" and parcel.accepted):
+            return None
+        parcel.sending = False
+        if receipt.status == "accepted":
+            parcel.accepted = parcel.recorded = True
+        else:
             self._remove(parcel)
-            parcel.sending = False
-            self._record(parcel, receipt.status)
+        self._record(parcel, receipt.status)
         return parcel
 
     def sweep(self, awake_since: float) -> list[Parcel]:
@@ -156,13 +162,13 @@ class Outbox:
         return due
 
     def _due(self) -> list[Parcel]:
-        """A namespace with many that go unanswered has them sent in turns, so that it cannot fill every tick."""
+        """A namespace with many that go unanswered has them sent in rounds, so that it cannot fill every tick."""
         self._resends += 1
         due = []
         for own in self._parcels.values():
             sending = [(key, parcel) for key, parcel in own.items() if parcel.sending]
-            turns = -(-len(sending) // MAX_RESENDS)
-            due += [p for n, (key, p) in enumerate(sending) if key in self._new or (n - self._resends) % turns == 0]
+            rounds = -(-len(sending) // MAX_RESENDS)
+            due += [p for n, (key, p) in enumerate(sending) if key in self._new or (n - self._resends) % rounds == 0]
         return due
 
     def _address(self, parcel: Parcel) -> Addressed:
@@ -172,6 +178,7 @@ class Outbox:
         if command and command.stamp:
             command = replace(command, id=stamped_id(command), stamp="")
         delivery = Delivery(v=WIRE_VERSION, reply=self._reply(address), command=command, finding=parcel.finding)
+        delivery.interim = command is not None and command.action == "nudge"
         return Addressed(address, delivery)
 
     def _reply(self, address: Address) -> str:

@@ -59,13 +59,14 @@ class Outcome(Struct, kw_only=True):
     control: Control
     duration: float | None
     status: str
-    """applied; in_force (nobody had to answer); queued (no processor has read it, and one will); pending (some have
-    not answered, and it is still being sent); or else the most telling answer, such as stale or unsupported."""
+    """applied; accepted (a nudge waits for the model); in_force (nobody had to answer); queued (no processor has read
+    it, and one will); pending (some have not answered, and it is still being sent); or else the most telling answer,
+    such as stale or unsupported."""
     answers: list[Answer]
 
     @property
     def ok(self) -> bool:
-        return self.status in ("applied", "in_force")
+        return self.status in ("applied", "accepted", "in_force")
 
 
 async def plan(client: Client, action: str, control: Control, *, queue: bool = False) -> Plan:

@@ -17,9 +17,9 @@ from halfhalt_protocol.errors import ProtocolError
 from halfhalt_protocol.events import AnyEvent, Event
 from halfhalt_protocol.findings import AnyFinding
 from halfhalt_protocol.fingerprint import Fingerprint
+from halfhalt_protocol.lenient import as_name, read_json, with_usable_values
 from halfhalt_protocol.limits import MAX_BATCH_EVENTS, MAX_CAPTURE_CHARS, MAX_FINGERPRINT_BYTES, MAX_MESSAGE_BYTES
 from halfhalt_protocol.log import Batch, Entry, InternalEntry, Order
-from halfhalt_protocol.lenient import as_name, read_json, with_usable_values
 
 WIRE_VERSION = 1
 

@@ -15,7 +15,7 @@ _HALF_PAIR = re.compile("[\ud800-\udfff]")
 
 
 def read_json(data: bytes) -> Any:
-    """Unlike msgspec, the standard parser takes NaN, and the half of a character that is left where a string was cut."""
+    """Unlike msgspec, the standard parser takes NaN, and the half character that is left where a string was cut."""
     try:
         return json.loads(data.decode("utf-8-sig", "surrogateescape"))
     except (ValueError, RecursionError) as error:

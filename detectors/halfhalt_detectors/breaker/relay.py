@@ -12,7 +12,7 @@ from halfhalt_detectors.breaker.tallies import Counted, Tallies
 from halfhalt_detectors.dispatch import Dispatcher
 from halfhalt_detectors.forest import Forest
 from halfhalt_detectors.journal import Journal
-from halfhalt_detectors.outbox import Address, Outbox
+from halfhalt_detectors.outbox import Address
 from halfhalt_detectors.state import Execution, OpenCall, Tree
 from halfhalt_protocol.commands import Command, Target
 from halfhalt_protocol.events import (
@@ -70,14 +70,12 @@ class Relay:
         self,
         journal: Journal,
         forest: Forest,
-        outbox: Outbox,
         dispatcher: Dispatcher,
         settings: Callable[[str, str], BreakerSettings],
         state: RelayState,
     ) -> None:
         self._journal = journal
         self._forest = forest
-        self._outbox = outbox
         self._dispatcher = dispatcher
         self.state = state
         self.tallies = Tallies(journal, settings, state.counted)
@@ -179,7 +177,7 @@ class Relay:
 
     def _let_probe(self, watch: Watch, address: Address, probe: Command, replaces: str) -> None:
         watch.probes[address] = probe.id
-        self._outbox.post_command(address, probe, watch.held_until)
+        self._dispatcher.send(address, probe, watch.held_until)
         self._release(address, probe.target.dependency or "", replaces, "replaced")
 
     def _release(self, address: Address, dependency: str, command_id: str, cause: str) -> None:
@@ -191,8 +189,8 @@ class Relay:
             issuer=f"detector:{NAME}",
             releases=command_id,
         )
-        self._outbox.withdraw(address, command_id)
-        self._outbox.post_command(address, release)
+        self._dispatcher.withdraw(address, command_id)
+        self._dispatcher.send(address, release)
 
     def failing(self, namespace: str, dependency: str) -> Iterator[tuple[Tree, Execution]]:
         """The executions of the trees for which the dependency is failing."""

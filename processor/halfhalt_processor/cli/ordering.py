@@ -181,4 +181,6 @@ def _tell(screen: Screen, planned: Plan, outcome: Outcome, what: str) -> None:
 def _answered(status: str, who: str) -> str:
     if status in ("stale", "ended"):
         return f"{who} had ended"
-    return {"applied": "applied by", "pending": "no receipt from"}.get(status, f"{status} for") + f" {who}"
+    return {"applied": "applied by", "accepted": "accepted by", "pending": "no receipt from"}.get(
+        status, f"{status} for"
+    ) + f" {who}"

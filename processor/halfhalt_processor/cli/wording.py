@@ -13,7 +13,7 @@ from halfhalt_protocol.subjects import DEFAULT_NAMESPACE
 _STATUS_STYLES = {"running": "", "completed": "green", "cancelled": "red", "error": "red", "lost": "red"}
 _WAITS = {"person": "waiting", "pause": "paused", "throttle": "throttled"}
 _WITHHELD = {"observe": "observe mode", "nudge": "nudge mode", "cap": "max_cancels_per_minute"}
-_OUTCOME_STYLES = {"applied": "green", "undelivered": "bold red", "unsupported": "red"}
+_OUTCOME_STYLES = {"applied": "green", "undelivered": "bold red", "unsupported": "red", "unread": "red"}
 
 
 def status_text(status: str, waiting: str | None = None) -> Text:

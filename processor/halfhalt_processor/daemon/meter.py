@@ -50,7 +50,7 @@ class Meter(Observer):
                 _keep(self._found_at, finding.id, record.time, _MAX_VERDICTS)
             case CommandRecord(command=Command(id=id, finding_id=str(cause))) if cause in self._found_at:
                 self._found_at[id] = self._found_at.pop(cause)
-            case ReceiptRecord(command_id=id, status="applied") if id in self._found_at:
+            case ReceiptRecord(command_id=id, status="applied" | "accepted") if id in self._found_at:
                 self._metrics.reaction.labels(record.action).observe(record.time - self._found_at.pop(id))
 
 

@@ -15,7 +15,7 @@ from halfhalt_protocol.audit import CommandRecord, FindingRecord, LiftRecord, Re
 
 _QUIET_FOR = 10.0
 _MAX_TROUBLE_CHARS = 300
-_STATUSES = ("applied", "stale", "unknown", "unsupported", "undelivered", "withdrawn")
+_STATUSES = ("applied", "accepted", "unread", "stale", "unknown", "unsupported", "undelivered", "withdrawn")
 _PROBLEMS = {
     "disconnected": "not processing",
     "fault": "an engine or detector raised, and the event was skipped",

@@ -155,7 +155,8 @@ class _Summariser(Observer):
             for key in runs:
                 self._urgent.pop(key)
                 self._routine.pop(key, None)
-            made = [_run_summary(*run) for run in runs.values()]
+            # An id that has passed to a new run is that run's to write.
+            made = [_run_summary(tree, one) for tree, one in runs.values() if tree.executions.get(one.id, one) is one]
             stored = (
                 self._link.put(summaries.run_subject(one), msgspec.json.encode(one), final=one.status != "running")
                 for one in made

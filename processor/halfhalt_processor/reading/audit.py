@@ -17,7 +17,7 @@ from halfhalt_protocol.findings import AnyFinding
 
 MAX_RECORDS = 50_000
 # Of several answers, the one that an operator most needs to know. A stale one is from a run that had already ended.
-_TELLING = ("undelivered", "unsupported", "applied", "unknown", "stale", "withdrawn")
+_TELLING = ("undelivered", "unsupported", "unread", "accepted", "applied", "unknown", "stale", "withdrawn")
 
 
 class Intervention(Struct, kw_only=True):
@@ -112,6 +112,9 @@ def join(records: Iterable[Record]) -> Trail:
                 namespace=record.namespace, time=record.time, finding=record.finding, silenced_by=record.silenced_by
             )
         elif isinstance(record, CommandRecord):
+            if record.command.id in commands:  # a store that was lost uses its ids again
+                receipts.pop(record.command.id, None)
+                lifts.pop(record.command.id, None)
             commands[record.command.id] = Intervention(
                 namespace=record.namespace,
                 root_execution_id=record.root_execution_id,

@@ -25,6 +25,7 @@ from halfhalt_protocol.events import (
     ToolStarted,
     Waiting,
 )
+from halfhalt_protocol.limits import MAX_NUMBER
 
 _JUST_PAST = 0.1
 
@@ -105,4 +106,5 @@ def _heartbeat(alive: _Alive, now: float) -> Heartbeat:
         step_silence=None if alive.step_since is None else now - alive.step_since,
         waiting=alive.waiting,
     )
-    return Heartbeat(time=now, mono=(latest.mono or 0.0) + now - latest.time, executions=[beat])
+    # These are few and made up, so the gaps between them must not pass for a frozen process.
+    return Heartbeat(time=now, mono=(latest.mono or 0.0) + now - latest.time, executions=[beat], interval=MAX_NUMBER)

@@ -9,6 +9,8 @@ import { link, runLink } from "./route.js";
 
 const OUTCOMES = lookup({
   applied: ["green", "The agent confirmed it."],
+  accepted: ["grey", "The agent has it, and its model has not had it yet."],
+  unread: ["red", "The run ended, and its model never had it."],
   pending: ["grey", "No receipt has come."],
   stale: ["grey", "The run had moved on."],
   unknown: ["grey", "The agent does not know the run."],

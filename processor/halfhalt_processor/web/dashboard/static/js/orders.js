@@ -32,6 +32,8 @@ const DURATIONS = {
 const NOT_DONE = {
   queued: "is stored, but no processor has read it yet. It takes effect when one does",
   pending: "has no receipt yet. It is sent again until one comes or it expires; the audit trail will say which",
+  accepted: "has reached the agent, whose model gets it at its next step",
+  unread: "was not applied: the run ended before its model got it",
   stale: "came too late: the run had moved on",
   ended: "came too late: the run had ended",
   unknown: "was not applied: the agent does not know the run",
