@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from halfhalt_detectors.loop.settings import BLOCK_AT, CANCEL_AT, NUDGE_AT
+from halfhalt_detectors.builtin.loop.settings import BLOCK_AT, CANCEL_AT, NUDGE_AT
 from halfhalt_detectors.policy import Policy
 from halfhalt_processor.replay.events import sealed_events
 from halfhalt_processor.replay.files import Files

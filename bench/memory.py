@@ -17,7 +17,7 @@ def engine_after(messages: list[Message]) -> Engine:
     engine = Engine("0")
     for sequence, message in enumerate(messages, 1):
         engine.apply(codec.decode_entry(message.subject, message.data), sequence, time.time())
-        assert not engine.take().faults
+        assert not engine.take().errors
     return engine
 
 
@@ -31,7 +31,7 @@ def measure(effort: Effort) -> list[Row]:
     gc.collect()
     held = tracemalloc.get_traced_memory()[0] / fleet.live
     tracemalloc.stop()
-    assert len(engine.forest.trees) == fleet.live
+    assert len(engine.runs.trees) == fleet.live
     saved = len(engine.snapshot()) / fleet.live
     saving = min(repeat(engine.snapshot, number=1, repeat=20)) / fleet.live
     name = f"Processor's memory per live execution, after {fleet.steps:,} calls"

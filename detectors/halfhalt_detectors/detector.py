@@ -6,8 +6,8 @@ from typing import ClassVar, Generic, TypeVar
 
 from msgspec import Struct
 
+from halfhalt_detectors.runs.state import Execution, OpenCall, Tree
 from halfhalt_detectors.settings import Settings
-from halfhalt_detectors.state import Execution, OpenCall, Tree
 from halfhalt_protocol.events import Event, OpenExecution
 from halfhalt_protocol.findings import Finding
 

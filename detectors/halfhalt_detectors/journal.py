@@ -15,10 +15,12 @@ class Output(Struct):
     records: list[Record] = []
     forwards: list[tuple[str, Forwarded]] = []
     """Each with the partition whose log it goes to."""
-    faults: list[tuple[str, BaseException]] = []
+    errors: list[tuple[str, BaseException]] = []
     """What was skipped because it raised, for the caller to log."""
     exceeded: list[tuple[str, str | None]] = []
     """The name of the count and the namespace, once for each limit that was met, for the caller to log."""
+
+    faults = property(lambda self: self.errors, doc="Its name in the first release.")
 
 
 class Journal:
@@ -56,9 +58,9 @@ class Journal:
         forwarded = Forwarded(origin=self.partition, position=self._position(), entry=entry)
         self._output.forwards.append((partition, forwarded))
 
-    def fault(self, where: str, error: BaseException) -> None:
+    def skip(self, where: str, error: BaseException) -> None:
         self.counts["faults"] += 1
-        self._output.faults.append((where, error))
+        self._output.errors.append((where, error))
 
     def exceed(self, count: str, namespace: str | None, amount: int = 1) -> None:
         """Something was refused or evicted. `count` is one of `limits.COUNTS`."""

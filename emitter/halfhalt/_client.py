@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, Self
 
 from halfhalt import _hooks, _values
 from halfhalt._host import threads
-from halfhalt._sealing import Sealer
 from halfhalt._state.registry import Registry, Transport
 from halfhalt._state.run import Run
+from halfhalt._transports.sealing import Sealer
 from halfhalt_protocol import subjects
 from halfhalt_protocol.content import Capture
 

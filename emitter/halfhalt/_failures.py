@@ -13,8 +13,8 @@ from types import MemberDescriptorType
 from typing import Any, NamedTuple
 
 from halfhalt._values import name, number
-from halfhalt_protocol.faults import PASSING, classify
-from halfhalt_protocol.text import edges
+from halfhalt_protocol.content.faults import PASSING, classify
+from halfhalt_protocol.content.text import edges
 
 _MAX_BODY = 2000
 _MAX_ERRORS = 16  # of those that one exception wraps

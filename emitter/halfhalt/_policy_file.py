@@ -3,8 +3,7 @@
 import json
 import os
 
-from halfhalt_detectors import registry
-from halfhalt_detectors.policy import MAX_POLICY_BYTES, TOO_LARGE, Policy, PolicyError
+from halfhalt_detectors.policy import MAX_POLICY_BYTES, TOO_LARGE, Policy, PolicyError, registry
 
 
 class UnreadablePolicy(PolicyError):

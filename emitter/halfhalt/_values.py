@@ -8,10 +8,10 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
-from halfhalt_protocol.layout import find, name_of
+from halfhalt_protocol.content.layout import find, name_of
+from halfhalt_protocol.content.memory import TEXT_BYTES, bytes_of_characters
+from halfhalt_protocol.content.preview import mask_label
 from halfhalt_protocol.limits import MAX_LABELS, MAX_NAME_CHARS
-from halfhalt_protocol.memory import TEXT_BYTES, bytes_of_characters
-from halfhalt_protocol.preview import mask_label
 from halfhalt_protocol.subjects import hash_id
 
 _MAX_NUMBER = 2.0**53

@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Struct
 from nats.aio.client import Client
 
-from halfhalt_detectors.orders import command_of
+from halfhalt_detectors.respond.orders import command_of
 from halfhalt_processor.reading.audit import follow_records, outcome_of
 from halfhalt_processor.reading.processors import Processors, read_processors
 from halfhalt_processor.reading.runs import OPEN, find_runs, recent_runs

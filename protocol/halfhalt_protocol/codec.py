@@ -14,9 +14,8 @@ from halfhalt_protocol.commands import Delivery
 from halfhalt_protocol.content import seal
 from halfhalt_protocol.control import decode_control
 from halfhalt_protocol.errors import ProtocolError
-from halfhalt_protocol.events import AnyEvent, Event
+from halfhalt_protocol.events import AnyEvent, Event, Fingerprint
 from halfhalt_protocol.findings import AnyFinding
-from halfhalt_protocol.fingerprint import Fingerprint
 from halfhalt_protocol.lenient import as_name, read_json, with_usable_values
 from halfhalt_protocol.limits import MAX_BATCH_EVENTS, MAX_CAPTURE_CHARS, MAX_FINGERPRINT_BYTES, MAX_MESSAGE_BYTES
 from halfhalt_protocol.log import Batch, Entry, InternalEntry, Order

@@ -10,10 +10,59 @@ from typing import Any
 
 from msgspec import Struct
 
-from halfhalt_protocol.fingerprint import Fingerprint
 from halfhalt_protocol.limits import Amount, Count, Instant, Labels, Name
 
 TOOL_KINDS = ("read", "write", "poll", "human")
+
+
+class Fingerprint(Struct, kw_only=True, omit_defaults=True, gc=False):
+    """All that detectors know of a piece of content.
+
+    Hashes have 53 bits, so that they survive any JSON reader. One that is 0 does not apply.
+    """
+
+    exact: int = 0
+    masked: int = 0
+    """With run-time noise left out. Equal to `exact` if there is none."""
+    size: int = 0
+    """In bytes; 0 for content that is blank."""
+    partial: bool = False
+    fault: str | None = None
+    """If it reads as an error: transient, rate_limit, quota, auth, permanent or unknown."""
+    preview: str = ""
+
+    outline: int = 0
+    """Without the numbers that may be counters: all of an error, and those of a header or trailer."""
+    form: int = 0
+    """Of a short result or task: what is left without its numbers and ids."""
+    ids: list[int] = []
+    """The numbers and ids of a short result or task, which show a call that feeds on the one before."""
+
+    intent: str | None = None
+    """Of arguments with a command: search, read, write, wait or run."""
+    target: int = 0
+    """Of arguments that choose a window, such as a range of lines: the rest of them."""
+    query: int = 0
+    """Of arguments that ask something: the question alone, without its numbers."""
+    labels: int = 0
+    """Of arguments: ids left out of `masked` that may yet be the point of the call, such as a request id."""
+    remarks: int = 0
+    """Of arguments: the same for words, such as a description."""
+    aim: str | None = None
+    """Of arguments with labels or narration: named, if the rest name a target; or bare, if there is hardly any rest."""
+    subject: int = 0
+    """Of arguments with sentences in them: the rest of them."""
+    delays: list[float] = []
+    """Of arguments: the numbers that may say how long the call is to wait."""
+    timeout: float = 0.0
+    """Of arguments: the longest time in seconds that they allow the call."""
+
+    gist: int = 0
+    """Of a result: what it says in any order, without what it quotes of the arguments. For an error, the cause."""
+    lines: bytes = b""
+    """Of a result with several lines: a sample of their hashes, two bytes each."""
+    says: str | None = None
+    """Of a short result: pending (it is still under way), nothing (was found), or already (it was done before)."""
 
 
 class Event(Struct, tag_field="type", kw_only=True, omit_defaults=True):

@@ -5,6 +5,7 @@ import re
 from functools import cache
 from typing import Any
 
+import msgspec
 from msgspec import inspect
 
 from halfhalt_protocol.errors import ProtocolError
@@ -20,6 +21,12 @@ def read_json(data: bytes) -> Any:
         return json.loads(data.decode("utf-8-sig", "surrogateescape"))
     except (ValueError, RecursionError) as error:
         raise ProtocolError(f"unreadable message: {str(error)[:200]}") from None
+
+
+def strict_json(data: bytes) -> bytes:
+    """The same values, as any parser takes them."""
+    text = _HALF_PAIR.sub("\ufffd", json.dumps(read_json(data), ensure_ascii=False))
+    return msgspec.json.encode(json.loads(text))
 
 
 def with_usable_values(event: Any) -> Any:

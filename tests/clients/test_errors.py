@@ -16,7 +16,7 @@ import urllib3
 from google.rpc import error_details_pb2
 
 from halfhalt._failures import failure_in
-from halfhalt_protocol.faults import HOPELESS, PASSING
+from halfhalt_protocol.content.faults import HOPELESS, PASSING
 from tests.clients.clients import ASK, CLIENTS, KEY, aws
 from tests.clients.service import Answer, cut_short, hang_up, reset, silence
 from tests.support.failures import WRAPPINGS, failure_of, fault_of, raised_by

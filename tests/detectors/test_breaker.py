@@ -161,7 +161,7 @@ def test_with_no_callers_left_it_runs_out_and_is_forgotten():
         agent.run.end()
     fleet.wait(100)
     assert len(fleet.of(CommandRecord)) == 1 and list(fleet.engines.fleet.breakers) == []
-    assert not any(machine.needs_ticks for machine in fleet.engines.machines.values())
+    assert not any(engine.needs_ticks for engine in fleet.engines.machines.values())
 
 
 def test_agents_go_free_if_the_daemon_dies():

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from halfhalt_detectors.engine import Engine
-from halfhalt_detectors.machine import UnknownSnapshot
+from halfhalt_detectors.engine.base import UnknownSnapshot
 from halfhalt_protocol.control import Control
 from halfhalt_protocol.events import UserMessage
 from halfhalt_protocol.log import Forwarded, Order

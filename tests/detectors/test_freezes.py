@@ -6,9 +6,9 @@ import pytest
 from msgspec.structs import replace
 
 from halfhalt_protocol import events as e
-from halfhalt_protocol.fingerprint import fingerprint_input
+from halfhalt_protocol.content.copy import copy_of
+from halfhalt_protocol.content.fingerprint import fingerprint_input
 from halfhalt_protocol.log import Batch, Tick
-from halfhalt_protocol.snapshot import snapshot
 from tests.support.script import World
 
 
@@ -138,14 +138,14 @@ def test_a_client_without_heartbeats_still_runs_out_of_time():
     ids=str,
 )
 def test_a_timeout_is_read_under_any_usual_name_and_unit(args):
-    assert fingerprint_input(snapshot(args)).timeout == pytest.approx(72000)
+    assert fingerprint_input(copy_of(args)).timeout == pytest.approx(72000)
 
 
 @pytest.mark.parametrize(
     "args", [{"order": 72000}, {"timestamp": 72000}, {"timeout": None}, {"timeout": -1}, {"timeout": float("nan")}]
 )
 def test_other_numbers_are_no_timeout(args):
-    assert fingerprint_input(snapshot(args)).timeout == 0
+    assert fingerprint_input(copy_of(args)).timeout == 0
 
 
 @pytest.mark.parametrize("released", [False, True])
@@ -155,7 +155,7 @@ def test_a_longer_timeout_puts_off_the_interrupt(timeout, spared, released):
     run = world.start()
     run.begin_call("build", {"timeout": timeout})
     if released:
-        call = world.engines.engine.forest.find("default", "run", "run")[1].calls["call-1"]
+        call = world.engines.engine.runs.find("default", "run", "run")[1].calls["call-1"]
         call.args = replace(call.args, timeout=0.0)
     world.wait(spared)
     assert world.actions() == []

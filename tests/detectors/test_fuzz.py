@@ -5,9 +5,9 @@ import random
 
 import pytest
 
-from halfhalt_detectors.embedded import Embedded
 from halfhalt_detectors.engine import Engine
-from halfhalt_detectors.fleet import FleetEngine
+from halfhalt_detectors.engine.embedded import Embedded
+from halfhalt_detectors.engine.fleet import FleetEngine
 from halfhalt_detectors.limits import Limits
 from halfhalt_protocol import codec, subjects
 from halfhalt_protocol.control import CONTROL_ACTIONS
@@ -163,8 +163,8 @@ def take_over(engines):
 def check_bounds(engine):
     limits = Limits(100)
     for quota, most, count in [
-        (engine.forest.quota, limits.executions, sum(len(tree.executions) for tree in engine.forest.trees.values())),
-        (engine.dispatcher.quota, limits.commands, len(engine.dispatcher.standing)),
+        (engine.runs.quota, limits.executions, sum(len(tree.executions) for tree in engine.runs.trees.values())),
+        (engine.dispatcher.quota, limits.commands, len(engine.dispatcher.active)),
         (engine.outbox.quota, limits.deliveries, len(list(engine.outbox))),
     ]:
         assert sum(quota.held.values()) == count <= 2 * most and max(quota.held.values(), default=0) <= most
@@ -176,8 +176,8 @@ def test_no_log_faults_or_passes_a_limit_or_sets_a_successor_apart(seed):
     for number in range(300):
         entry = chaos.entry() if number else chaos.policy()
         ours, theirs = (engines.apply(entry, chaos.now) for engines in (steady, forgetful))
-        if ours.faults:
-            raise ours.faults[0][1]
+        if ours.errors:
+            raise ours.errors[0][1]
         sent = steady.deliveries()
         assert (theirs, forgetful.deliveries()) == (ours, sent)
         for record in ours.records:
@@ -192,5 +192,5 @@ def test_no_log_faults_or_passes_a_limit_or_sets_a_successor_apart(seed):
 
     for seconds in [25 * 3600, *[4] * 250, 25 * 3600]:
         chaos.now += seconds
-        assert not steady.apply(Tick(), chaos.now).faults
-    assert not (steady.engine.needs_ticks or steady.fleet.needs_ticks or steady.engine.dispatcher.standing)
+        assert not steady.apply(Tick(), chaos.now).errors
+    assert not (steady.engine.needs_ticks or steady.fleet.needs_ticks or steady.engine.dispatcher.active)

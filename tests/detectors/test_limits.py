@@ -7,7 +7,7 @@ import pytest
 
 from halfhalt_detectors import limits
 from halfhalt_detectors.engine import Engine
-from halfhalt_detectors.fleet import FleetEngine
+from halfhalt_detectors.engine.fleet import FleetEngine
 from halfhalt_protocol import events as e
 from halfhalt_protocol import subjects
 from halfhalt_protocol.content import seal
@@ -144,7 +144,7 @@ def test_the_oldest_open_call_makes_room():
     world = World()
     send(world, (call("run", n) for n in range(limits.MAX_OPEN_CALLS + 2)))
     send(world, [call("run", 100)])
-    _, execution = world.engines.engine.forest.find("default", "run", "run")
+    _, execution = world.engines.engine.runs.find("default", "run", "run")
     assert (next(iter(execution.calls)), counts(world)) == ("call-2", {"calls_evicted": 2})
 
 
@@ -153,7 +153,7 @@ def test_past_a_namespaces_open_calls_each_execution_keeps_its_latest():
 
     def open_calls(id, namespace="default"):
         send(world, (call(id, n) for n in range(250)), namespace)
-        return len(world.engines.engine.forest.find(namespace, id, id)[1].calls)
+        return len(world.engines.engine.runs.find(namespace, id, id)[1].calls)
 
     assert [open_calls("a"), open_calls("b"), open_calls("c"), open_calls("d", "other")] == [250, 250, 1, 250]
     send(world, [ended("a")])
@@ -165,8 +165,8 @@ def test_calls_that_hang_and_never_end_leave_a_bounded_trace():
     for n in range(limits.MAX_TROUBLES + 5):
         beat = e.OpenExecution(execution_id="run", root_execution_id="run", calls={f"call-{n}": 9.0})
         send(world, [call("run", n), e.Heartbeat(executions=[beat])])
-    _, execution = world.engines.engine.forest.find("default", "run", "run")
-    assert len(execution.climbs) == len(execution.windows["stall"].reported) == limits.MAX_TROUBLES
+    _, execution = world.engines.engine.runs.find("default", "run", "run")
+    assert len(execution.escalations) == len(execution.windows["stall"].reported) == limits.MAX_TROUBLES
     assert counts(world)["troubles_evicted"] == 5
 
 
@@ -190,8 +190,8 @@ def test_a_command_forgets_those_that_are_gone_and_still_holds():
     for n in range(7 * MOST):
         send(world, [started(f"child-{n}", "root", "root"), ended(f"child-{n}", "root")])
     world.wait(1)
-    standing = world.engines.engine.dispatcher.standing[pause]
-    assert len(standing.covered) == len(standing.sent) == MOST and counts(world)["descendants_evicted"]
+    active = world.engines.engine.dispatcher.active[pause]
+    assert len(active.covered) == len(active.sent) == MOST and counts(world)["descendants_evicted"]
     world.start("new", root_id="root", parent_id="root")
     world.order("resume", execution_id="root")
     assert [(c.action, c.target.execution_id) for c in world.commands()[-3:]] == [
@@ -225,7 +225,7 @@ def test_many_unanswered_deliveries_are_sent_again_in_turns():
 
 
 def test_the_silence_with_least_time_left_makes_room(monkeypatch):
-    monkeypatch.setattr("halfhalt_detectors.silences.MAX_SILENCES", 2)
+    monkeypatch.setattr("halfhalt_detectors.respond.silences.MAX_SILENCES", 2)
     world = World()
     ids = [world.order("silence", duration=seconds) for seconds in (300, 100, 50)]
     assert list(world.engines.engine.ladders.silences) == [ids[0], ids[2]]
@@ -237,14 +237,14 @@ def test_invented_emitters_leave_a_bounded_trace():
     world.start("run")
     for n in range(200):
         send(world, [event(e.Progress, "run", seq=1)], emitter=f"stranger-{n}")
-    assert len(world.engines.engine.forest.trees["default", "run"].cursors) < 25
+    assert len(world.engines.engine.runs.trees["default", "run"].cursors) < 25
 
 
 def test_tokens_cannot_outgrow_a_snapshot():
     world = World("loop.enabled = false")
     send(world, [event(e.StepCompleted, "run", input_tokens=MAX_NUMBER, output_tokens=MAX_NUMBER)] * 1100)
     Engine("0").restore(world.engines.engine.snapshot())
-    assert world.engines.engine.forest.trees["default", "run"].tokens == MAX_NUMBER
+    assert world.engines.engine.runs.trees["default", "run"].tokens == MAX_NUMBER
 
 
 def test_captured_content_stays_out_of_snapshots():

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from halfhalt_detectors.loop import LoopSettings
+from halfhalt_detectors.builtin.loop import LoopSettings
 from halfhalt_detectors.policy import Policy, PolicyError
 from halfhalt_protocol import events as e
 from tests.support.script import World
@@ -260,7 +260,7 @@ def test_a_window_stays_small():
     for n in range(1000):
         failure = {"error": f"It broke: {source('error')}"} if n % 2 or n > 980 else {}
         run.call(f"search_{word(n % 31)}", {"query": word(n), "offset": n}, source(n), **failure)
-    _, execution = world.engines.engine.forest.find("default", "run", "run")
+    _, execution = world.engines.engine.runs.find("default", "run", "run")
     assert size_of(execution.windows["loop"], set()) < 20 * 1024
 
 

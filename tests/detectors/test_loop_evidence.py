@@ -3,15 +3,15 @@
 import pytest
 
 from halfhalt_protocol import events as e
-from halfhalt_protocol.fingerprint import fingerprint_input
-from halfhalt_protocol.snapshot import Snapshot
+from halfhalt_protocol.content.copy import Copy
+from halfhalt_protocol.content.fingerprint import fingerprint_input
 from tests.support.script import World
 
 REFUSED = {"error": "Ask first.", "refused": "blocked"}
 
 
 def unseen(value):
-    return Snapshot(value, 100, partial=True)
+    return Copy(value, 100, partial=True)
 
 
 @pytest.mark.parametrize(("files", "tries"), [(6, 1), (6, 2), (40, 1)])
@@ -116,4 +116,4 @@ def test_no_detector_blocks_unseen_arguments(see):
 
 
 def test_a_block_does_not_catch_unseen_arguments_that_look_the_same():
-    assert fingerprint_input(unseen({"file": "?"})).masked != fingerprint_input(Snapshot({"file": "?"}, 100)).masked
+    assert fingerprint_input(unseen({"file": "?"})).masked != fingerprint_input(Copy({"file": "?"}, 100)).masked

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from halfhalt._policy_file import load_policy
 from halfhalt_detectors import Duration, Settings
 from halfhalt_detectors.policy import MAX_POLICY_BYTES, Policy, PolicyError
-from halfhalt_detectors.registry import BUILT_IN, RESERVED
+from halfhalt_detectors.policy.registry import BUILT_IN, RESERVED
 from halfhalt_processor.cli import main
 from halfhalt_processor.policy_lint import lint
 

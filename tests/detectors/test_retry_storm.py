@@ -195,7 +195,7 @@ def test_only_so_many_dependencies_are_followed(world):
     run = world.start()
     for n in range(40):
         run.call(f"tool-{n}", **BUSY)
-    _, execution = world.engines.engine.forest.find("default", "run", "run")
+    _, execution = world.engines.engine.runs.find("default", "run", "run")
     assert list(execution.windows["retry_storm"].streaks) == [f"tool-{n}" for n in range(24, 40)]
 
 

@@ -97,7 +97,7 @@ def test_holds_end_with_their_run_in_every_partition(action, fields):
     run.end()
     world.start("job")
     assert world.actions() == [action]
-    assert not any(engine.dispatcher.standing for name, engine in world.engines.machines.items() if name != "fleet")
+    assert not any(engine.dispatcher.active for name, engine in world.engines.machines.items() if name != "fleet")
 
 
 def test_a_pause_goes_on_holding_the_old_runs_children():

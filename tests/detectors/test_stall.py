@@ -104,7 +104,7 @@ def test_silence_is_lost_never_a_command_and_any_event_revives():
     world.wait(400)
     assert (kinds(world), world.sent) == (["lost"], [])
     run.end_call(call)
-    assert world.engines.engine.forest.find("default", "run", "run")[1].status == "running"
+    assert world.engines.engine.runs.find("default", "run", "run")[1].status == "running"
 
 
 def test_our_own_outage_makes_no_run_lost():

@@ -9,9 +9,9 @@ import pytest
 import halfhalt
 from halfhalt import ExecutionCancelled, Throttled, ToolBlocked, ToolFailed, ToolStarted, Waiting
 from halfhalt.testing import send
+from halfhalt_protocol.content.copy import copy_of
+from halfhalt_protocol.content.fingerprint import fingerprint_input
 from halfhalt_protocol.findings import Evidence
-from halfhalt_protocol.fingerprint import fingerprint_input
-from halfhalt_protocol.snapshot import snapshot
 from tests.emitter.helpers import command, deliver, forever, of, until
 from tests.support.broker import wait_until
 
@@ -66,7 +66,7 @@ def test_a_run_that_restarts_under_its_id_is_cancelled_again():
 
 
 def test_a_block_refuses_only_the_named_call_until_released():
-    named = Evidence(tool_name="read", args=fingerprint_input(snapshot({"path": "a"})).masked)
+    named = Evidence(tool_name="read", args=fingerprint_input(copy_of({"path": "a"})).masked)
     with halfhalt.execution("a") as run:
         deliver(command("block", run, id="b", calls=[named], text="you have read it", duration=100))
         assert run.call("read", echo, {"path": "a"}) == "you have read it"

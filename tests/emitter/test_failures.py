@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from halfhalt._failures import describe_error, failure_in
-from halfhalt_protocol.faults import PASSING
+from halfhalt_protocol.content.faults import PASSING
 from tests.support.failures import WRAPPINGS, ToolError, caused_by, failure_of, fault_of, while_handling
 
 

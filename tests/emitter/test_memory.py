@@ -7,10 +7,10 @@ import msgspec
 import pytest
 
 from halfhalt import _values
-from halfhalt._queue import EventQueue
-from halfhalt._sealing import Sealer
+from halfhalt._transports.queue import EventQueue
+from halfhalt._transports.sealing import Sealer
+from halfhalt_protocol.content.copy import copy_of
 from halfhalt_protocol.events import ToolCompleted
-from halfhalt_protocol.snapshot import snapshot
 
 
 @dataclasses.dataclass
@@ -40,7 +40,7 @@ def held_and_counted(content, name=lambda n: f"n{n}", encode=False):
     tracemalloc.start()
     try:
         for n in range(40):
-            result, labels = snapshot(content(n)), _values.labels({name(n): name(-n)})
+            result, labels = copy_of(content(n)), _values.labels({name(n): name(-n)})
             ids = {field: name(n) for field in ("execution_id", "root_execution_id", "tool_name", "tool_call_id")}
             event = ToolCompleted(**ids, result=result, labels=labels, time=n + 0.1, mono=n + 0.2, duration=n + 0.3)
             msgspec.msgpack.encode(event)  # as an earlier event with the same strings would be

@@ -114,8 +114,8 @@ async def test_an_observer_sees_entries_and_records_and_cannot_stop_the_owner(se
     seen, records, saves = [], [], []
 
     class Watcher(Observer):
-        def __init__(self, link, machine):
-            self.journal = machine.journal
+        def __init__(self, link, engine):
+            self.journal = engine.journal
 
         def applied(self, entry, output):
             if isinstance(entry, Batch):

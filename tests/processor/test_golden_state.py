@@ -8,7 +8,7 @@ import msgspec
 import pytest
 
 from halfhalt_detectors.engine import Engine
-from halfhalt_detectors.fleet import FleetEngine
+from halfhalt_detectors.engine.fleet import FleetEngine
 from halfhalt_processor import summaries
 from halfhalt_processor.reading.runs import decode_runs
 from halfhalt_protocol import subjects
@@ -37,19 +37,19 @@ def restored(folder):
     engines = world.engines
     engines.engine, engines.fleet = Engine("0"), FleetEngine(subjects.PARTITIONS[:1])
     for name in ("engine", "fleet"):
-        machine = getattr(engines, name)
-        machine.restore((folder / f"{name}.msgpack").read_bytes())
-        world.now, engines.sequence = machine.journal.now, max(engines.sequence, machine.journal.sequence)
+        engine = getattr(engines, name)
+        engine.restore((folder / f"{name}.msgpack").read_bytes())
+        world.now, engines.sequence = engine.journal.now, max(engines.sequence, engine.journal.sequence)
     return world
 
 
 @FOLDERS
 @pytest.mark.parametrize("name", ["engine", "fleet"])
 def test_a_snapshot_opens_with_every_value(folder, name):
-    machine = getattr(restored(folder).engines, name)
+    engine = getattr(restored(folder).engines, name)
     written = msgspec.msgpack.decode((folder / f"{name}.msgpack").read_bytes())
-    assert_keeps(written["state"], msgspec.msgpack.decode(machine.snapshot())["state"])
-    journal = machine.journal
+    assert_keeps(written["state"], msgspec.msgpack.decode(engine.snapshot())["state"])
+    journal = engine.journal
     assert (journal.sequence, journal.now, set(journal.origins)) == (
         written["sequence"],
         written["now"],

@@ -6,9 +6,9 @@ from msgspec.structs import replace
 
 from halfhalt_protocol import codec
 from halfhalt_protocol.content import CONTENT_FIELDS, seal
+from halfhalt_protocol.content.copy import copy_of
 from halfhalt_protocol.events import EVENTS, ToolCompleted, ToolStarted
 from halfhalt_protocol.limits import MAX_CAPTURE_CHARS, MAX_PREVIEW_CHARS
-from halfhalt_protocol.snapshot import snapshot
 
 TEXT = "confidential words\n" * 5000
 IDS = {"execution_id": "a", "root_execution_id": "a"}
@@ -57,6 +57,6 @@ def test_sealing_leaves_the_event_for_the_hooks():
 
 def test_a_snapshot_seals_as_its_value_did():
     args = {"a": [1]}
-    before, taken = seal(ToolStarted(**CALL, args=args)), snapshot(args)
+    before, taken = seal(ToolStarted(**CALL, args=args)), copy_of(args)
     args["a"].append(2)
     assert seal(ToolStarted(**CALL, args=taken)) == before != seal(ToolStarted(**CALL, args=args))

@@ -16,9 +16,9 @@ import types
 import msgspec
 import pytest
 
-from halfhalt_protocol.copier import Copier
-from halfhalt_protocol.fingerprint import fingerprint_input, fingerprint_output
-from halfhalt_protocol.snapshot import Snapshot, snapshot
+from halfhalt_protocol.content.copier import Copier
+from halfhalt_protocol.content.copy import Copy, copy_of
+from halfhalt_protocol.content.fingerprint import fingerprint_input, fingerprint_output
 
 
 class Level(enum.Enum):
@@ -134,7 +134,7 @@ def test_values_that_differ_have_different_fingerprints(fingerprint):
     for _ in range(200):
         first = recipe(rng, rng.randrange(4))
         for steps in [first, *(changed(first, rng) for _ in range(12))]:
-            taken, again = (fingerprint(snapshot({"value": build(steps)})) for _ in range(2))
+            taken, again = (fingerprint(copy_of({"value": build(steps)})) for _ in range(2))
             assert taken == again
             if not taken.partial:
                 assert seen.setdefault(taken.exact, steps) == steps
@@ -152,20 +152,20 @@ def test_plain_data_has_no_mark_and_the_same_copy_by_either_path():
     rng = random.Random(2)
     for _ in range(200):
         value = plain(rng, 3)
-        taken = snapshot(value)
+        taken = copy_of(value)
         assert Copier().copy(value) == (taken.value, 0)
-        assert fingerprint_output(taken) == fingerprint_output(Snapshot(taken.value, 0))
+        assert fingerprint_output(taken) == fingerprint_output(Copy(taken.value, 0))
 
 
 def test_the_order_of_keys_and_members_makes_no_difference():
     one, other = (dict.fromkeys(keys, (1,)) | {"set": set(keys)} for keys in ([0, 8, "0x"], ["0x", 8, 0]))
-    assert fingerprint_input(snapshot(one)) == fingerprint_input(snapshot(other))
+    assert fingerprint_input(copy_of(one)) == fingerprint_input(copy_of(other))
 
 
 def test_private_attributes_are_in_no_copy():
-    assert snapshot(having(Data(1), _password="hunter2")).value == {"a": 1}
+    assert copy_of(having(Data(1), _password="hunter2")).value == {"a": 1}
 
 
 def test_arguments_in_json_text_differ_also_past_the_limit_of_items():
-    one, other = (fingerprint_input(snapshot(json.dumps({"rows": [0] * 4100 + [n]}))) for n in (1, 2))
+    one, other = (fingerprint_input(copy_of(json.dumps({"rows": [0] * 4100 + [n]}))) for n in (1, 2))
     assert one.masked != other.masked

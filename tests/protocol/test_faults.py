@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from halfhalt_protocol.faults import HOPELESS, PASSING, classify
-from halfhalt_protocol.text import edges
+from halfhalt_protocol.content.faults import HOPELESS, PASSING, classify
+from halfhalt_protocol.content.text import edges
 
 TEXTS = {
     "rate_limit": [

@@ -8,21 +8,21 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from halfhalt_protocol.content import seal
-from halfhalt_protocol.events import ToolCompleted, ToolFailed, ToolStarted
-from halfhalt_protocol.fingerprint import Fingerprint, fingerprint_input, fingerprint_output
-from halfhalt_protocol.intent import intent_of_command, intent_of_name
-from halfhalt_protocol.snapshot import snapshot
+from halfhalt_protocol.content.copy import copy_of
+from halfhalt_protocol.content.fingerprint import fingerprint_input, fingerprint_output
+from halfhalt_protocol.content.intent import intent_of_command, intent_of_name
+from halfhalt_protocol.events import Fingerprint, ToolCompleted, ToolFailed, ToolStarted
 from tests.support.stories import guid, hexid, source
 
 CALL = {"execution_id": "run", "root_execution_id": "run", "tool_name": "read", "tool_call_id": "1"}
 
 
 def of_args(args):
-    return fingerprint_input(snapshot(args))
+    return fingerprint_input(copy_of(args))
 
 
 def of_result(result, args=None, **options):
-    return fingerprint_output(snapshot(result), snapshot(args), **options)
+    return fingerprint_output(copy_of(result), copy_of(args), **options)
 
 
 @pytest.mark.parametrize(
@@ -230,8 +230,8 @@ def test_another_process_makes_the_same_fingerprints():
     texts = [source("a"), "Error: pid 4, attempt 2, trace id: 7 in one two three four", '{"a": ["b", "c"]}']
     script = (
         "import json, sys, msgspec\n"
-        "from halfhalt_protocol.fingerprint import fingerprint_output\n"
-        "from halfhalt_protocol.snapshot import snapshot\n"
+        "from halfhalt_protocol.content.fingerprint import fingerprint_output\n"
+        "from halfhalt_protocol.content.copy import snapshot\n"
         "print(msgspec.json.encode([fingerprint_output(snapshot(t)) for t in json.load(sys.stdin)]).decode())"
     )
     done = subprocess.run([sys.executable, "-c", script], input=json.dumps(texts), capture_output=True, text=True)

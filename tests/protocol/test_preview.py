@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from halfhalt_protocol.preview import mask_secrets, preview
+from halfhalt_protocol.content.preview import mask_secrets, preview
 
 # Put together here, so that no scanner takes this file for a leak.
 SECRET = "Zq7" * 12

@@ -8,8 +8,8 @@ from urllib.parse import quote
 
 import pytest
 
-from halfhalt_protocol.preview import Masking, mask_label, mask_secrets, preview
-from halfhalt_protocol.secrets import secrets_among
+from halfhalt_protocol.content.preview import Masking, mask_label, mask_secrets, preview
+from halfhalt_protocol.content.secrets import secrets_among
 
 
 def read_vectors():

@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 
 from halfhalt_protocol import codec
 from halfhalt_protocol.content import seal
+from halfhalt_protocol.content.copy import copy_of
 from halfhalt_protocol.events import ToolCompleted
-from halfhalt_protocol.snapshot import snapshot
 
 MAX_BYTES = 1024 * 1024
 
@@ -34,7 +34,7 @@ def sent(value):
     )
 )
 def test_plain_data_is_copied_whole(value):
-    taken = snapshot(value)
+    taken = copy_of(value)
     assert (taken.value, taken.partial) == (value, False)
 
 
@@ -69,13 +69,13 @@ class Name(str):
     ids=lambda value: type(value).__name__,
 )
 def test_objects_become_plain_data(value, copy):
-    taken = snapshot(value)
+    taken = copy_of(value)
     assert (taken.value, type(taken.value), taken.partial) == (copy, type(copy), False)
 
 
 def test_later_changes_do_not_reach_the_copy():
     value = {"pages": [1], "at": Point(1), "buffer": bytearray(b"a")}
-    taken = snapshot(value)
+    taken = copy_of(value)
     value["pages"].append(2)
     value["at"].x = 2
     value["buffer"] += b"b"
@@ -91,7 +91,7 @@ def test_a_dict_that_changes_while_it_is_read_is_partial():
             return "x"
 
     value.update(first=Meddler(), second=2)
-    assert snapshot(ValueError(value)).partial  # only within an error does any code run
+    assert copy_of(ValueError(value)).partial  # only within an error does any code run
     assert "new" in value
 
 
@@ -99,7 +99,7 @@ def test_a_cycle_ends_and_a_shared_value_is_no_cycle():
     shared = [1]
     value = {"a": shared, "b": shared}
     value["self"] = value
-    assert snapshot(value).value == {"a": [1], "b": [1], "self": "<cycle>"}
+    assert copy_of(value).value == {"a": [1], "b": [1], "self": "<cycle>"}
 
 
 def nested(depth, width):
@@ -125,7 +125,7 @@ HUGE = {
 
 @pytest.mark.parametrize("make", HUGE.values(), ids=HUGE)
 def test_a_huge_value_gives_a_small_partial_copy(make):
-    taken = snapshot(make())
+    taken = copy_of(make())
     assert taken.partial
     assert len(msgspec.msgpack.encode(taken.value)) <= taken.size <= MAX_BYTES
 
@@ -137,24 +137,24 @@ def test_an_endless_container_is_read_only_so_far():
         def __iter__(self):
             return counter
 
-    assert snapshot([Endless(), Endless()]).partial
+    assert copy_of([Endless(), Endless()]).partial
     assert next(counter) < 5000
 
 
 @pytest.mark.parametrize("kind", [str, str.encode])
 def test_a_change_in_the_part_that_is_cut_still_shows(kind):
-    one, same, other = (snapshot(kind("x" * 100_000 + middle + "x" * 100_000)) for middle in "aab")
+    one, same, other = (copy_of(kind("x" * 100_000 + middle + "x" * 100_000)) for middle in "aab")
     assert one == same != other
     assert not one.partial and one.size < 40_000
 
 
 def test_keys_that_read_alike_make_it_partial():
-    assert snapshot({1: "a", "1": "b"}).partial
+    assert copy_of({1: "a", "1": "b"}).partial
 
 
 def test_an_iterator_is_not_used_up():
     lines = iter(["a"])
-    assert snapshot(lines).partial
+    assert copy_of(lines).partial
     assert list(lines) == ["a"]
 
 
@@ -170,7 +170,7 @@ def test_repr_and_properties_are_never_run():
         def rows(self):
             ran.append("rows")
 
-    assert snapshot([Lazy(), {Lazy(): 1}, ValueError(Lazy()), KeyError(Lazy())]).partial
+    assert copy_of([Lazy(), {Lazy(): 1}, ValueError(Lazy()), KeyError(Lazy())]).partial
     assert not ran
 
 
@@ -189,7 +189,7 @@ HOSTILE = {
 
 @pytest.mark.parametrize("make", HOSTILE.values(), ids=HOSTILE)
 def test_a_hostile_object_spoils_only_itself(make):
-    taken = snapshot({"bad": make(), "good": 1})
+    taken = copy_of({"bad": make(), "good": 1})
     assert (taken.value, taken.partial) == ({"bad": "<A>", "good": 1}, True)
 
 
@@ -199,7 +199,7 @@ def test_ctrl_c_gets_through():
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        snapshot(Interrupted())
+        copy_of(Interrupted())
 
 
 @pytest.mark.parametrize(

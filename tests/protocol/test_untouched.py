@@ -19,8 +19,8 @@ from unittest import mock
 import pytest
 
 from halfhalt_protocol.content import seal
+from halfhalt_protocol.content.copy import copy_of
 from halfhalt_protocol.events import ToolCompleted
-from halfhalt_protocol.snapshot import snapshot
 
 METHODS = (
     "__getattr__ __getattribute__ __len__ __bool__ __iter__ __next__ __getitem__ __contains__ __reversed__ __eq__ "
@@ -105,7 +105,7 @@ def test_no_code_of_a_value_or_its_class_runs(base, leave_out):
     try:
         for place in places:
             event = ToolCompleted(execution_id="a", root_execution_id="a", tool_name="t", tool_call_id="c")
-            event.args = event.result = snapshot(place)
+            event.args = event.result = copy_of(place)
             seal(event, "full")
     finally:
         touched, watch.touched = watch.touched, None
@@ -134,7 +134,7 @@ def test_nor_does_that_of_a_zone_an_enum_a_path_or_a_descriptor():
     values += [type("Id", (uuid.UUID,), {"__str__": note})(int=1)]
     values += [type("Path", (pathlib.PurePosixPath,), {"__str__": note})("a")]
     ran.clear()
-    taken = [snapshot(value) for value in values]
+    taken = [copy_of(value) for value in values]
     assert ran == []
     assert [one.value for one in taken[:3]] == ["2020-01-02 00:00:00", "01:00:00", 1]
     assert taken[3].partial  # the descriptor keeps the value who knows where
@@ -142,7 +142,7 @@ def test_nor_does_that_of_a_zone_an_enum_a_path_or_a_descriptor():
 
 def test_a_mock_records_no_call():
     double = mock.MagicMock(spec=dict)
-    assert snapshot([double]).partial
+    assert copy_of([double]).partial
     assert double.mock_calls == []
 
 
@@ -151,7 +151,7 @@ def test_streams_stay_where_they_were(tmp_path):
     with open(tmp_path / "a") as text, open(tmp_path / "a", "r+b") as raw, mmap.mmap(raw.fileno(), 0) as mapped:
         for stream in (text, raw, mapped, io.BytesIO(b"abc"), io.StringIO("abc")):
             stream.read(1)
-            assert snapshot(stream).partial
+            assert copy_of(stream).partial
             assert stream.read() in ("bc", b"bc")
 
 
@@ -167,7 +167,7 @@ def test_a_buffer_can_be_resized_at_every_moment(buffer):
 
     sys.setprofile(resize)  # stands for another thread
     try:
-        taken = snapshot(buffer)
+        taken = copy_of(buffer)
     finally:
         sys.setprofile(None)
     assert not refused
@@ -176,7 +176,7 @@ def test_a_buffer_can_be_resized_at_every_moment(buffer):
 
 def test_neither_a_value_nor_its_class_is_kept_alive():
     kind = dataclasses.make_dataclass("Once", ["x"], slots=True)
-    assert snapshot(kind(1)).value == {"x": 1}
+    assert copy_of(kind(1)).value == {"x": 1}
     alive = weakref.ref(kind)
     del kind
     gc.collect()
@@ -190,7 +190,7 @@ def test_a_stack_that_is_all_but_full_gives_a_partial_copy():
         try:
             descend()
         except RecursionError:
-            taken.append(snapshot([Box(1, 2)]))
+            taken.append(copy_of([Box(1, 2)]))
 
     descend()
     assert taken[0].partial

@@ -8,8 +8,8 @@ import uuid
 
 import pytest
 
-from halfhalt_protocol.fingerprint import fingerprint_output
-from halfhalt_protocol.snapshot import snapshot
+from halfhalt_protocol.content.copy import copy_of
+from halfhalt_protocol.content.fingerprint import fingerprint_output
 from tests.replay import samples
 from tests.replay.samples import EPOCH, LOOP, WORK, calls_of, chat, outline, run, span
 from tests.replay.test_formats import commands
@@ -230,7 +230,7 @@ def test_codex_wall_times_hide_no_repeat(read, count, seconds):
 def is_noise(field):
     first, second = ({"output": "ok", field: value} for value in (0.25, 17))
     forms = (lambda value: value, lambda value: {"text": json.dumps(value)})
-    return {len({fingerprint_output(snapshot(form(one))).masked for one in (first, second)}) == 1 for form in forms}
+    return {len({fingerprint_output(copy_of(form(one))).masked for one in (first, second)}) == 1 for form in forms}
 
 
 def test_time_taken_is_noise_and_other_times_are_not():

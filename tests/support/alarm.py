@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from halfhalt_detectors import Detector, Recovered, Settings
-from halfhalt_detectors.registry import BUILT_IN
+from halfhalt_detectors.policy.registry import BUILT_IN
 from halfhalt_detectors.settings import Rung
 from halfhalt_protocol.events import ToolCompleted
 from halfhalt_protocol.findings import Evidence, Finding

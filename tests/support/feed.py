@@ -30,7 +30,7 @@ def tick(world, seconds):
 
 def held(world, namespace="default"):
     """The ids of the executions that the engine holds."""
-    trees = world.engines.engine.forest.trees.values()
+    trees = world.engines.engine.runs.trees.values()
     return [id for tree in trees if tree.namespace == namespace for id in tree.executions]
 
 

@@ -4,7 +4,7 @@ import math
 from itertools import count
 
 from halfhalt_detectors.engine import Engine
-from halfhalt_detectors.fleet import FleetEngine
+from halfhalt_detectors.engine.fleet import FleetEngine
 from halfhalt_detectors.journal import Output
 from halfhalt_protocol import codec, subjects
 from halfhalt_protocol import events as e
@@ -42,14 +42,14 @@ class Cluster:
         return self._run([item for backlog in backlogs.values() for item in backlog], now)
 
     def take_over(self):
-        for name, machine in self.machines.items():
+        for name, engine in self.machines.items():
             self.machines[name] = successor = FleetEngine() if name == subjects.FLEET else Engine(name)
-            successor.restore(machine.snapshot())
+            successor.restore(engine.snapshot())
             successor.deliveries()
         self.fleet = self.machines[subjects.FLEET]
 
     def deliveries(self, resend=False):
-        return [one for machine in self.machines.values() for one in machine.deliveries(resend)]
+        return [one for engine in self.machines.values() for one in engine.deliveries(resend)]
 
     def _run(self, queue, now):
         output = Output()
@@ -63,7 +63,7 @@ class Cluster:
             self.machines[name].apply(entry, sequence, stored_at)
             made = self.machines[name].take()
             output.records += made.records
-            output.faults += made.faults
+            output.errors += made.errors
             for to, forwarded in made.forwards:
                 self.forwarded.append(forwarded.entry)
                 queue.append((to, codec.decode_entry(subjects.internal(to), codec.encode_entry(forwarded)), now, None))

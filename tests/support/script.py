@@ -1,10 +1,10 @@
 """Scripted agents on a virtual clock, in front of the real engines."""
 
-from halfhalt_detectors.embedded import Embedded
 from halfhalt_detectors.engine import Engine
-from halfhalt_detectors.fleet import FleetEngine
+from halfhalt_detectors.engine.embedded import Embedded
+from halfhalt_detectors.engine.fleet import FleetEngine
 from halfhalt_detectors.policy import Policy
-from halfhalt_detectors.registry import BUILT_IN
+from halfhalt_detectors.policy.registry import BUILT_IN
 from halfhalt_protocol import events as e
 from halfhalt_protocol import subjects
 from halfhalt_protocol.audit import CommandRecord, FindingRecord, ReceiptRecord
@@ -43,9 +43,9 @@ class World:
         output = self.engines.apply(entry, self.now)
         self.records += output.records
         if self.faults is not None:
-            self.faults += output.faults
-        elif output.faults:
-            raise output.faults[0][1]
+            self.faults += output.errors
+        elif output.errors:
+            raise output.errors[0][1]
         deliveries = self.engines.deliveries()
         if self.forgetful:
             self.take_over()

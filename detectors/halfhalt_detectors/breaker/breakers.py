@@ -6,7 +6,7 @@ from halfhalt_detectors.breaker.circuit import Breaker, Circuit
 from halfhalt_detectors.breaker.evidence import find_outage, is_shared
 from halfhalt_detectors.breaker.settings import MAX_DEPENDENCIES, NAME, BreakerSettings
 from halfhalt_detectors.journal import Journal
-from halfhalt_detectors.silences import Silence
+from halfhalt_detectors.respond.silences import Silence
 from halfhalt_protocol.findings import Finding
 from halfhalt_protocol.log import BreakerChanged, Tally, TallyRequest
 

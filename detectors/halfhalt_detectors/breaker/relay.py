@@ -9,12 +9,13 @@ from msgspec.structs import replace
 from halfhalt_detectors.breaker.lateness import Clocks
 from halfhalt_detectors.breaker.settings import NAME, BreakerSettings
 from halfhalt_detectors.breaker.tallies import Counted, Tallies
-from halfhalt_detectors.dispatch import Dispatcher
-from halfhalt_detectors.forest import Forest
 from halfhalt_detectors.journal import Journal
-from halfhalt_detectors.outbox import Address
-from halfhalt_detectors.state import Execution, OpenCall, Tree
+from halfhalt_detectors.respond.dispatch import Dispatcher
+from halfhalt_detectors.respond.outbox import Address
+from halfhalt_detectors.runs.state import Execution, OpenCall, Tree
+from halfhalt_detectors.runs.table import RunTable
 from halfhalt_protocol.commands import Command, Target
+from halfhalt_protocol.content.faults import PASSING
 from halfhalt_protocol.events import (
     ExecutionEvent,
     Retry,
@@ -26,7 +27,6 @@ from halfhalt_protocol.events import (
     ToolFailed,
     ToolStarted,
 )
-from halfhalt_protocol.faults import PASSING
 from halfhalt_protocol.log import NEXT_TO_JOIN, Batch, BreakerChanged, Probe
 
 _EXCUSED_FOR = 30.0  # after a hold, for the calls that were under way and a dependency that is still coming up
@@ -69,13 +69,13 @@ class Relay:
     def __init__(
         self,
         journal: Journal,
-        forest: Forest,
+        runs: RunTable,
         dispatcher: Dispatcher,
         settings: Callable[[str, str], BreakerSettings],
         state: RelayState,
     ) -> None:
         self._journal = journal
-        self._forest = forest
+        self._runs = runs
         self._dispatcher = dispatcher
         self.state = state
         self.tallies = Tallies(journal, settings, state.counted)
@@ -144,17 +144,17 @@ class Relay:
         watch.held_until = now + change.held_for
         if not change.held_for:
             self.tallies.forgive(namespace, change.dependency)
-        standing = self._dispatcher.standing.get(watch.command_id or "")
+        active = self._dispatcher.active.get(watch.command_id or "")
         if command:  # before the old ones go, so that no gate opens in between
             watch.excused_until = now + (command.duration or 0.0) + command.jitter + _EXCUSED_FOR
             self._dispatcher.issue(namespace, command, now)
             # A process's runs may be in other partitions by now, whose throttle could come after our release.
-            if standing and (successor := self._dispatcher.standing.get(command.id)):
-                self._dispatcher.offer(successor, standing.sent)
+            if active and (successor := self._dispatcher.active.get(command.id)):
+                self._dispatcher.offer(successor, active.sent)
         else:
             watch.excused_until = min(watch.excused_until, now + _EXCUSED_FOR)
-        if standing:
-            self._dispatcher.lift(standing, change.cause)
+        if active:
+            self._dispatcher.lift(active, change.cause)
         for address, command_id in watch.probes.items():
             self._release(address, change.dependency, command_id, change.cause)
         watch.command_id, watch.probes, watch.spare_probe = command.id if command else None, {}, None
@@ -196,7 +196,7 @@ class Relay:
         """The executions of the trees for which the dependency is failing."""
         outcomes = self.state.counted.get(namespace, {}).get(dependency)
         for root_id in outcomes.streaks if outcomes else ():
-            if tree := self._forest.trees.get((namespace, root_id)):
+            if tree := self._runs.trees.get((namespace, root_id)):
                 yield from ((tree, execution) for execution in tree.executions.values())
 
     def sweep(self) -> None:
@@ -215,7 +215,7 @@ class Relay:
         now = self._journal.now
         held = {key: watch for key, watch in self.state.watches.items() if watch.command_id and now < watch.held_until}
         waiting: dict[tuple[str, str], dict[str, Address]] = {key: {} for key in held}
-        for tree in self._forest.trees.values() if held else ():
+        for tree in self._runs.trees.values() if held else ():
             for one in tree.executions.values():
                 if one.waiting == "throttle" and one.status == "running" and now - one.seen_at < _ALIVE_WITHIN:
                     for dependency in (one.step_relies_on, one.retrying, *(c.dependency for c in one.calls.values())):

@@ -19,8 +19,8 @@ from halfhalt._state.nudges import Nudges
 from halfhalt._state.parent import Parent
 from halfhalt._state.registry import Registry, Root
 from halfhalt_protocol.content import CONTENT_FIELDS
+from halfhalt_protocol.content.copy import Copy, copy_of
 from halfhalt_protocol.events import ExecutionEnded, ExecutionEvent, ExecutionStarted, Waiting
-from halfhalt_protocol.snapshot import Snapshot, snapshot
 
 Callbacks = tuple[Callable[[], object], ...]
 
@@ -110,8 +110,8 @@ class Run(Activity):
         self,
         event: ExecutionEvent,
         step: int | None = None,
-        args: Snapshot | None = None,
-        result: Snapshot | None = None,
+        args: Copy | None = None,
+        result: Copy | None = None,
     ) -> _hooks.Due | None:
         """Send an event, with `args` and `result` in place of its own if given. The caller runs the hooks."""
         event.time = time.time()
@@ -136,8 +136,8 @@ class Run(Activity):
                 for field in CONTENT_FIELDS[type(sent)]:
                     value = (args if field == "args" else result) or getattr(sent, field)
                     if value is not None:
-                        if type(value) is not Snapshot:
-                            value = snapshot(value)
+                        if type(value) is not Copy:
+                            value = copy_of(value)
                         size += value.size
                         setattr(sent, field, value)
                 transport.send(root, sent, size)

@@ -13,6 +13,8 @@ from halfhalt._host.threads import lock
 from halfhalt._state.registry import Recent
 from halfhalt._state.run import Activity, Callbacks, Run
 from halfhalt_protocol.commands import Command
+from halfhalt_protocol.content.copy import Copy, copy_of
+from halfhalt_protocol.content.fingerprint import fingerprint_input, fingerprint_output
 from halfhalt_protocol.events import (
     Retry,
     StepCompleted,
@@ -22,10 +24,8 @@ from halfhalt_protocol.events import (
     ToolFailed,
     ToolStarted,
 )
-from halfhalt_protocol.fingerprint import fingerprint_input, fingerprint_output
-from halfhalt_protocol.snapshot import Snapshot, snapshot
 
-_UNSEEN = Snapshot("", 0, partial=True)
+_UNSEEN = Copy("", 0, partial=True)
 _MAX_LAYERS = 16
 _MAX_PROGRESS = 64
 
@@ -76,7 +76,7 @@ class Work(Activity):
         if self.deadline is not None:
             if text is None:
                 return
-            said = fingerprint_output(snapshot(text))
+            said = fingerprint_output(copy_of(text))
             seen = self._progress = self._progress or Recent()
             known = said.masked in seen and not said.partial
             seen.note(said.masked, None, _MAX_PROGRESS)
@@ -197,7 +197,7 @@ class CallState(Work):
     result: object = _UNSEEN
     failed = False
     error_type: str | None = None
-    _copy: Snapshot | None = None
+    _copy: Copy | None = None
     _masked: int | None = None
 
     def __init__(self, run: Run, name: object, args: object, id: object) -> None:
@@ -213,7 +213,7 @@ class CallState(Work):
         if not named or 0 in named:
             return bool(named)
         if self._masked is None:
-            asked = fingerprint_input(self._copy or snapshot({} if self.args is None else self.args))
+            asked = fingerprint_input(self._copy or copy_of({} if self.args is None else self.args))
             self._masked = 0 if asked.partial else asked.masked  # what we cannot see whole may be another call
         return self._masked in named
 
@@ -222,7 +222,7 @@ class CallState(Work):
         self.id = self.id or f"call-{next(run.call_numbers)}"
         self.step = run.step
         if run.registry.transport and self.args is not None:
-            self._copy = snapshot(self.args)
+            self._copy = copy_of(self.args)
         run.open_work[self] = True
         event = ToolStarted(
             execution_id=run.id,

@@ -11,14 +11,13 @@ from halfhalt import _log
 from halfhalt._host import threads
 from halfhalt._host.threads import lock
 from halfhalt._policy_file import load_policy
-from halfhalt._sealing import Sealer
 from halfhalt._state.commands import Effects, receive
 from halfhalt._state.registry import Registry, Root
 from halfhalt._state.run import Run
 from halfhalt._transports.heartbeat import Pulse
-from halfhalt_detectors import registry
-from halfhalt_detectors.embedded import Embedded
-from halfhalt_detectors.policy import Policy
+from halfhalt._transports.sealing import Sealer
+from halfhalt_detectors.engine.embedded import Embedded
+from halfhalt_detectors.policy import Policy, registry
 from halfhalt_protocol.audit import CommandRecord, FindingRecord, Record
 from halfhalt_protocol.events import Event, ExecutionEvent, Receipt
 from halfhalt_protocol.log import Batch, Entry, Tick
@@ -99,7 +98,7 @@ class LocalTransport:
             while self._entries:
                 output = self._embedded.apply(self._entries.popleft(), self._epoch + time.monotonic())
                 records += output.records
-                for where, error in output.faults:
+                for where, error in output.errors:
                     _log.swallow(where, error)
                 for count, _ in output.exceeded:
                     _log.warn(f"limit reached: {count}; see docs/limits.md")

@@ -22,14 +22,14 @@ from halfhalt._access import Access
 from halfhalt._host import threads
 from halfhalt._host.own_loop import OwnLoop
 from halfhalt._host.threads import Flag, lock
-from halfhalt._queue import EventQueue, Message
-from halfhalt._sealing import Sealer
 from halfhalt._state import commands
 from halfhalt._state.holds import JOIN, Hold
 from halfhalt._state.registry import Registry, Root
 from halfhalt._state.run import Run
 from halfhalt._transports.heartbeat import Pulse
 from halfhalt._transports.link import Link
+from halfhalt._transports.queue import EventQueue, Message
+from halfhalt._transports.sealing import Sealer
 from halfhalt_protocol import codec, subjects
 from halfhalt_protocol.commands import Command
 from halfhalt_protocol.errors import ProtocolError

@@ -6,7 +6,7 @@ import click
 import msgspec
 from nats.aio.client import Client
 
-from halfhalt_detectors.dispatch import CANCEL_STANDS_FOR
+from halfhalt_detectors.respond.dispatch import CANCEL_STANDS_FOR
 from halfhalt_processor.cli import operator as shared
 from halfhalt_processor.cli.operator import Operator, operator_command
 from halfhalt_processor.cli.options import DURATION

@@ -15,7 +15,7 @@ import click
 import msgspec
 from nats.aio.client import Client
 
-from halfhalt_detectors.orders import command_of
+from halfhalt_detectors.respond.orders import command_of
 from halfhalt_processor.cli.operator import NAME, Operator, patiently
 from halfhalt_processor.cli.options import DURATION, Command, option, options
 from halfhalt_processor.cli.screen import Screen, joined, styled

@@ -6,7 +6,7 @@ import click
 from nats.aio.client import Client
 
 from halfhalt_detectors.breaker.settings import NAME as BREAKER
-from halfhalt_detectors.registry import BUILT_IN
+from halfhalt_detectors.policy.registry import BUILT_IN
 from halfhalt_processor.cli.operator import NAME, NotFound, Operator, matches, operator_command
 from halfhalt_processor.cli.options import DURATION
 from halfhalt_processor.cli.ordering import Manner, order, order_options

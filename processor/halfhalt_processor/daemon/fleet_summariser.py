@@ -8,7 +8,7 @@ import nats.errors
 
 from halfhalt_detectors.breaker.circuit import Breaker
 from halfhalt_detectors.breaker.evidence import recent_streaks
-from halfhalt_detectors.fleet import FleetEngine
+from halfhalt_detectors.engine.fleet import FleetEngine
 from halfhalt_processor import summaries
 from halfhalt_processor.connection import SetupError
 from halfhalt_processor.daemon.lease import LeaseLost

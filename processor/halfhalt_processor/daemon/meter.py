@@ -4,8 +4,8 @@ import time
 from collections import OrderedDict
 from typing import TypeVar
 
+from halfhalt_detectors.engine.base import BaseEngine
 from halfhalt_detectors.journal import Output
-from halfhalt_detectors.machine import Machine
 from halfhalt_processor.daemon.link import Link
 from halfhalt_processor.daemon.metrics import Metrics
 from halfhalt_processor.daemon.observer import Observer
@@ -31,7 +31,7 @@ class Meter(Observer):
         self._dropped: OrderedDict[tuple[str, str], int] = OrderedDict()
         self._taken_at = 0.0
 
-    def watch(self, link: Link, machine: Machine) -> Observer:
+    def watch(self, link: Link, engine: BaseEngine) -> Observer:
         self._taken_at = time.monotonic()
         return self
 

@@ -2,22 +2,22 @@
 
 from collections.abc import Callable
 
+from halfhalt_detectors.engine.base import BaseEngine
 from halfhalt_detectors.journal import Output
-from halfhalt_detectors.machine import Machine
 from halfhalt_processor.daemon.link import Link
 from halfhalt_protocol.audit import Record
 from halfhalt_protocol.log import Entry
 
 
 class Observer:
-    """Its factory is called each time a partition is taken, once the machine is restored. Override what you need."""
+    """Its factory is called each time a partition is taken, once the engine is restored. Override what you need."""
 
-    def watch(self, link: Link, machine: Machine) -> "Observer":
+    def watch(self, link: Link, engine: BaseEngine) -> "Observer":
         """The factory of an observer that serves every partition."""
         return self
 
     def applied(self, entry: Entry, output: Output) -> None:
-        """After each entry; `machine.journal` has its sequence and time. Be quick.
+        """After each entry; `engine.journal` has its sequence and time. Be quick.
 
         A successor applies the entries after the last snapshot again. An exception is counted and logged.
         """
@@ -35,4 +35,4 @@ class Observer:
         """The owner has ended, for whatever reason."""
 
 
-ObserverFactory = Callable[[Link, Machine], Observer]
+ObserverFactory = Callable[[Link, BaseEngine], Observer]

@@ -1,4 +1,4 @@
-"""The owner of one partition: it applies the log to a machine, publishes what comes out, and saves snapshots."""
+"""The owner of one partition: it applies the log to an engine, publishes what comes out, and saves snapshots."""
 
 import asyncio
 import math
@@ -8,9 +8,9 @@ from collections.abc import Callable, Sequence
 from nats.js.api import StreamInfo
 
 from halfhalt_detectors.engine import Engine
-from halfhalt_detectors.fleet import FleetEngine
+from halfhalt_detectors.engine.base import BaseEngine, UnknownSnapshot
+from halfhalt_detectors.engine.fleet import FleetEngine
 from halfhalt_detectors.journal import Output
-from halfhalt_detectors.machine import Machine, UnknownSnapshot
 from halfhalt_detectors.policy import Policy
 from halfhalt_processor.daemon.lease import LeaseLost
 from halfhalt_processor.daemon.link import Link
@@ -46,7 +46,7 @@ class Owner:
     ) -> None:
         self.partition = partition
         self.ticker = Ticker(link, partition, settings.tick, policy, self._caught_up)
-        self.machine = self._new_machine()
+        self.engine = self._new_engine()
         self._link = link
         self._settings = settings
         self._report = report
@@ -94,7 +94,7 @@ class Owner:
             while not self._stopping:
                 self._wake.clear()
                 self._link.lease.check()
-                await self.ticker.write(self.machine.needs_ticks)
+                await self.ticker.write(self.engine.needs_ticks)
                 await self._read()
                 await self._deliver()
                 if self._saving and self._saving.done():
@@ -121,7 +121,7 @@ class Owner:
             self._report.policy_replaced(replaced, self.ticker.policy)
         self._on_live()
 
-    def _new_machine(self) -> Machine:
+    def _new_engine(self) -> BaseEngine:
         if self.partition == subjects.FLEET:
             return FleetEngine(detectors=self.ticker.policy.detectors)
         return Engine(self.partition, self.ticker.policy.detectors)
@@ -131,19 +131,19 @@ class Owner:
         if not await self._snapshots.fence(published):
             self._report.problem("snapshot_ignored", self.partition)
         try:
-            await self._snapshots.restore(self.machine)
+            await self._snapshots.restore(self.engine)
         except UnknownSnapshot as error:
             self._report.problem("snapshot_rebuilt", self.partition, reason=str(error))
-            self.machine, self._rebuilding = self._new_machine(), True
+            self.engine, self._rebuilding = self._new_engine(), True
         head = self._snapshots.head
         self._gap_counted_to = max(head.sequence, head.read_through) or self._link.events.state.first_seq - 1
-        position = self.machine.journal.sequence
+        position = self.engine.journal.sequence
         if self._shared:  # an idle partition must not send all the others back to its last entry
             position = position if self._rebuilding else max(position, head.read_through)
             self._reader = self._shared.join(self.partition, position, self._wake.set)
         else:
             self._reader = Reader(self._link, self.partition, position, self._wake.set)
-        self._observers = [make(self._link, self.machine) for make in self._factories]
+        self._observers = [make(self._link, self.engine) for make in self._factories]
 
     async def _read(self) -> None:
         inbox = self._reader.inbox
@@ -157,7 +157,7 @@ class Owner:
         self._count_gap()
 
     def _apply_slice(self) -> list[tuple[Output, int]]:
-        inbox, machine, outputs = self._reader.inbox, self.machine, []
+        inbox, engine, outputs = self._reader.inbox, self.engine, []
         until = time.monotonic() + _SLICE
         events = 0
         while inbox and time.monotonic() < until:
@@ -168,19 +168,19 @@ class Owner:
                 entry = codec.decode_entry(subject, data)
             except Exception as error:  # whatever it is, it would stop every successor at the same place
                 self._report.skipped(self.partition, subject, sequence, error)
-                machine.journal.advance(sequence, stamp / 1e9)
+                engine.journal.advance(sequence, stamp / 1e9)
                 continue
             if type(entry) is PolicyChanged:
                 self._note_policy(entry)
-            machine.apply(entry, sequence, stamp / 1e9)
-            output = machine.take()
+            engine.apply(entry, sequence, stamp / 1e9)
+            output = engine.take()
             if type(entry) is Batch:
                 events += len(entry.events)
                 if entry.skipped:
                     self._report.skipped_events(self.partition, subject, sequence, entry.skipped, entry.skipped_because)
             else:
                 self.ticker.read(entry)
-            for where, fault in output.faults:
+            for where, fault in output.errors:
                 self._report.problem("fault", self.partition, where=where, sequence=sequence, exc_info=fault)
             for count, namespace in output.exceeded:
                 self._report.exceeded(self.partition, count, namespace)
@@ -191,27 +191,27 @@ class Owner:
                     observer.applied(entry, output)
                 except Exception as error:
                     self._report.problem("observer_failed", self.partition, exc_info=error)
-        self._report.applied(events, machine.journal.counts)
+        self._report.applied(events, engine.journal.counts)
         return outputs
 
     def _note_policy(self, entry: PolicyChanged) -> None:
         """Keep the policy that ours replaces in the log, such as that of the processor before a restart."""
-        machine, had_one = self.machine, self.ticker.log_policy or self._snapshots.head.sequence
-        if isinstance(machine, Engine) and had_one and not self._reading and entry != entry_of(machine.policy):
-            self._replaced = machine.policy
+        engine, had_one = self.engine, self.ticker.log_policy or self._snapshots.head.sequence
+        if isinstance(engine, Engine) and had_one and not self._reading and entry != entry_of(engine.policy):
+            self._replaced = engine.policy
 
     def _end_rebuild(self) -> None:
         """Take back the detectors' verdicts on the past: with a shorter log or other detectors, they may be new."""
         self._rebuilding = False
-        machine, journal = self.machine, self.machine.journal
-        for one in machine.deliveries(resend=True):
+        engine, journal = self.engine, self.engine.journal
+        for one in engine.deliveries(resend=True):
             address, command = one.address, one.delivery.command
             verdict = command if command and command.finding_id else one.delivery.finding
             if verdict:
                 receipt = Receipt(id=verdict.id, status="stale", execution_id=address.execution_id)
                 batch = Batch(namespace=address.namespace, emitter=address.emitter, events=[receipt])
-                machine.apply(batch, journal.sequence, journal.now)
-        machine.take()
+                engine.apply(batch, journal.sequence, journal.now)
+        engine.take()
 
     def _recorded(self, record: Record) -> None:
         self._report.recorded(record)
@@ -235,13 +235,13 @@ class Owner:
     async def _deliver(self) -> None:
         ticker = self.ticker
         if ticker.live and (ticker.take_prompt() or self._reader.behind <= _NEAR_THE_END):
-            await self._publisher.deliver(self.machine.deliveries(resend=ticker.take_resend()))
+            await self._publisher.deliver(self.engine.deliveries(resend=ticker.take_resend()))
 
     async def _begin_saving(self) -> None:
         """Reading goes on while the broker stores the snapshot, so that a slow write delays no command."""
         if self._rebuilding or self._saving:
             return
-        journal = self.machine.journal
+        journal = self.engine.journal
         read_through = journal.sequence if self._reader.inbox else self._reader.read_through
         read_through = max(read_through, self._gap_counted_to)
         if journal.sequence == self._snapshots.head.sequence:
@@ -250,7 +250,7 @@ class Owner:
             for observer in self._observers:
                 await observer.flush(saving=True)
             try:
-                saving = self._save(self.machine.snapshot(), journal.sequence, journal.now, read_through)
+                saving = self._save(self.engine.snapshot(), journal.sequence, journal.now, read_through)
             except Exception as error:  # a detector's window may hold anything
                 self._report.problem("snapshot_failed", self.partition, reason=str(error))
                 return
@@ -278,7 +278,7 @@ class Owner:
             async with self._link.turn:
                 await asyncio.sleep(0)
         elif not self._wake.is_set():
-            due = min(save_at, self._reader.deadline, self.ticker.due(self.machine.needs_ticks))
+            due = min(save_at, self._reader.deadline, self.ticker.due(self.engine.needs_ticks))
             if due < self._alarm_at:  # one alarm serves many waits: a timer costs more than reading a message
                 self._alarm_at = due
                 asyncio.get_running_loop().call_later(due - time.monotonic(), self._ring)

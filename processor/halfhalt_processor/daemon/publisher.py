@@ -1,11 +1,11 @@
-"""Publishes what a machine produces: records, forwards and deliveries."""
+"""Publishes what an engine produces: records, forwards and deliveries."""
 
 from collections.abc import Callable
 
 from nats.js.errors import NotFoundError
 
 from halfhalt_detectors.journal import Output
-from halfhalt_detectors.outbox import Addressed
+from halfhalt_detectors.respond.outbox import Addressed
 from halfhalt_processor.daemon.link import Link
 from halfhalt_processor.daemon.report import Report
 from halfhalt_processor.stream_names import AUDIT

@@ -12,7 +12,7 @@ from msgspec import Struct
 from nats.js.errors import APIError, KeyNotFoundError
 from xxhash import xxh3_64_hexdigest
 
-from halfhalt_detectors.machine import Machine, UnknownSnapshot
+from halfhalt_detectors.engine.base import BaseEngine, UnknownSnapshot
 from halfhalt_processor.daemon.link import Link
 from halfhalt_processor.daemon.streams import purge
 from halfhalt_processor.stream_names import SNAPSHOTS
@@ -60,8 +60,8 @@ class Snapshots:
                 break
         return head in (None, self.head)
 
-    async def restore(self, machine: Machine) -> None:
-        """Raises UnknownSnapshot, after which `machine` must not be used."""
+    async def restore(self, engine: BaseEngine) -> None:
+        """Raises UnknownSnapshot, after which `engine` must not be used."""
         if not self.head.sequence:
             return
         try:
@@ -72,7 +72,7 @@ class Snapshots:
         if xxh3_64_hexdigest(data) != self.head.checksum:
             raise UnknownSnapshot("the checksum is wrong" if entries else "there is no readable snapshot")
         try:
-            machine.restore(data)
+            engine.restore(data)
         except Exception as error:  # a detector's window may raise anything
             raise UnknownSnapshot(str(error)) from error
 

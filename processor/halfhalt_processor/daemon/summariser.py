@@ -11,10 +11,10 @@ import msgspec
 import nats.errors
 
 from halfhalt_detectors.engine import Engine
-from halfhalt_detectors.fleet import FleetEngine
+from halfhalt_detectors.engine.base import BaseEngine
+from halfhalt_detectors.engine.fleet import FleetEngine
 from halfhalt_detectors.journal import Output
-from halfhalt_detectors.machine import Machine
-from halfhalt_detectors.state import Execution, Tree
+from halfhalt_detectors.runs.state import Execution, Tree
 from halfhalt_processor import summaries
 from halfhalt_processor.connection import SetupError
 from halfhalt_processor.daemon.fleet_summariser import FleetSummariser
@@ -47,10 +47,10 @@ _Runs = dict[int, tuple[Tree, Execution]]
 T = TypeVar("T")
 
 
-def summarise(link: Link, machine: Machine) -> Observer:
-    if isinstance(machine, FleetEngine):
-        return FleetSummariser(link, machine)
-    return _Summariser(link, machine) if isinstance(machine, Engine) else Observer()
+def summarise(link: Link, engine: BaseEngine) -> Observer:
+    if isinstance(engine, FleetEngine):
+        return FleetSummariser(link, engine)
+    return _Summariser(link, engine) if isinstance(engine, Engine) else Observer()
 
 
 class _Summariser(Observer):
@@ -58,7 +58,7 @@ class _Summariser(Observer):
         self._link = link
         self._engine = engine
         # The engine keeps ended runs for a while, so this makes up for what the last owner had not written.
-        trees = engine.forest.trees.values()
+        trees = engine.runs.trees.values()
         self._urgent: _Runs = {id(one): (tree, one) for tree in trees for one in tree.executions.values()}
         self._routine: _Runs = {}
         self._lifted: dict[int, Tree] = {}
@@ -68,11 +68,11 @@ class _Summariser(Observer):
         self._writing: asyncio.Task[None] | None = None
 
     def applied(self, entry: Entry, output: Output) -> None:
-        forest = self._engine.forest
+        runs = self._engine.runs
         if type(entry) is Batch:
             for event in entry.events:
                 if isinstance(event, ExecutionEvent):
-                    if found := forest.find(entry.namespace, event.root_execution_id, event.execution_id):
+                    if found := runs.find(entry.namespace, event.root_execution_id, event.execution_id):
                         if type(event) in _NEWS:
                             self._urgent[id(found[1])] = found
                         elif len(self._routine) < _MAX_WAITING:
@@ -83,7 +83,7 @@ class _Summariser(Observer):
             self._changed = True
         for record in output.records:
             self._changed = True
-            if tree := forest.trees.get((record.namespace or "", record.root_execution_id or "")):
+            if tree := runs.trees.get((record.namespace or "", record.root_execution_id or "")):
                 if execution := tree.executions.get(_execution_of(record) or ""):
                     self._urgent[id(execution)] = tree, execution
                 else:
@@ -127,14 +127,14 @@ class _Summariser(Observer):
         )
         self._changed = True
         for one in beat.executions:  # it may have come back, or recovered from a stall
-            found = self._engine.forest.find(batch.namespace, one.root_execution_id, one.execution_id)
+            found = self._engine.runs.find(batch.namespace, one.root_execution_id, one.execution_id)
             if found and len(self._routine) < _MAX_WAITING:
                 self._routine[id(found[1])] = found
 
     async def _write_all(self) -> None:
         if (now := self._engine.journal.now) - self._refreshed_at > summaries.REFRESH_EVERY:
             self._refreshed_at, self._changed = now, True
-            self._urgent |= _live(list(self._engine.forest.trees.values()))
+            self._urgent |= _live(list(self._engine.runs.trees.values()))
         try:
             while self._urgent or self._routine or self._changed:
                 await asyncio.sleep(self._written_at + _EVERY - time.monotonic())
@@ -178,13 +178,13 @@ class _Summariser(Observer):
             for s in engine.ladders.silences.values()
         ]
         in_force = _in_turns(engine.dispatcher.in_force(namespace) for namespace in engine.dispatcher.quota.held)
-        standing = [one for one in islice(in_force, _MAX_LISTED) if one.command.action != "nudge"]
-        unlisted = max(0, len(engine.dispatcher.standing) - _MAX_LISTED)
+        active = [one for one in islice(in_force, _MAX_LISTED) if one.command.action != "nudge"]
+        unlisted = max(0, len(engine.dispatcher.active) - _MAX_LISTED)
         commands = [
             CommandInForce(
                 namespace=s.namespace, root_execution_id=s.root_id, command=s.command, expires_at=s.expires_at
             )
-            for s in standing
+            for s in active
         ]
         listed = _MAX_LISTED
         while True:
@@ -259,7 +259,7 @@ def _run_summary(tree: Tree, execution: Execution) -> RunSummary:
         tokens=execution.tokens,
         cost=execution.cost,
         findings=execution.finding_count,
-        troubled=execution.status == "lost" or bool(execution.climbs),
+        troubled=execution.status == "lost" or bool(execution.escalations),
         last_finding=Trouble(
             detector=finding.detector,
             kind=finding.kind,

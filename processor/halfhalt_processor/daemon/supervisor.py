@@ -19,7 +19,7 @@ from nats.aio.client import Client
 
 from halfhalt._policy_file import load_policy
 from halfhalt_detectors.breaker.circuit import STATES as BREAKER_STATES
-from halfhalt_detectors.fleet import FleetEngine
+from halfhalt_detectors.engine.fleet import FleetEngine
 from halfhalt_detectors.policy import Policy, PolicyError
 from halfhalt_processor.connection import (
     Crowded,
@@ -106,7 +106,7 @@ class Daemon:
         return sum(owner.behind for owner in self._owners) + (shared.unread if shared else 0)
 
     def _count_breakers(self, state: str) -> int:
-        fleets = (owner.machine for owner in self._owners if isinstance(owner.machine, FleetEngine))
+        fleets = (owner.engine for owner in self._owners if isinstance(owner.engine, FleetEngine))
         return sum(breaker.state == state for fleet in fleets for breaker in fleet.breakers)
 
     def reload(self, load: Callable[[], Policy]) -> None:

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from halfhalt_processor.reading.rows import Row
 from halfhalt_protocol import events as e
-from halfhalt_protocol.fingerprint import Fingerprint
+from halfhalt_protocol.events import Fingerprint
 from halfhalt_protocol.log import Batch
 
 _INSTANTS = {e.Progress: "progress", e.UserMessage: "message"}

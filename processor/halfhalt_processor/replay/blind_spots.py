@@ -8,7 +8,7 @@ from halfhalt_processor.replay.events import is_timed
 from halfhalt_processor.replay.player import Verdict
 from halfhalt_processor.replay.run import Call, Run
 from halfhalt_processor.terminal import counted
-from halfhalt_protocol.snapshot import Snapshot
+from halfhalt_protocol.content.copy import Copy
 
 _FEW = 3
 """So many steps or calls hide no loop."""
@@ -58,13 +58,13 @@ def blind_spots(run: Run, verdict: Verdict) -> BlindSpots:
     found.untimed = not is_timed(run)
     for call in (call for step in run.steps for call in step.calls):
         found.unanswered += not call.answered
-        found.without_args += isinstance(call.args, Snapshot)
+        found.without_args += isinstance(call.args, Copy)
         found.comparable += is_comparable(call)
     return found
 
 
 def is_comparable(call: Call) -> bool:
-    return call.answered and not isinstance(call.args, Snapshot)  # which stands for arguments that are not recorded
+    return call.answered and not isinstance(call.args, Copy)  # which stands for arguments that are not recorded
 
 
 class Doubts:

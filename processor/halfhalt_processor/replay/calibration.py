@@ -15,8 +15,8 @@ from typing import Any, cast
 from msgspec import Struct
 from msgspec.structs import replace
 
+from halfhalt_detectors.builtin.loop import LoopDetector, LoopSettings, LoopWindow
 from halfhalt_detectors.detector import Context, Verdicts
-from halfhalt_detectors.loop import LoopDetector, LoopSettings, LoopWindow
 from halfhalt_detectors.policy import Policy, Resolved
 from halfhalt_processor.policy_edit import with_rule, with_values
 from halfhalt_processor.replay.judge import judge

@@ -70,7 +70,7 @@ class _LogPlayer(Player):
                 event = replace(event, id=self._ours[event.id])
             if self._tree.id not in self._cancelled:
                 self._publish(event, stored.time, stored.emitter)
-        if tree := self._engine.engine.forest.trees.get((self._namespace, self._tree.id)):
+        if tree := self._engine.engine.runs.trees.get((self._namespace, self._tree.id)):
             self._steps = max(self._steps, tree.steps)
 
     def _is_recorded(self, command: Command) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from msgspec import Struct, field
 
-from halfhalt_detectors.embedded import Embedded
+from halfhalt_detectors.engine.embedded import Embedded
 from halfhalt_detectors.policy import Policy
 from halfhalt_processor.replay.pulse import Pulse
 from halfhalt_protocol.audit import CommandRecord, FindingRecord
@@ -152,7 +152,7 @@ class Player:
         entries = [entry]
         for entry in entries:  # grows by the receipts
             output = self._engine.apply(entry, now)
-            for where, error in output.faults:
+            for where, error in output.errors:
                 self._verdict.faults.setdefault(where, f"{type(error).__name__}: {error}")
             for record in output.records:
                 if isinstance(record, FindingRecord):

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from halfhalt_detectors.budget import BudgetDetector, BudgetSettings
+from halfhalt_detectors.builtin.budget import BudgetDetector, BudgetSettings
+from halfhalt_detectors.builtin.stall import StallDetector, StallSettings
 from halfhalt_detectors.policy import Policy
-from halfhalt_detectors.stall import StallDetector, StallSettings
 from halfhalt_protocol.events import (
     ExecutionEnded,
     ExecutionEvent,

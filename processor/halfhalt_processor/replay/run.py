@@ -6,9 +6,9 @@ from typing import Any
 from msgspec import Struct
 
 from halfhalt_processor.replay.exported import ExportedTree
-from halfhalt_protocol.snapshot import Snapshot
+from halfhalt_protocol.content.copy import Copy
 
-UNRECORDED = Snapshot({}, 0, partial=True)
+UNRECORDED = Copy({}, 0, partial=True)
 """Stands for arguments that the recording lacks. Two of them are not known to be equal."""
 
 _LIMITS = ("step_limit", "cost_limit", "time_limit")

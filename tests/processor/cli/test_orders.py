@@ -47,7 +47,7 @@ def test_a_nudge_reaches_the_next_step(cli):
     with halfhalt.execution("agent", id="run") as run:
         cli.sees("run")
         [outcome] = cli.json("nudge", "run", "--text", "Use the replica.", "-f")
-        assert (outcome["ok"], outcome["status"]) in ((True, "accepted"), (True, "applied"))  # if it is quick to read
+        assert (outcome["ok"], outcome["status"]) == (True, "accepted")
         with run.step() as step:
             assert step.nudges == ["Use the replica."]
 

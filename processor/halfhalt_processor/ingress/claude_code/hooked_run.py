@@ -7,8 +7,8 @@ import time
 from halfhalt import Cancelled, Execution, Step, Throttled, ToolBlocked, ToolCall
 from halfhalt.driver import Kind, Stop
 from halfhalt_processor.ingress.claude_code.hook_json import Answer, Call, Hook, deny, result_of, stop, tell
+from halfhalt_protocol.content.copy import copy_of
 from halfhalt_protocol.limits import MAX_NAME_CHARS
-from halfhalt_protocol.snapshot import snapshot
 from halfhalt_protocol.subjects import hash_id
 
 MAX_CALLS = 256  # remembered of one batch
@@ -95,7 +95,7 @@ class Follower:
         if hash_id(hook.tool_use_id) not in self._ended_calls:
             call = self._begin_call(hook)  # its start is missing if the daemon was away
             failed = hook.hook_event_name == "PostToolUseFailure"
-            call.record(snapshot(hook.error if failed else result_of(hook.tool_response)), error=failed)
+            call.record(copy_of(hook.error if failed else result_of(hook.tool_response)), error=failed)
             self._end_call(call, refused="interrupted" if hook.is_interrupt else None)
 
     def end_batch(self, hook: Hook) -> None:
@@ -107,7 +107,7 @@ class Follower:
             invalid = isinstance(response, str) and response.startswith("<tool_use_error>")
             if id in self.open_calls or (invalid and id not in self._ended_calls):
                 call = self._begin_call(listed)
-                call.record(snapshot(response), error=True, error_type=None if invalid else "Denied")
+                call.record(copy_of(response), error=True, error_type=None if invalid else "Denied")
                 self._end_call(call)
         for call in list(self.open_calls.values()):
             self._end_call(call, refused="cancelled")
@@ -118,7 +118,7 @@ class Follower:
         if hook.hook_event_name == "StopFailure":
             error = ApiError(": ".join(str(part) for part in (hook.error, hook.error_details) if part))
         elif hook.last_assistant_message is not None:
-            self.run.record(response := snapshot(hook.last_assistant_message))
+            self.run.record(response := copy_of(hook.last_assistant_message))
             if self._step:
                 self._step.record(response)
         self._end_step(error)
@@ -164,7 +164,7 @@ class Follower:
             return call
         if len(self.open_calls) >= MAX_CALLS:
             self._end_call(next(iter(self.open_calls.values())), refused="cancelled")
-        name, args = listed.tool_name, snapshot(listed.tool_input)
+        name, args = listed.tool_name, copy_of(listed.tool_input)
         call = self.run.tool_call(name, args, tool_call_id=listed.tool_use_id, kind=_KINDS.get(name))
         call.begin(ask=False)
         self.open_calls[hash_id(listed.tool_use_id)] = call

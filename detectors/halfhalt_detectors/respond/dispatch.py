@@ -1,0 +1,422 @@
+"""Finds the processes that a command is for, also those that turn up while it is in force. All commands pass here."""
+
+from collections import OrderedDict
+from collections.abc import Iterable, Iterator
+from itertools import chain
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from halfhalt_detectors.journal import Journal
+from halfhalt_detectors.limits import MAX_JOINED, Limits, Quota
+from halfhalt_detectors.respond.outbox import UNDELIVERED_AFTER, Address, Outbox, Parcel
+from halfhalt_detectors.runs.state import Execution, Tree
+from halfhalt_detectors.runs.table import RunTable, matches
+from halfhalt_protocol.audit import LiftRecord
+from halfhalt_protocol.commands import Command, Target, stamped_id
+from halfhalt_protocol.findings import AnyFinding
+
+CANCEL_STANDS_FOR = 24 * 3600.0
+_START_ON_ITS_WAY = UNDELIVERED_AFTER
+_LASTING = ("block", "throttle", "pause")
+_INHERITED = ("cancel", "pause")
+# The order in which commands make room. Most cancels stand long after their runs have ended.
+_RANKS = _AUTOMATIC_CANCEL, _CANCEL_OF_ONE, _OTHER = range(3)
+
+
+class ActiveCommand(Struct, kw_only=True, omit_defaults=True):
+    """A command in force."""
+
+    namespace: str
+    command: Command
+    expires_at: float
+    matches_until: float
+    """Executions that start later than this are reached only as descendants."""
+    root_id: str | None = None
+    covered: dict[str, None] = {}
+    """Ids of the executions that it holds for. Dicts, not sets, so that a successor goes through in the same order."""
+    sent: dict[Address, None] = {}
+    stamped: dict[Address, None] = {}
+    """The executions that were sent it with its stamp. Whole processes always are."""
+    made_in: int = 0
+    """The sequence of the entry that made it."""
+    outlived: bool = False
+    """The id in its target has passed to a new run. It stands only for what the earlier one left behind."""
+    offered: dict[Address, None] = {}
+    """Processes with no run here that were sent it, and have not answered."""
+
+    @property
+    def holds_processes(self) -> bool:
+        return self.command.target.execution_id is None and self.command.action in _LASTING
+
+
+class _Shelf:
+    """One namespace's commands in force, oldest first."""
+
+    def __init__(self) -> None:
+        self.ranks: list[OrderedDict[str, ActiveCommand]] = [OrderedDict() for _ in _RANKS]
+        self.wide: dict[str, ActiveCommand] = {}
+
+    def __iter__(self) -> Iterator[ActiveCommand]:
+        return chain.from_iterable(rank.values() for rank in self.ranks)
+
+
+class Dispatcher:
+    def __init__(
+        self,
+        journal: Journal,
+        limits: Limits,
+        runs: RunTable,
+        outbox: Outbox,
+        active: list[ActiveCommand],
+        joined: Iterable[Address] = (),
+    ) -> None:
+        self._journal = journal
+        self._limits = limits
+        self._runs = runs
+        self._outbox = outbox
+        self.active: dict[str, ActiveCommand] = {}
+        self.joined = dict.fromkeys(joined)
+        """The latest processes to join here. An idle one sends nothing, so it stays until it ignores an offer."""
+        self.quota = Quota()
+        self._shelves: dict[str, _Shelf] = {}
+        self._by_execution: dict[tuple[str, str], dict[str, ActiveCommand]] = {}
+        for command in active:
+            self._add(command)
+
+    standing = property(lambda self: self.active, doc="Its name in the first release.")
+
+    def in_force(self, namespace: str) -> Iterator[ActiveCommand]:
+        """Those that matter most, and the latest, first."""
+        shelf = self._shelves.get(namespace)
+        return chain.from_iterable(reversed(rank.values()) for rank in reversed(shelf.ranks if shelf else []))
+
+    def pauses(self, namespace: str) -> list[ActiveCommand]:
+        shelf = self._shelves.get(namespace)
+        return [one for one in shelf.ranks[_OTHER].values() if one.command.action == "pause"] if shelf else []
+
+    def issue(self, namespace: str, command: Command, since: float, root_id: str | None = None) -> None:
+        """Send a command that was given at the time `since`. `root_id` saves a search for its execution."""
+        if command.id in self.active:
+            return
+        if root_id is None:
+            targets = list(self._runs.matching(namespace, command.target))
+        else:
+            found = self._runs.find(namespace, root_id, command.target.execution_id)
+            targets = [found] if found else []
+        tree = self._runs.trees.get((namespace, command.target.execution_id or ""))
+        if tree and command.action in _INHERITED and tree.root_id not in tree.executions:
+            # The root was evicted or never seen, and all of its tree descends from it.
+            targets += [(tree, execution) for execution in tree.executions.values()]
+        until = expires_at = since + (command.duration or 0.0)
+        if command.action == "cancel":
+            expires_at = max(until, since + CANCEL_STANDS_FOR)
+        elif command.action == "nudge" and command.target.execution_id and not targets:
+            expires_at = since + UNDELIVERED_AFTER  # the run's start may still be on its way
+        elif command.action not in _LASTING:
+            for tree, execution in targets:
+                if not execution.ended:
+                    self._outbox.post_command(
+                        Address.of(tree, execution), _unstamped(command) if execution.unbroken else command
+                    )
+            return
+        active = ActiveCommand(
+            namespace=namespace,
+            command=command,
+            expires_at=expires_at,
+            matches_until=until,
+            root_id=root_id,
+            made_in=self._journal.sequence,
+        )
+        if expires_at > self._journal.now:
+            self._make_room(namespace)
+            self._add(active)
+            for tree, execution in targets:
+                if command.target.execution_id or not execution.ended:
+                    self._reach(active, tree, execution)
+            if active.holds_processes:
+                self.offer(active, (address for address in self.joined if address.namespace == namespace))
+
+    def send(self, address: Address, command: Command, expires_at: float | None = None) -> None:
+        """Send a command to one address, and to nobody who turns up later."""
+        self._outbox.post_command(address, command, expires_at)
+
+    def withdraw(self, address: Address, command_id: str) -> None:
+        self._outbox.withdraw(address, command_id)
+
+    def tell(self, address: Address, finding: AnyFinding) -> None:
+        self._outbox.post_finding(address, finding)
+
+    def offer(self, active: ActiveCommand, processes: Iterable[Address]) -> None:
+        """Send a command to processes before they have a run here, so that it holds at their very first gate."""
+        for address in processes:
+            if address not in active.sent and address not in active.offered:
+                self._offer(active, address)
+
+    def join(self, address: Address) -> None:
+        """Give a process that has just connected all that holds for whole processes."""
+        self.joined.pop(address, None)
+        self.joined[address] = None
+        if len(self.joined) > MAX_JOINED:
+            del self.joined[next(iter(self.joined))]
+        shelf = self._shelves.get(address.namespace)
+        for active in shelf.wide.values() if shelf else ():
+            if active.holds_processes and self._journal.now < active.expires_at:
+                self._offer(active, address)
+
+    def answered(self, parcel: Parcel, status: str) -> None:
+        address, active = parcel.address, self.active.get(parcel.id)
+        if active and address in active.offered:  # from now on it is owed a release like any other
+            active.sent[address] = active.offered.pop(address)
+        elif active and status == "stale" and active.command.action in _LASTING:
+            # The process may remember the release of an earlier command with this id.
+            found = self._runs.find(address.namespace, address.root_id, address.execution_id)
+            if found and not found[1].ended:
+                self._send_stamped(active, address)
+
+    def adopt(self, address: Address, command: Command) -> None:
+        """Pass a cancel that an execution has already taken on to its descendants."""
+        if command.id not in self.active and (
+            found := self._runs.find(address.namespace, address.root_id, address.execution_id)
+        ):
+            now = self._journal.now
+            active = ActiveCommand(
+                namespace=address.namespace,
+                command=command,
+                expires_at=now + CANCEL_STANDS_FOR,
+                matches_until=now,
+                root_id=address.root_id,
+                sent={address: None},
+                made_in=self._journal.sequence,
+            )
+            self._make_room(address.namespace)
+            self._add(active)
+            self._reach(active, *found)
+
+    def is_cancelled(self, tree: Tree, execution: Execution) -> bool:
+        holding = self._by_execution.get((tree.namespace, execution.id))
+        return holding is not None and any(active.command.action == "cancel" for active in holding.values())
+
+    def part(self, tree: Tree, execution: Execution, began: float) -> list[ActiveCommand]:
+        """Free an execution that has just started from what was given to an earlier run under its id.
+
+        `began` is by the agent's clock. Returns the commands that have nothing left to hold.
+        """
+        spent = []
+        for active in self._holding(tree.namespace, execution.id):
+            if execution.id != tree.root_id and tree.opened_in < active.made_in:
+                continue  # a job that is tried again in the same run
+            if self._is_meant_for(active, execution, began):
+                active.made_in = self._journal.sequence + 1
+                continue
+            active.covered.pop(execution.id, None)
+            active.outlived |= active.command.target.execution_id == execution.id
+            self._unindex(active, execution.id)
+            active.sent.pop(Address.of(tree, execution), None)
+            self._outbox.withdraw(Address.of(tree, execution), active.command.id)
+            if active.outlived and active.command.action in _LASTING and not self._holds_anyone(active):
+                spent.append(active)
+        return spent
+
+    def _is_meant_for(self, active: ActiveCommand, execution: Execution, began: float) -> bool:
+        now, command = self._journal.now, active.command
+        if command.action == "cancel" and now < active.matches_until:  # its duration is for runs that start later
+            return matches(command.target, execution)
+        if active.sent or active.root_id or command.target.execution_id != execution.id:
+            return False
+        # It has met no run yet. A cancel stands for a day, and must not lie in wait for tomorrow's.
+        given_at = active.matches_until
+        return command.action != "cancel" or now - given_at <= _START_ON_ITS_WAY or 0 < began <= given_at
+
+    def _holds_anyone(self, active: ActiveCommand) -> bool:
+        held = (
+            self._runs.find(one.namespace, one.root_id, one.execution_id)
+            for one in active.sent
+            if one.execution_id in active.covered
+        )
+        return any(found and not found[1].ended for found in held)
+
+    def _holding(self, namespace: str, execution_id: str | None) -> list[ActiveCommand]:
+        holding = self._by_execution.get((namespace, execution_id or ""))
+        # Sorted, since a successor builds the index in another order.
+        return sorted(holding.values(), key=lambda one: (one.matches_until, one.command.id)) if holding else []
+
+    def send_again(self, tree: Tree, execution: Execution) -> None:
+        """An operator's cancel may have gone out under an id that the process has met before."""
+        for active in self._holding(tree.namespace, execution.id):
+            if active.command.action == "cancel":
+                self._send_stamped(active, Address.of(tree, execution))
+
+    def welcome(self, tree: Tree, execution: Execution, restarted: bool = False) -> None:
+        """Give an execution that has just started, or come back, all that is in force for it."""
+        if (shelf := self._shelves.get(tree.namespace)) is None:
+            return
+        now = self._journal.now
+        for active in shelf.wide.values():
+            if now < active.matches_until and matches(active.command.target, execution):
+                self._reach(active, tree, execution)
+        # Whatever holds for an ancestor further up has covered the parent.
+        for execution_id in dict.fromkeys([execution.id, tree.root_id, execution.parent_id]):
+            for active in self._holding(tree.namespace, execution_id):
+                if now < active.expires_at and (execution_id == execution.id or active.command.action in _INHERITED):
+                    if restarted:
+                        active.sent.pop(Address.of(tree, execution), None)
+                    self._reach(active, tree, execution)
+
+    def gave_up(self, parcel: Parcel) -> None:
+        """The process will be sent the command again if it comes back."""
+        if parcel.offer:
+            self.joined.pop(parcel.address, None)
+        elif active := self.active.get(parcel.id):
+            active.sent.pop(parcel.address, None)
+
+    def lift(self, active: ActiveCommand, cause: str, by: Command | None = None) -> None:
+        """End a command early. `by` is the operator's release or resume, whose id the receipts then carry."""
+        command = active.command
+        self._remove(active)
+        if active.root_id or active.sent:  # otherwise it is another partition's to record
+            self._journal.record(
+                LiftRecord(
+                    namespace=active.namespace, root_execution_id=active.root_id, command_id=command.id, cause=cause
+                )
+            )
+        release = Command(
+            id=by.id if by else f"{command.id}-release",
+            action=by.action if by else "release",
+            target=command.target,
+            reason=by.reason if by else cause,
+            issuer=by.issuer if by else command.issuer,
+            releases=stamped_id(command),
+            stamp=(by or command).stamp,
+        )
+        for address in active.sent | active.offered:
+            self._outbox.withdraw(address, command.id)
+            found = self._runs.find(address.namespace, address.root_id, address.execution_id)
+            if command.action in _LASTING and (address.execution_id is None or (found and not found[1].ended)):
+                plain = address.execution_id and address not in active.stamped
+                own = replace(release, releases=command.id) if plain else release
+                own = _unstamped(own) if found and found[1].unbroken else own
+                self._outbox.post_command(address, own, offer=address not in active.sent)
+
+    def sweep(self) -> None:
+        for active in [s for s in self.active.values() if s.expires_at <= self._journal.now]:
+            self._remove(active)
+        for namespace, shelf in sorted(self._shelves.items()):
+            reached = sum(len(one.covered) + len(one.sent) + len(one.offered) for one in shelf)
+            if reached > self._limits.reached:
+                self._thin(namespace, shelf, reached - self._limits.reached // 2)
+
+    def _thin(self, namespace: str, shelf: _Shelf, excess: int) -> None:
+        """Forget executions and processes that are gone. A child that one of them starts later is not reached."""
+        executions = [execution for _, execution in self._runs.matching(namespace, Target())]
+        ids, emitters = {one.id for one in executions}, {one.emitter for one in executions}
+        dropped = 0
+        for active in shelf:
+            dropped += len(active.offered)
+            active.offered.clear()
+            target = active.command.target.execution_id
+            for execution_id in [id for id in active.covered if id not in ids and (id != target or active.outlived)]:
+                del active.covered[execution_id]
+                self._unindex(active, execution_id)
+                dropped += 1
+            for address in list(active.sent):
+                if address.emitter not in emitters or (address.execution_id and address.execution_id not in ids):
+                    del active.sent[address]
+                    active.stamped.pop(address, None)
+                    dropped += 1
+            if dropped >= excess:
+                break
+        if dropped:
+            self._journal.exceed("descendants_evicted", namespace, dropped)
+
+    def _reach(self, active: ActiveCommand, tree: Tree, execution: Execution) -> None:
+        command = active.command
+        if command.action != "cancel" and command.target.execution_id is None:
+            self._send(active, Address(tree.namespace, execution.emitter, execution.json))
+            return
+        reached = [execution]
+        if command.action in _INHERITED and execution.id not in active.covered:
+            # Or a line that is cancelled from the bottom up would be gone through once for each of its members.
+            needless = _rank(command) == _AUTOMATIC_CANCEL
+            reached += self._runs.descendants(
+                tree, execution, lambda one: one.id in active.covered or (needless and self.is_cancelled(tree, one))
+            )
+        for one in reached:
+            self._cover(active, one.id)
+            if not one.ended:
+                self._send(active, Address.of(tree, one), stamped=not one.unbroken)
+
+    def _send(self, active: ActiveCommand, address: Address, stamped: bool = True) -> None:
+        if address not in active.sent:
+            active.sent[address] = None
+            expires_at = active.expires_at if active.command.action in _LASTING else None
+            stamped |= address in active.stamped
+            command = active.command if stamped else _unstamped(active.command)
+            if command.stamp and address.execution_id:
+                active.stamped[address] = None
+            self._outbox.post_command(address, command, expires_at)
+
+    def _send_stamped(self, active: ActiveCommand, address: Address) -> None:
+        if active.command.stamp and address not in active.stamped:
+            active.sent.pop(address, None)
+            self._send(active, address)
+
+    def _offer(self, active: ActiveCommand, address: Address) -> None:
+        active.offered[address] = None
+        self._outbox.post_command(address, active.command, active.expires_at, offer=True)
+
+    def _cover(self, active: ActiveCommand, execution_id: str) -> None:
+        active.covered[execution_id] = None
+        self._index(active, execution_id)
+
+    def _index(self, active: ActiveCommand, execution_id: str) -> None:
+        self._by_execution.setdefault((active.namespace, execution_id), {})[active.command.id] = active
+
+    def _unindex(self, active: ActiveCommand, execution_id: str) -> None:
+        holding = self._by_execution[active.namespace, execution_id]
+        del holding[active.command.id]
+        if not holding:
+            del self._by_execution[active.namespace, execution_id]
+
+    def _make_room(self, namespace: str) -> None:
+        payer = self.quota.payer(namespace, self._limits.commands)
+        if payer and (shelf := self._shelves.get(payer)):
+            self._remove(next(iter(shelf)))
+            self._journal.exceed("commands_evicted", payer)
+
+    def _add(self, active: ActiveCommand) -> None:
+        command, namespace = active.command, active.namespace
+        shelf = self._shelves.get(namespace) or self._shelves.setdefault(namespace, _Shelf())
+        self.active[command.id] = shelf.ranks[_rank(command)][command.id] = active
+        self.quota.add(namespace, 1)
+        if command.target.execution_id is None:
+            shelf.wide[command.id] = active
+        for execution_id in _named(active):
+            self._index(active, execution_id)
+
+    def _remove(self, active: ActiveCommand) -> None:
+        command, namespace = active.command, active.namespace
+        shelf = self._shelves[namespace]
+        del self.active[command.id], shelf.ranks[_rank(command)][command.id]
+        self.quota.add(namespace, -1)
+        shelf.wide.pop(command.id, None)
+        if not any(shelf.ranks):
+            del self._shelves[namespace]
+        for execution_id in _named(active):
+            self._unindex(active, execution_id)
+
+
+def _unstamped(command: Command) -> Command:
+    """For an execution whose whole life is in this log. It began with no answers, so it cannot have met the id."""
+    return replace(command, stamp="")
+
+
+def _rank(command: Command) -> int:
+    if command.action != "cancel" or command.target.execution_id is None:
+        return _OTHER
+    return _AUTOMATIC_CANCEL if command.finding_id or command.issuer == "agent" else _CANCEL_OF_ONE
+
+
+def _named(active: ActiveCommand) -> dict[str, None]:
+    target = active.command.target.execution_id
+    return active.covered if target is None or active.outlived else {target: None} | active.covered

@@ -1,0 +1,142 @@
+"""What the engine remembers of a tree. All of it goes into snapshots, so fields are only added, with defaults.
+
+Times named `*_at` are the log's. `mono` and `started` are the agent's monotonic clock.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec import Struct, field
+
+from halfhalt_detectors.runs.freezes import Freezes
+from halfhalt_protocol.commands import Command
+from halfhalt_protocol.events import Fingerprint
+from halfhalt_protocol.findings import AnyFinding
+
+
+class OpenCall(Struct, kw_only=True, omit_defaults=True, gc=False):
+    tool_name: str
+    tool_call_id: str
+    args: Fingerprint
+    dependency: str
+    turn: int
+    """The execution's `turns` when the call began. Calls that one step asked for share it."""
+    kind: str | None = None
+    """The policy's word for the tool, else the agent's."""
+    started: float | None = None
+    deadline: float | None = None
+
+
+class Escalation(Struct, kw_only=True, omit_defaults=True):
+    """How far one trouble has gone up its ladder."""
+
+    finding: AnyFinding
+    """The latest that was reported."""
+    rungs: int = 0
+    awaiting: Command | None = None
+    """The command that has no receipt yet. The ladder waits for it."""
+    told_in_turn: int = -1
+    """The turn in which the agent took a nudge or block. The next rung needs a later one."""
+    repeat_at: float | None = None
+    """When the last rung runs out and may be taken again."""
+    in_force: list[str] = []
+    silenced: bool = False
+
+
+class Execution(Struct, kw_only=True, omit_defaults=True):
+    id: str
+    emitter: str
+    json: bool = False
+    agent: str = ""
+    parent_id: str | None = None
+    correlation_id: str | None = None
+    session_id: str | None = None
+    trace_id: str | None = None
+    labels: dict[str, str] | None = None
+    depth: int = 0
+    prompt: Fingerprint | None = None
+
+    status: str = "running"
+    """running, lost, or the status that it ended with."""
+    unbroken: bool = False
+    """The log has its start, and no sign of having lost anything since."""
+    missed: bool = False
+    """Some of its events are not in the log."""
+    kept: bool = False
+    """It is long over, and stays only so that a cancel can find its descendants."""
+    place: int = 0
+    """Its order in its `NamespaceIndex`'s queue."""
+    waiting: str | None = None
+    started_at: float = 0.0
+    seen_at: float = 0.0
+    child_ended_at: float = 0.0
+    mono: float | None = None
+    """Of the latest event."""
+    freezes: Freezes = field(default_factory=Freezes)
+    """By `mono`."""
+
+    step: int = 0
+    """The latest step that the agent reported."""
+    turns: int = 0
+    """Steps begun. Where no steps are reported, each call, or batch of overlapping calls, counts as one."""
+    answered_turn: int = 0
+    """The latest turn in which the model has replied or called a tool."""
+    call_count: int = 0
+    finding_count: int = 0
+    tokens: int = 0
+    cost: float = 0.0
+    calls: dict[str, OpenCall] = {}
+    step_relies_on: str | None = None
+    """The dependency of the open step."""
+    retrying: str | None = None
+    """The dependency of a retry that has had no outcome yet."""
+
+    last_finding: AnyFinding | None = None
+    last_action: str | None = None
+    """Of the last command that it applied."""
+
+    windows: dict[str, Any] = {}
+    escalations: dict[tuple[str, str], Escalation] = field(default_factory=dict, name="climbs")  # so in snapshots
+    """By detector and finding key."""
+
+    climbs = property(lambda self: self.escalations, doc="Its name in the first release.")
+
+    @property
+    def ended(self) -> bool:
+        return self.status not in ("running", "lost")
+
+
+class Cursor(Struct, array_like=True, gc=False):
+    """The last event read from one emitter in one tree."""
+
+    seq: int
+    mono: float | None
+
+
+class Tree(Struct, kw_only=True, omit_defaults=True):
+    namespace: str
+    root_id: str
+    started_at: float
+    opened_in: int = 0
+    """The sequence of the entry with its root's start; 0 if that was not seen."""
+    agent: str = ""
+    """The root's; until the root is seen, that of the first execution."""
+    executions: dict[str, Execution] = {}
+    running_children: dict[str, int] = {}
+    """By parent id, since a child may arrive before its parent."""
+    cursors: dict[str, Cursor] = {}
+    steps: int = 0
+    tokens: int = 0
+    cost: float = 0.0
+    freezes: Freezes = field(default_factory=Freezes)
+    """Of all its executions at once, by the log's time, which goes on while a machine sleeps."""
+
+    def ancestors(self, execution: Execution) -> Iterator[Execution]:
+        """Parent first, as far as they are known."""
+        parent_id = execution.parent_id
+        for _ in range(len(self.executions) - 1):  # ids are the agents' own, and may form a ring
+            parent = self.executions.get(parent_id) if parent_id else None
+            if parent is None or parent is execution:
+                return
+            yield parent
+            parent_id = parent.parent_id

@@ -1,0 +1,220 @@
+"""Sorts a call's arguments by what they do for it: name the target, choose a window, ask a question, or nothing."""
+
+import re
+from contextlib import suppress
+from functools import lru_cache
+from itertools import starmap
+from typing import Any
+
+from msgspec import Struct, json
+
+from halfhalt_protocol.content.copy import copy_of
+from halfhalt_protocol.content.intent import intent_of_command, name_words
+
+_ROLES = {
+    "noise": "nonce idempotencykey clienttoken clientrequestid clientrequesttoken traceparent toolcallid retrycount "
+    "retries maxretries attemptnumber cachebuster deadlinems deadlines deadlineseconds maxwait maxwaitms waitms "
+    "yieldtimems maxoutputtokens zeitlimit requestedat sentat",
+    "narration": "explanation reasoning rationale justification thought thoughts thinking why narration "
+    "commentary taskprogress grund begruendung begründung motivo razon razón explicacion raison justificativa "
+    "理由 原因",
+    "label": "requestid xrequestid reqid req rid runid clientmsgid traceid trace spanid correlationid callid "
+    "invocationid attempt retry "
+    "depth hop hops anfrageid idsolicitud solicitudid idrequete",
+    "remark": "description summary comment note notes goal reason intent purpose",
+    "clock": "timestamp ts",
+    "envelope": "headers meta metadata options context params parameters arguments args",
+    "qualifier": "format region by approver decision status state queue project kind type mode fields lang language "
+    "locale env environment priority verbose",
+    "window": "offset limit start end range line lines startline endline linestart lineend fromline toline viewrange "
+    "linerange linenumber numlines page pagesize perpage pagenumber skip topk k maxresults numresults from to first "
+    "last begin firstline lastline maxlines length von bis debut fin inicio desde hasta",
+    "query": "query q queries question search searchquery searchterm searchtext term terms pattern regex keyword "
+    "keywords jql consulta pregunta busqueda termo requete recherche suchbegriff suchtext frage zoekterm "
+    "关键词 查询 クエリ 検索語 검색어 запрос",
+    "command": "command cmd commands script sql statement keystrokes action befehl comando commande",
+}
+_ROLE_OF = {key: role for role, keys in _ROLES.items() for key in keys.split()}
+_ASIDES = ("noise", "narration", "label", "remark")
+_TARGET_KEYS = frozenset(("id", "name", "path", "file", "url", "city", "user"))
+_DIGIT = re.compile(r"\d")
+_MAX_KEY = 40
+_MAX_COMMAND = 2000
+_MAX_POSITION = 10**9
+_MAX_DELAYS = 3
+_MIN_DELAY, _MAX_DELAY = 2, 3_600_000
+_MIN_PROSE_SPACES = 2
+_IN_COMMAND = re.compile(r"\A(?:#(?!!).*\n)+|(?:\A|(?<=&& ))timeout \d+|--timeout[ =]\d+")
+_SPACES_MATTER = re.compile(r"""['"\n\\]""")
+_IN_URL = re.compile(r"(?<=[?&])(?:_|ts|cb|nonce|nocache|timestamp)=[\w.-]+")
+_MESSAGE_TIME = re.compile(r"\d{10}\.\d{6}")  # chat services name a message by its time
+_URL_QUERY = re.compile(r"[?&](?:q|query|search)=([^&#]+)")
+_PATH_WINDOW = re.compile(r"(?::|#L)\d{1,9}[-:]L?\d{1,9}\Z")
+_COMMAND_WINDOW = re.compile(
+    r"\d{1,9},\+?\d{1,9}p|(?:head|tail) -(?:[nc] ?\+?)?\d+|(?i:limit|offset) \d+|NR ?[<>=]=? ?\d+"
+)
+_SLEEP = re.compile(r"leep[ (](?:-\w+ )?(\d{1,7})")
+_STATEMENT = re.compile(r"(?i)\s{0,20}(?:insert|update|delete|create|alter|drop|merge|grant|mutation)\b")
+_SEARCHED = re.compile(r"""(?:grep|rg|ag|ack| -i?name)(?: -\S+){0,8} ('[^']*'|"[^"]*"|\S+)""")
+
+
+class Arguments(Struct, gc=False):
+    kept: Any
+    """Without noise."""
+    target: Any = None
+    """Without the window too; None if there is no window."""
+    labels: dict[str, Any] | None = None
+    remarks: dict[str, Any] | None = None
+    """These two are noise to some tools and the point of others: a request id; a description."""
+    bare: bool = False
+    """Whether there is little else, so that labels and narration have been kept."""
+    named: bool = False
+    """Whether what is kept surely names a target."""
+    delays: list[float] = []
+    query: Any = None
+    intent: str | None = None
+
+
+def sort_arguments(args: Any) -> Arguments:
+    if isinstance(args, str) and args.startswith("{"):  # as a model wrote them
+        with suppress(ValueError, RecursionError):
+            parsed = copy_of(json.decode(args))
+            args = args if parsed.partial else parsed.value
+    if not isinstance(args, dict):
+        return Arguments(args)
+    kept: dict[str, Any] = {}
+    asides: dict[str, Any] = {}
+    narrowed: dict[str, Any] = {}
+    found = Arguments(kept)
+    for key, value in args.items():
+        role = _role(key)
+        if role != "window" and len(found.delays) < _MAX_DELAYS:
+            found.delays += _delay_in(value)
+        if role in _ASIDES or (role == "clock" and not _is_position(value) and not _names_message(value)):
+            asides[key] = value
+        elif value is not None:
+            if role == "command":
+                value = _read_command(key, value, found, narrowed)
+            elif role == "query" and isinstance(value, str) and _STATEMENT.match(value):
+                found.intent = "write"
+            elif role == "query":
+                found.query = value
+            elif role == "window" and _is_position(value):
+                narrowed[key] = None
+            elif role == "envelope" and isinstance(value, dict):
+                asides |= {name: item for name, item in value.items() if _role(name) in _ASIDES}
+                value = {name: item for name, item in value.items() if name not in asides}
+            elif isinstance(value, str) and len(value) <= _MAX_COMMAND:
+                value = _read_address(key, value, found, narrowed)
+            kept[key] = value
+    if asides:
+        _sort_asides(asides, found)
+    if narrowed:
+        found.target = {key: value for key, value in (kept | narrowed).items() if value is not None}
+    return found
+
+
+def asks(args: Any) -> bool:
+    return isinstance(args, dict) and any(_role(key) == "query" for key in args)
+
+
+def pages(args: Any) -> bool:
+    return isinstance(args, dict) and {"window"} == {"window", "query"}.intersection(map(_role, args))
+
+
+def without_prose(args: Any) -> Any:
+    if not isinstance(args, dict):
+        return None
+    return {k: v for k, v in args.items() if not (isinstance(v, str) and v.count(" ") >= _MIN_PROSE_SPACES)}
+
+
+def _role(key: str) -> str | None:
+    return _role_of_name(key) if len(key) < _MAX_KEY else None
+
+
+@lru_cache(maxsize=1024)
+def _role_of_name(key: str) -> str | None:
+    said = name_words(key)
+    role = "noise" if "timeout" in said else _ROLE_OF.get("".join(said) if key.isascii() else key.lower())
+    return role or ("window" if said[:1] in (("start",), ("end",)) or "offset" in said else None)
+
+
+def _sort_asides(asides: dict[str, Any], into: Arguments) -> None:
+    """The less else a call says, the likelier its asides are to be the point."""
+    kept = into.kept
+    values = [value for key, value in kept.items() if _role(key) != "qualifier" and value != {}]
+
+    def those(*roles: str) -> dict[str, Any]:
+        return {key: value for key, value in asides.items() if _role(key) in roles}
+
+    if all(isinstance(value, bool) for value in values):
+        into.bare = not those("remark", "clock").keys() - {"reason"}
+        into.labels = those("label")
+        flags_only = all(isinstance(value, bool) for value in kept.values())
+        into.bare &= flags_only or bool(into.labels)
+        into.remarks = None if flags_only else those("narration")
+        kept |= asides if flags_only else those("label", "remark", "clock")
+    elif into.intent is None:
+        numeric = all(isinstance(value, int | float) for value in values)
+        into.remarks = those("remark", "narration") if numeric else those("remark")
+        into.labels = those("label", "clock")
+        into.named = into.query is not None or any(starmap(_names_target, kept.items()))
+
+
+def _names_target(key: str, value: Any) -> bool:
+    role = _role(key)
+    if role == "envelope" and isinstance(value, dict):
+        return any(starmap(_names_target, value.items()))
+    if role or isinstance(value, bool):
+        return False
+    numbered = isinstance(value, int) or (isinstance(value, str) and _DIGIT.search(value, 0, _MAX_KEY) is not None)
+    return numbered or key in _TARGET_KEYS
+
+
+def _delay_in(value: Any) -> list[float]:
+    if isinstance(value, str) and len(value) <= _MAX_COMMAND and "leep" in value and (match := _SLEEP.search(value)):
+        value = int(match[1])
+    return [float(value)] if isinstance(value, int | float) and _MIN_DELAY <= value <= _MAX_DELAY else []
+
+
+def _read_address(key: str, value: str, into: Arguments, narrowed: dict[str, Any]) -> str:
+    if value.startswith("http") and "?" in value:
+        if match := _URL_QUERY.search(value):
+            into.query = match[1]
+        return _IN_URL.sub("", value)
+    if value[-1:].isdigit() and "." in value and (match := _PATH_WINDOW.search(value)):
+        narrowed[key] = value[: match.start()]
+    return value
+
+
+def _read_command(key: str, value: Any, into: Arguments, narrowed: dict[str, Any]) -> Any:
+    command = value[-1] if isinstance(value, list) and len(value) == 3 and value[1] in ("-c", "-lc") else value
+    if not isinstance(command, str):
+        return value
+    if len(command) <= _MAX_COMMAND and (command.startswith("#") or "timeout" in command):
+        command = _IN_COMMAND.sub("", command)
+    if "  " in command and len(command) <= _MAX_COMMAND and not _SPACES_MATTER.search(command):
+        command = " ".join(command.split())
+    intent = intent_of_command(command)
+    if intent == "run" and key == "action":
+        return command
+    into.intent = intent
+    if intent in ("read", "search") and len(command) <= _MAX_COMMAND:
+        target, windows = _COMMAND_WINDOW.subn("", command)
+        if windows:
+            narrowed[key] = target
+        if intent == "search":
+            into.query = match[1] if (match := _SEARCHED.search(command)) else command
+    return command.strip()
+
+
+def _names_message(value: Any) -> bool:
+    return isinstance(value, str) and bool(_MESSAGE_TIME.fullmatch(value))
+
+
+def _is_position(value: Any) -> bool:
+    if isinstance(value, list):
+        return all(isinstance(item, int) for item in value)
+    return (isinstance(value, int | float) and value < _MAX_POSITION) or (
+        isinstance(value, str) and len(value) < 10 and value.replace("-", "", 1).isdigit()
+    )
