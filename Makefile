@@ -101,7 +101,7 @@ test-clients: .venv-clients/.frameworks
 	.venv-clients/bin/pytest -q tests/clients
 
 .PHONY: test-hosts
-NEEDS_hosts := -e . anyio celery django eventlet gevent gunicorn trio uvloop
+NEEDS_hosts := -e . anyio celery attrs django eventlet gevent gunicorn numpy pydantic trio uvloop werkzeug
 test-hosts: .venv-hosts/.frameworks nats-server
 	.venv-hosts/bin/pytest -q tests/hosts
 

@@ -11,6 +11,7 @@ from halfhalt._transports.queue import EventQueue
 from halfhalt._transports.sealing import Sealer
 from halfhalt_protocol.content.copy import copy_of
 from halfhalt_protocol.events import ToolCompleted
+from tests.support.emitter import registry
 
 
 @dataclasses.dataclass
@@ -36,7 +37,7 @@ CONTENT = {
 
 
 def held_and_counted(content, name=lambda n: f"n{n}", encode=False):
-    queue = EventQueue(2**30, Sealer("full"))
+    queue = EventQueue(registry, 2**30, Sealer("full"))
     tracemalloc.start()
     try:
         for n in range(40):

@@ -8,6 +8,7 @@ forked child, and so they run none of the host's code: see `on_host`.
 import contextlib
 import importlib
 import sys
+import threading
 import time
 from collections import deque
 from collections.abc import Callable
@@ -91,8 +92,17 @@ def start(work: Callable[[], None]) -> Flag:
             _ours.discard(_thread_id())
             ended.set()
 
-    serve_host()
-    native("_thread", "start_new_thread")(main, ())
+    def unpatched_main() -> None:
+        main()
+        if _green():  # patched meanwhile: `threading` no longer knows this thread, and would complain of its end
+            while True:
+                sleep(3600)
+
+    if _green():
+        serve_host()
+        native("_thread", "start_new_thread")(main, ())
+    else:
+        threading.Thread(target=unpatched_main, name="halfhalt", daemon=True).start()
     return ended
 
 

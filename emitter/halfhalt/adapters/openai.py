@@ -2,6 +2,9 @@
 
 from typing import TypeVar
 
+from openai import OpenAIError
+
+from halfhalt import _errors
 from halfhalt.adapters._http import attach_to
 
 __all__ = ["attach"]
@@ -11,5 +14,18 @@ T = TypeVar("T")
 
 def attach(client: T, *, dependency: str | None = None) -> T:
     """Attach to an `OpenAI` or `AsyncOpenAI`, and to its copies, and return it."""
-    attach_to(client, "openai", dependency)
+    attach_to(client, "openai", dependency, _unretried)
     return client
+
+
+# An older client takes any exception but its own for a lost connection, and tries again.
+class Throttled(_errors.Throttled, OpenAIError):
+    pass
+
+
+class ToolBlocked(_errors.ToolBlocked, OpenAIError):
+    pass
+
+
+def _unretried(refusal: _errors.Refused) -> Exception:
+    return Throttled(refusal.retry_after) if isinstance(refusal, _errors.Throttled) else ToolBlocked(*refusal.args)

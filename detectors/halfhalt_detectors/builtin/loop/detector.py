@@ -153,7 +153,8 @@ def _end_call(
         return _start_afresh(event, window, context)
     score.enter_turn(window, call.turn)
     thinking = window.pace.call(call.started, event.mono, output)
-    if intent == "wait" or (not output.fault and window.pace.slept(call, event)):
+    obeyed = not refused and window.pace.waited_as_asked(event, output)
+    if obeyed or intent == "wait" or (not output.fault and window.pace.slept(call, event)):
         window.pace.rested_in = window.turn
 
     judge = Judge(window, call, output, intent)

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from halfhalt_detectors.runs.state import OpenCall
+from halfhalt_protocol.content.faults import PASSING
 from halfhalt_protocol.events import Event, Fingerprint
 
 _QUICKEST_MODEL = 1.5
@@ -22,6 +23,8 @@ class Pace(Struct, omit_defaults=True, gc=False):
     thought: float | None = None
     """The model's time since the last call, where steps are reported."""
     busy_until: float | None = None
+    retry_at: float | None = None
+    """When the latest error that can pass said to come back."""
 
     def think(self, seconds: float | None) -> None:
         if seconds is not None:
@@ -36,6 +39,14 @@ class Pace(Struct, omit_defaults=True, gc=False):
             return False
         took = end.mono - call.started
         return took >= _PAUSE and any(0 <= took - d * unit + 0.01 <= 1 for d in call.args.delays for unit in (1, 0.001))
+
+    def waited_as_asked(self, end: Event, output: Fingerprint) -> bool:
+        """Whether this error comes no sooner than the one before asked for, wherever the time was spent."""
+        if output.fault not in PASSING or end.mono is None:
+            return False
+        asked = getattr(end, "retry_after", None) or (_PAUSE if output.fault == "rate_limit" else None)
+        due, self.retry_at = self.retry_at, end.mono + max(asked, 1.0) if asked else None
+        return due is not None and end.mono >= due
 
     def call(self, started: float | None, ended: float | None, output: Fingerprint) -> float | None:
         """Count in a call and the gap before it. Returns the model's share of that gap, if there was one."""
