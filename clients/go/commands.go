@@ -9,7 +9,9 @@ import (
 )
 
 const (
+	accepted    = "accepted"
 	applied     = "applied"
+	unread      = "unread"
 	stale       = "stale"
 	unknown     = "unknown"
 	unsupported = "unsupported"
@@ -75,6 +77,8 @@ func (c *Client) answer(d delivery, id, executionID string) string {
 		status = c.takeFinding(d.Finding, r)
 	case r == nil && executionID != "" || r != nil && r.hasMovedOn(d.Command):
 		status = stale
+	case r != nil && d.Command.Action == "nudge":
+		status = r.addNudge(d)
 	default:
 		status = c.apply(d.Command, r)
 	}
@@ -117,10 +121,6 @@ func (c *Client) apply(cmd *command, r *Run) string {
 		*holds = slices.DeleteFunc(*holds, func(h *hold) bool { return h.Action == "pause" && (r != nil || h.Target == cmd.Target) })
 		c.wakeGates()
 	case action == "release":
-	case action == "nudge" && r != nil:
-		if text := cmp.Or(cmd.Text, cmd.Reason); text != "" && !slices.Contains(r.nudges, text) {
-			r.nudges = append(r.nudges[max(0, len(r.nudges)+1-maxNudges):], text)
-		}
 	case action == "cancel" && r != nil:
 		r.stop(&Cancelled{Reason: cmd.Reason, By: name(cmd.ID)})
 	case action == "interrupt" && r != nil:

@@ -64,6 +64,14 @@ func TestWithTheDaemon(t *testing.T) {
 		equal(t, Current(ctx).Nudges(), []string{"all is read"})
 	})
 
+	run("nudge-receipts", func(t *testing.T, c *Client, ctx context.Context) {
+		equal(t, flush(t, c), nil)
+		daemon.Order(t, "nudge", object{"namespace": c.namespace, "text": "try the index"})
+		equal(t, daemon.Applied(Current(ctx).ID()), nil)
+		equal(t, step(ctx, nil), []string{"try the index"})
+		testbed.Until(t, "the second receipt", func() bool { return slices.Contains(daemon.Applied(Current(ctx).ID()), "nudge") })
+	})
+
 	for _, capture := range []Capture{CaptureNone, CapturePreview, CaptureFull} {
 		t.Run("loops-at-"+string(capture), func(t *testing.T) {
 			t.Parallel()

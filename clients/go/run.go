@@ -11,8 +11,7 @@ import (
 
 const (
 	maxRemembered = 256 // of a run's calls, and of its answers to commands
-	maxNudges     = 16
-	maxSaid       = 64 // texts of progress that a call with a deadline remembers
+	maxSaid       = 64  // texts of progress that a call with a deadline remembers
 )
 
 // Execution describes one run of an agent. Every field is optional.
@@ -54,8 +53,10 @@ type Run struct {
 	args    *recent[signature] // by call id
 	answers *recent[string]
 	holds   []*hold
-	nudges  []string
 	waits   []string
+
+	nudges      []string // those that wait for the model
+	unconfirmed []unconfirmed
 }
 
 // tree is what the runs of one root share in this process.
@@ -139,6 +140,7 @@ func (r *Run) end(response any, err error) error {
 	for w := range r.open { // on goroutines that outlive the run
 		w.close(&event{Refused: cancelled}, true)
 	}
+	r.abandonNudges()
 	e.Step = r.steps
 	r.emit(e)
 	r.ended, r.parent, r.holds = true, nil, nil
@@ -199,12 +201,6 @@ func (r *Run) Cancel(reason string) {
 	}
 }
 
-// Nudges takes the texts that wait for the model. [Step] does this for you.
-func (r *Run) Nudges() (nudges []string) {
-	r.locked(func() { nudges, r.nudges = r.nudges, nil })
-	return nudges
-}
-
 // Progress says that the run has got somewhere, which restarts the clocks of its open calls. For a call with a
 // Deadline the text must be new: none, or one of its recent texts, is a mere sign of life.
 func (r *Run) Progress(text string) {
@@ -215,8 +211,9 @@ func (r *Run) Progress(text string) {
 	r.note("progress", text, func(w *work) { w.hear(hash) })
 }
 
-// UserMessage says that a person has spoken, so that earlier repetition no longer counts.
+// UserMessage says that a person has spoken, so that earlier repetition no longer counts. Waiting nudges are dropped.
 func (r *Run) UserMessage(text string) {
+	r.locked(func() { r.confirmNudges(stale, r.takeNudges()) })
 	r.note("user_message", text, func(w *work) { w.activeAt = time.Now() })
 }
 

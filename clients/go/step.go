@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"math"
+	"slices"
 )
 
 // Model describes one model call.
@@ -41,16 +42,17 @@ func Step(ctx context.Context, model Model, fn func(ctx context.Context, nudges 
 		e := &event{}
 		if err == nil {
 			e = reply.event(r.client.sealer)
+			r.locked(func() { r.confirmNudges(applied, nudges) })
 		} else {
-			r.locked(func() { r.nudges = append(nudges, r.nudges...) })
+			r.locked(func() { r.putBackNudges(nudges) })
 		}
 		err = w.finish(ctx, e, reply, err)
 	}()
 	if refusal := w.enter(); refusal != nil {
 		return reply, refusal
 	}
-	nudges = r.Nudges()
-	return fn(w.ctx, nudges)
+	r.locked(func() { nudges = r.takeNudges() })
+	return fn(w.ctx, slices.Clone(nudges)) // fn may change its own
 }
 
 func (reply Reply) event(s *sealer) *event {

@@ -112,6 +112,7 @@ type delivery struct {
 	Command *command `json:"command"`
 	Finding *finding `json:"finding"`
 	Joined  bool     `json:"joined"`
+	Interim bool     `json:"interim"`
 }
 
 type finding struct {

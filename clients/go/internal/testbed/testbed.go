@@ -171,12 +171,14 @@ func (d *Daemon) Control(t testing.TB, action string, message map[string]any) st
 	return fmt.Sprint("c", ack.Seq)
 }
 
-// Order is Control, and waits until an agent has applied the command.
+// Order is Control, and waits until an agent has applied or accepted the command.
 func (d *Daemon) Order(t testing.TB, action string, message map[string]any) string {
 	t.Helper()
 	id := d.Control(t, action, message)
 	Until(t, "the receipt for "+action, func() bool {
-		return slices.ContainsFunc(d.Records(), func(r Record) bool { return r.CommandID == id && r.Status == "applied" })
+		return slices.ContainsFunc(d.Records(), func(r Record) bool {
+			return r.CommandID == id && (r.Status == "applied" || r.Status == "accepted")
+		})
 	})
 	return id
 }
