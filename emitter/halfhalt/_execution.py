@@ -101,8 +101,7 @@ class Execution(Scope):
 
     def begin(self, *, ask: bool = True) -> Answer:
         answer = super().begin(ask=ask)
-        if self._block is None:  # a server that speaks for an agent: its loop's lag says nothing about that agent
-            self._state.loop = None
+        self._state.loop = None  # it may be a server's, whose lag says nothing about the agent that it speaks for
         return answer
 
     def _decide(self) -> tuple[Answer, _hooks.Due | None]:

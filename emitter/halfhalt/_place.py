@@ -16,6 +16,7 @@ shielded: ContextVar[bool] = ContextVar("halfhalt_shielded", default=False)
 _place: "ContextVar[Place | None]" = _hooks.place
 
 _GENERATOR = CO_GENERATOR | CO_ASYNC_GENERATOR
+_ASYNC = CO_COROUTINE | CO_ASYNC_GENERATOR
 _ENTERS = frozenset(("__enter__", "__aenter__", "enter_context", "enter_async_context"))
 
 
@@ -42,13 +43,14 @@ class Place:
 
     def arrive(self, frame: FrameType, may_yield: bool) -> Self:
         code, state = frame.f_code, self._state
-        if code.co_flags & _GENERATOR or code.co_name in _ENTERS:
+        flags = code.co_flags
+        if flags & _GENERATOR or code.co_name in _ENTERS:
             frame = _owner(frame)
-            code = frame.f_code
-        if may_yield and code.co_flags & _GENERATOR:
+            flags = frame.f_code.co_flags
+        if may_yield and flags & _GENERATOR:
             self._generator, self._consumer = frame, loops.running_task() or threading.get_ident()
-        elif state and code.co_flags & (CO_COROUTINE | CO_ASYNC_GENERATOR):
-            self._canceller = tasks.canceller(past_shields=state.shielded)
+        elif flags & _ASYNC and state:
+            self._canceller = tasks.canceller(state.shielded)
             if self._canceller is not tasks.NO_TASK:
                 self._earlier_canceller, state.canceller = state.canceller, self._canceller
         self._outer = _place.get()
@@ -71,6 +73,8 @@ class Place:
         self._generator = None
         if (state := self._state) is None:
             return error
+        if self._canceller is tasks.NO_TASK and error is None:
+            return state.outcome(None, False)
         if state.canceller is self._canceller:
             state.canceller = self._earlier_canceller
         return outcome_of(state, self._canceller, error)

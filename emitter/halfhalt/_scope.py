@@ -44,20 +44,26 @@ class Gated:
     def begin(self, *, ask: bool = True) -> Answer:
         """Report the start, and ask the gate. With `ask=False` only a hook can refuse, until `ask` or `wait`."""
         if hooks := self._open():
-            try:
-                _hooks.run(hooks)
-            except ToolBlocked as refusal:
-                self._refusal = Refuse(refusal)
+            self._hear(hooks)
         return self.ask() if ask else self._refusal or GO_ON
 
     async def abegin(self, *, ask: bool = True) -> Answer:
         """As `begin`, and async hooks are awaited."""
         if hooks := self._open():
-            try:
-                await _hooks.arun(hooks)
-            except ToolBlocked as refusal:
-                self._refusal = Refuse(refusal)
+            await self._ahear(hooks)
         return await self._aask() if ask else self._refusal or GO_ON
+
+    def _hear(self, hooks: _hooks.Due) -> None:
+        try:
+            _hooks.run(hooks)
+        except ToolBlocked as refusal:
+            self._refusal = Refuse(refusal)
+
+    async def _ahear(self, hooks: _hooks.Due) -> None:
+        try:
+            await _hooks.arun(hooks)
+        except ToolBlocked as refusal:
+            self._refusal = Refuse(refusal)
 
     def ask(self) -> Answer:
         """Ask the gate again, as after a `Wait`."""
@@ -132,7 +138,7 @@ class Scope(Gated):
     """An execution, step or call. Use it as a `with` block, or pair each `begin` with an `end`, whatever the answer."""
 
     _state: Activity
-    _block: Place | None = None
+    _stay: Place | None = None
 
     @property
     def _run(self) -> Run:
@@ -237,25 +243,28 @@ class Scope(Gated):
         return await self._aenter(sys._getframe(1))
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if block := self._block:
-            self._block, outcome = None, block.leave(error)
+        if stay := self._stay:
+            self._stay, outcome = None, stay.leave(error)
             if hooks := self._state.close(outcome):
                 _hooks.run(hooks)
             if outcome is not error:
                 raise_instead(outcome, error)
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if block := self._block:
-            self._block, outcome = None, block.leave(error)
+        if stay := self._stay:
+            self._stay, outcome = None, stay.leave(error)
             if hooks := self._state.close(outcome):
                 await _hooks.arun(hooks)
             if outcome is not error:
                 raise_instead(outcome, error)
 
     def _enter(self, frame: FrameType) -> Self:
-        self._block = Place(self, self._state).arrive(frame, may_yield=True)
+        self._stay = Place(self, self._state).arrive(frame, True)
+        self._answer = self._refusal = self._gate = None  # a step or call may be entered again
         try:
-            if self.begin() is not GO_ON:
+            if hooks := self._open():
+                self._hear(hooks)
+            if self._refusal or not self._passes():
                 self.wait()
         except BaseException as error:
             self.__exit__(None, error, None)
@@ -263,14 +272,21 @@ class Scope(Gated):
         return self
 
     async def _aenter(self, frame: FrameType) -> Self:
-        self._block = Place(self, self._state).arrive(frame, may_yield=True)
+        self._stay = Place(self, self._state).arrive(frame, True)
+        self._answer = self._refusal = self._gate = None  # a step or call may be entered again
         try:
-            if await self.abegin() is not GO_ON:
+            if hooks := self._open():
+                await self._ahear(hooks)
+            if self._refusal or not self._passes():
                 await self.await_()
         except BaseException as error:
             await self.__aexit__(None, error, None)
             raise
         return self
+
+    def _passes(self) -> bool:
+        """The usual case, made quick: no command is in force, so there is nothing to ask."""
+        return False
 
 
 def current_scope() -> Scope | None:

@@ -27,14 +27,22 @@ class _WorkScope(Scope):
     def _open(self) -> _hooks.Due | None:
         return self._state.open()
 
-    def _decide(self) -> tuple[Answer, _hooks.Due | None]:
-        work, run = self._state, self._state.run
-        decision: tuple[Answer, _hooks.Due | None] = GO_ON, None
+    def _passes(self) -> bool:
+        work = self._state
+        run = work.run
         if run.cancel or run.holds or run.registry.holds or self._gate:
-            decision = self._ask_gate(work, work.relies_on)
-        if decision[0] is GO_ON:
-            work.pass_gate()
-        return decision
+            return False
+        work.pass_gate()
+        self._answer = GO_ON
+        return True
+
+    def _decide(self) -> tuple[Answer, _hooks.Due | None]:
+        if self._passes():
+            return GO_ON, None
+        answer, hooks = self._ask_gate(self._state, self._state.relies_on)
+        if answer is GO_ON:
+            self._state.pass_gate()
+        return answer, hooks
 
 
 class Step(_WorkScope):

@@ -27,7 +27,7 @@ def test_each_order_reaches_the_agent_and_the_audit_trail(daemon, agents, visit)
     expect(state).to_have_text("running")
 
     page.get_by_role("button", name="Nudge").click()
-    confirm(page, "The nudge was applied", Text="Wrap up.", name="on call")
+    confirm(page, re.compile("The nudge (was applied|has reached the agent)"), Text="Wrap up.", name="on call")
     wait_until(lambda: agents.nudges == ["Wrap up."])
 
     page.keyboard.press("p")

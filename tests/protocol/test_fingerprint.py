@@ -231,8 +231,8 @@ def test_another_process_makes_the_same_fingerprints():
     script = (
         "import json, sys, msgspec\n"
         "from halfhalt_protocol.content.fingerprint import fingerprint_output\n"
-        "from halfhalt_protocol.content.copy import snapshot\n"
-        "print(msgspec.json.encode([fingerprint_output(snapshot(t)) for t in json.load(sys.stdin)]).decode())"
+        "from halfhalt_protocol.content.copy import copy_of\n"
+        "print(msgspec.json.encode([fingerprint_output(copy_of(t)) for t in json.load(sys.stdin)]).decode())"
     )
     done = subprocess.run([sys.executable, "-c", script], input=json.dumps(texts), capture_output=True, text=True)
     assert msgspec.json.decode(done.stdout, type=list[Fingerprint]) == [of_result(text) for text in texts]

@@ -62,7 +62,9 @@ def act(name, settle):
 
     def note(receipt):
         action = receipt.id.rpartition("-")[2]
-        if action in ("nudge", "block", "throttle", "cancel") and receipt.status == "applied":
+        if receipt.status == {"nudge": "accepted", **dict.fromkeys(("block", "throttle", "cancel"), "applied")}.get(
+            action
+        ):
             taken.setdefault(receipt.id, (len(started) - 1, action))
 
     with contextlib.suppress(halfhalt.ExecutionCancelled), halfhalt.execution(name, id=name) as execution:

@@ -1,6 +1,7 @@
 """Cancels the async code inside one `with` block, and tells our cancel from the host's."""
 
 import asyncio
+import sys
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -112,7 +113,7 @@ NO_TASK = AsyncioCanceller(None)
 
 def canceller(past_shields: bool) -> Canceller:
     """For the calling task. With `past_shields`, it is clean-up that has begun inside a shield, which can hang too."""
-    if trio := running_trio():
+    if "trio" in sys.modules and (trio := running_trio()):
         return TrioCanceller(trio)
     loop = asyncio._get_running_loop()
     return AsyncioCanceller(asyncio.current_task(loop), past_shields) if loop else NO_TASK

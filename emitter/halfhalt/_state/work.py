@@ -136,7 +136,9 @@ class StepState(Work):
 
     def __init__(self, run: Run, model: object, dependency: object) -> None:
         self.run = run
-        self.model, self.dependency = _values.optional_name(model), _values.dependency(dependency)
+        self.model = _values.optional_name(model)
+        if dependency is not None:
+            self.dependency = _values.dependency(dependency)
         self.nudges: list[str] = []
 
     @property
@@ -147,7 +149,7 @@ class StepState(Work):
         run = self.run
         with lock:
             self.step = run.step = run.step + 1
-        run.open_work[self] = True
+        run.open_work[self], self.ended = True, False
         event = StepStarted(
             execution_id=run.id, root_execution_id=run.root_id, model=self.model, dependency=self.dependency
         )
@@ -162,7 +164,7 @@ class StepState(Work):
 
     def confirm_nudges(self) -> None:
         """The model has had them if the agent has looked at them, and the model has replied."""
-        if self.nudges and self.nudges_read and self.completed:
+        if self.nudges_read and self.completed:
             self.run.nudges.confirm("applied", self.nudges)
 
     def close(self, error: BaseException | None, refused: str | None = None) -> _hooks.Due | None:
@@ -175,7 +177,8 @@ class StepState(Work):
             return run.emit(StepFailed(model=self.model, **self._failure(error, refused)), self.step)
         run.failed = run.attempts = None
         self.completed = True
-        self.confirm_nudges()
+        if self.nudges:
+            self.confirm_nudges()
         event = StepCompleted(
             execution_id=run.id,
             root_execution_id=run.root_id,
@@ -223,7 +226,7 @@ class CallState(Work):
         self.step = run.step
         if run.registry.transport and self.args is not None:
             self._copy = copy_of(self.args)
-        run.open_work[self] = True
+        run.open_work[self], self.ended = True, False
         event = ToolStarted(
             execution_id=run.id,
             root_execution_id=run.root_id,

@@ -80,7 +80,8 @@ class EventQueue:
 
     def put(self, lane: Root | str, event: Event, content_bytes: int = 0) -> bool:
         """Take an event for a root or a subject, if there is room. Hold the lock."""
-        size = content_bytes + _EVENT_BYTES + bytes_of_characters("".join(filter(None, _NAMES[type(event)](event))))
+        names = "".join(filter(None, _NAMES[type(event)](event)))
+        size = content_bytes + _EVENT_BYTES + (len(names) if names.isascii() else bytes_of_characters(names))
         if self.bytes + size > self._room[type(event)]:
             self._registry.dropped += 1
             return False
@@ -153,7 +154,7 @@ def _ticket(item: bytes) -> int:
 
 
 def _give_way() -> float:
-    """Let the host's threads run. Returns when our next slice of time ends: it is as long as theirs, so neither side starves."""
+    """Let the host's threads run. Returns when our next slice ends: it is as long as theirs, so that none starves."""
     began = time.monotonic()
     sleep(_NAP)
     now = time.monotonic()

@@ -6,7 +6,7 @@ from functools import lru_cache
 from itertools import starmap
 from typing import Any
 
-from msgspec import Struct, json
+from msgspec import DecodeError, Struct, json
 
 from halfhalt_protocol.content.copy import copy_of
 from halfhalt_protocol.content.intent import intent_of_command, name_words
@@ -77,7 +77,7 @@ class Arguments(Struct, gc=False):
 
 def sort_arguments(args: Any) -> Arguments:
     if isinstance(args, str) and args.startswith("{"):  # as a model wrote them
-        with suppress(ValueError, RecursionError):
+        with suppress(DecodeError, ValueError, RecursionError):
             parsed = copy_of(json.decode(args))
             args = args if parsed.partial else parsed.value
     if not isinstance(args, dict):

@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
-from msgspec import json
+from msgspec import DecodeError, json
 
 from halfhalt_protocol.content.intent import name_words
 
@@ -44,7 +44,7 @@ _MAX_DEPTH = 3
 def timeout_in(args: Any, depth: int = 0) -> float:
     """In seconds; 0 if they name none."""
     if isinstance(args, str) and not depth and args.startswith("{"):  # as a model wrote them
-        with suppress(ValueError, RecursionError):
+        with suppress(DecodeError, ValueError, RecursionError):
             args = json.decode(args)
     if isinstance(args, list) and all(isinstance(word, str) for word in args[:8]):
         args = " ".join(word[:_MAX_TEXT] for word in args[:8])

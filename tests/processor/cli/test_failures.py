@@ -51,7 +51,7 @@ def test_with_no_daemon_history_can_be_read_and_an_order_only_queued(daemon):
         assert "search" in cli("show", "x").stdout
         assert cli("nudge", "x", "-t", "Hi.", "-f", "--queue", "--wait", "100ms").stdout.endswith("queued\n")
         daemon.start()
-        cli.until("commands", "--since", "1h", has="applied")
+        cli.until("commands", "--since", "1h", has="accepted")
 
 
 def test_the_live_feed_ends_quietly_on_a_closed_pipe_and_on_ctrl_c(cli):

@@ -62,7 +62,7 @@ def test_show_finds_a_tree_by_any_id_and_explains_each_intervention(cli):
         r"finding loop: `search`",
         r"repeat: score [\d.]+, threshold [\d.]+",
         r'evidence: search {"query":"needle"} \(\d+ times\)',
-        r"command nudge: applied after \S+ \[\w+-nudge\]",
+        r"command nudge: accepted after \S+ \[\w+-nudge\]",
     ):
         assert re.search(part, shown), part
     cli.sees("top", status="completed")
