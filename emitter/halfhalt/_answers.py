@@ -15,7 +15,7 @@ class Wait:
     """Ask again in `seconds`, or sooner: a command may end the wait early."""
 
     on: str
-    """pause, throttle, or join (a new process is asking what is in force)."""
+    """pause, throttle, or verdict (half a second at most, to hear whether a command is coming)."""
     seconds: float
 
 

@@ -14,7 +14,7 @@ from halfhalt._host import loops, tasks
 from halfhalt._host.threads import Flag, lock
 from halfhalt._place import Place, check_cancel, outcome_of, raise_instead, shielded
 from halfhalt._state.gate import Gate
-from halfhalt._state.holds import JOIN
+from halfhalt._state.holds import VERDICT
 from halfhalt._state.run import Activity, Run
 from halfhalt._state.work import Work
 
@@ -88,7 +88,7 @@ class Gated:
             waiters[woken.set] = None
             try:
                 while type(answer := self.ask()) is Wait:
-                    if answer.on != JOIN and loops.running_loop():
+                    if answer.on != VERDICT and loops.running_loop():
                         _log.warn("a pause or throttle holds sync code on an event loop; use `async with` or `acall`")
                     woken.wait(answer.seconds)
             finally:

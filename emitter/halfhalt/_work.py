@@ -8,7 +8,7 @@ from halfhalt import _hooks, _values
 from halfhalt._answers import GO_ON, Answer
 from halfhalt._place import shielded
 from halfhalt._scope import Gated, Scope, current_scope
-from halfhalt._state.gate import Excuse
+from halfhalt._state.gate import Excuse, Gate
 from halfhalt._state.run import Run
 from halfhalt._state.work import CallState, StepState, Work
 from halfhalt_protocol.events import Retry
@@ -154,6 +154,7 @@ class Attempt(Gated):
 
     def __init__(self, run: Run, work: Work | None, event: Retry) -> None:
         self._state, self._work, self._event = run, work, event
+        self._gate = Gate(run, work, event.dependency or "model", event.retry_after)
 
     @property
     def _run(self) -> Run:

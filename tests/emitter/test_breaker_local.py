@@ -4,6 +4,7 @@ import asyncio
 
 import halfhalt
 from halfhalt._transports import local
+from halfhalt.driver import GoOn
 
 POLICY = '[breaker]\nprobe_every = "10ms"\nrelease_over = "10ms"\n[retry_storm]\nenabled = false'
 
@@ -37,3 +38,29 @@ async def test_waiters_probe_one_at_a_time_in_turn_and_all_finish(monkeypatch):
     assert await asyncio.gather(*(agent() for _ in range(20))) == ["ok"] * 20
     assert len({id for id, _ in probes}) == 5
     assert [others for _, others in probes] == [19] * 5
+
+
+async def test_callers_that_retry_after_one_429_each_are_spread():
+    class Busy(Exception):
+        status_code, retry_after = 429, 1
+
+    async def retry():
+        async with halfhalt.execution("a", max_wait=0.6) as run, run.tool_call("ask"):
+            await run.aretry(Busy("slow down"))
+
+    halfhalt.local()
+    refusals = await asyncio.gather(*(retry() for _ in range(20)), return_exceptions=True)
+    delays = sorted(refusal.retry_after for refusal in refusals)
+    assert delays[-1] - delays[0] > 1
+
+
+def test_a_lone_caller_is_not_held_for_long_and_not_at_all_with_no_engine():
+    class Busy(Exception):
+        status_code, retry_after = 429, 60
+
+    with halfhalt.execution("a") as run:
+        assert run.attempt(Busy()).begin() == GoOn()
+    halfhalt.local()
+    with halfhalt.execution("a") as run:
+        answer = run.attempt(Busy()).begin()
+        assert answer == GoOn() or (answer.on, answer.seconds <= 0.5) == ("verdict", True)

@@ -5,8 +5,8 @@ import time
 
 from halfhalt_protocol.commands import Command
 
-JOIN = "join"
-"""In place of an action: the process is new, and has yet to hear what is in force."""
+VERDICT = "verdict"
+"""In place of an action: a short wait to hear whether a command is coming."""
 _MAX_HOLDS = 1024
 
 

@@ -28,6 +28,9 @@ class Root:
 class Transport(Protocol):
     """Where events go, and commands come from."""
 
+    answering: bool
+    """Whether an engine is known to be listening."""
+
     def send(self, root: Root, event: ExecutionEvent, size: int) -> None:
         """Number the event and take it. Its content is copies, of about `size` bytes."""
 

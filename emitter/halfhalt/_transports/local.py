@@ -35,6 +35,8 @@ def read_policy(source: str | os.PathLike[str] | Policy | None) -> Policy:
 
 
 class LocalTransport:
+    answering = True
+
     def __init__(self, registry: Registry[Run], policy: Policy, sealer: Sealer, heartbeat: float) -> None:
         self._registry = registry
         self._policy, self._sealer, self._heartbeat = policy, sealer, heartbeat

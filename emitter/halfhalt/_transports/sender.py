@@ -23,7 +23,7 @@ from halfhalt._host import threads
 from halfhalt._host.own_loop import OwnLoop
 from halfhalt._host.threads import Flag, lock
 from halfhalt._state import commands
-from halfhalt._state.holds import JOIN, Hold
+from halfhalt._state.holds import VERDICT, Hold
 from halfhalt._state.registry import Registry, Root
 from halfhalt._state.run import Run
 from halfhalt._transports.heartbeat import Pulse
@@ -42,6 +42,7 @@ _MAX_BATCH_BYTES = MAX_MESSAGE_BYTES // 4
 _HEADER_BYTES = 512
 _ENCODE_AT_ONCE = 256
 _RESEND_AFTER = 2.0
+_JOIN = "join"
 _JOIN_WITHIN = 0.5
 _OUR_STREAM = {"Nats-Expected-Stream": "HALFHALT_EVENTS"}  # no daemon reads any other, so no answer would come
 _TOO_LARGE = 10054  # JetStream's code for a message over the stream's limit
@@ -81,6 +82,7 @@ class Sender:
         self._woken = asyncio.Event()
         self._lingering = self._encoding = self._closed = self._must_join = False
         self._joining: Hold | None = None
+        self.answering = False
 
     # What follows runs on the agent's threads.
 
@@ -90,7 +92,7 @@ class Sender:
                 return
             try:
                 self._loop = loop = OwnLoop()
-                self._joining = Hold(Command(id=f"{JOIN}:{self._inbox}", action=JOIN), _JOIN_WITHIN)
+                self._joining = Hold(Command(id=f"{_JOIN}:{self._inbox}", action=VERDICT), _JOIN_WITHIN)
                 self._registry.holds.add(self._joining)
                 self._ended = threads.start(lambda: self._main(loop))
             except (OSError, RuntimeError) as error:  # out of descriptors or threads; the next event tries again
@@ -232,10 +234,11 @@ class Sender:
         hello = Heartbeat(time=time.time(), mono=time.monotonic(), interval=self._options.heartbeat, joining=True)
         subject = subjects.process_events(self._namespace, self._emitter[0])
         payload = codec.encode_batch(self._emitter, [codec.encode_event(hello)])
-        await client.publish(subject, payload, reply=f"{self._inbox}.{JOIN}", headers=_OUR_STREAM)
+        await client.publish(subject, payload, reply=f"{self._inbox}.{_JOIN}", headers=_OUR_STREAM)
 
-    def _joined(self) -> None:
+    def _joined(self, answered: bool = False) -> None:
         """The answer has come, or none will."""
+        self.answering = answered
         if self._joining:
             self._joining.lift()
             self._registry.wake_gates()
@@ -294,7 +297,7 @@ class Sender:
             error = None if "error" not in answer and "stream" in answer else dict(answer["error"])
         except (ValueError, TypeError, KeyError):
             error = {"description": "no stream takes them; is `halfhalt serve` running?"}
-        if key == JOIN:
+        if key == _JOIN:
             if error:
                 self._joined()
         elif error is None or error.get("err_code") == _TOO_LARGE:
@@ -307,7 +310,7 @@ class Sender:
         try:
             delivery = codec.decode_delivery(message.data)
             if delivery.joined:
-                self._joined()
+                self._joined(answered=True)
                 return
             if not self._own_subject.fullmatch(delivery.reply):
                 raise ProtocolError(f"its reply subject {delivery.reply[:100]!r} is not of this namespace's events")
