@@ -73,6 +73,7 @@ class LoopDetector(Detector[LoopSettings, LoopWindow]):
         if type(event) is ExecutionEnded:
             return _end_child(event, window, settings, context)
         if type(event) is Waiting and event.on != "person":
+            _note_hold_up(event.on, window)
             return None
         if type(event) is Progress and event.output and not event.output.partial:
             return _report_progress(event, event.output.exact, window, context)
@@ -128,6 +129,13 @@ def _report_progress(event: Progress, text: int, window: LoopWindow, context: Co
     verdicts = None if text in reports else _start_afresh(event, window, context)
     window.reports = [*(other for other in reports[1 - _MAX_REPORTS :] if other != text), text]
     return verdicts
+
+
+def _note_hold_up(on: str | None, window: LoopWindow) -> None:
+    """A model that has been made to forget may look at each thing once more, if it had got anywhere since last time."""
+    window.pace.held_up |= on in ("harness", "compaction")
+    if on == "compaction" and window.news_in >= window.forgot_in:
+        window.forgot_in = window.turn + 1
 
 
 def _start_afresh(event: Event, window: LoopWindow, context: Context) -> Verdicts:

@@ -314,8 +314,8 @@ class Judge:
         return self.window.news_from == self.tool and self.window.turn - self.window.news_in <= _LATELY
 
     def _excused(self, last: Sighting, changed_in: int) -> bool:
-        """Its batch has been judged already, or something has been changed since."""
-        return last.turn >= self.window.turn or last.turn < changed_in
+        """Its batch has been judged already, or something has been changed or forgotten since."""
+        return last.turn >= self.window.turn or last.turn < max(changed_in, self.window.forgot_in)
 
     def _paused(self, last: Sighting) -> bool:
         window = self.window

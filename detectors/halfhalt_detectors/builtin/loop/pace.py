@@ -25,6 +25,8 @@ class Pace(Struct, omit_defaults=True, gc=False):
     busy_until: float | None = None
     retry_at: float | None = None
     """When the latest error that can pass said to come back."""
+    held_up: bool = False
+    """Since the last call, the harness has taken time of its own, which the agent did not choose to wait."""
 
     def think(self, seconds: float | None) -> None:
         if seconds is not None:
@@ -51,6 +53,7 @@ class Pace(Struct, omit_defaults=True, gc=False):
     def call(self, started: float | None, ended: float | None, output: Fingerprint) -> float | None:
         """Count in a call and the gap before it. Returns the model's share of that gap, if there was one."""
         thought, self.thought = self.thought, None
+        held_up, self.held_up = self.held_up, False
         if started is None or ended is None:
             return None
         since, self.busy_until = started if self.busy_until is None else self.busy_until, ended
@@ -59,6 +62,8 @@ class Pace(Struct, omit_defaults=True, gc=False):
         if started < since:
             return None
         self.gap = _bounded(started - since)
+        if held_up:
+            return None
         thinking = self.gap if thought is None else min(thought, self.gap)
         # Time outside any step is surely waiting. Inside one, only what is far beyond the model's habit.
         self.waited += 2 * (self.gap - thinking)

@@ -58,6 +58,8 @@ class LoopWindow(Struct, omit_defaults=True):
     """The latest turn whose news may have altered something."""
     wrote_in: int = 0
     """The latest turn whose news surely did."""
+    forgot_in: int = 0
+    """The first turn after the latest compaction that counts."""
     failing: dict[str, float] = {}
     """For each tool, its strikes for known errors since it last worked."""
     chain: list[int] = []
