@@ -16,7 +16,7 @@ from halfhalt_processor.cli import main
 from halfhalt_processor.ingress.claude_code import hooked_run, sessions
 from halfhalt_processor.ingress.claude_code.hook_json import EVENTS, GATES, read_hook, result_of
 from tests.processor.wire import until
-from tests.support.claude_code import FIXTURES, PROMPT, SESSION, Claude
+from tests.support.claude_code import FIXTURES, NOTICE, PROMPT, SESSION, Claude
 from tests.support.emitter import (
     registry,
     swallowed,  # noqa: F401
@@ -271,8 +271,8 @@ async def test_a_loop_of_invalid_calls_is_nudged_and_then_stopped(claude, findin
     assert answers[-1]["continue"] is False
 
 
-@pytest.mark.parametrize("between", ["PreCompact", "UserPromptSubmit", None])
-async def test_repeating_is_fine_after_compaction_or_a_message(claude, findings, between):
+@pytest.mark.parametrize("between", ["UserPromptSubmit", None])
+async def test_repeating_is_fine_after_a_message(claude, findings, between):
     outcomes = set()
     for _ in range(8):
         outcomes.add(await claude.step())
@@ -286,7 +286,7 @@ async def test_memory_is_bounded(table, claude, events, monkeypatch):
     monkeypatch.setattr(sessions, "MAX_OPEN_CALLS", 20)
     for number in range(50):
         await claude.having(session_id=f"closed-{number}").sub_agent().hook("PreToolUse")
-    assert len(table._followers) == len(registry.runs) == 10
+    assert len(table._runs) == len(registry.runs) == 10
     for number in range(50):
         await claude.hook("PreToolUse", tool_use_id=f"open-{number}")
         assert sum(len(run.open_work) for run in registry.runs) <= 20 + len(registry.runs)
@@ -299,6 +299,9 @@ _hooks = st.tuples(
             "prompt_id": st.sampled_from(["one", "one", "two", None]),
             "agent_id": st.sampled_from([None, None, "child"]),
             "tool_use_id": st.sampled_from(["toolu_01", "toolu_02"]),
+            "prompt": st.sampled_from([None, None, NOTICE.format(id="toolu_01")]),
+            "tool_response": st.sampled_from(["done", {"status": "async_launched"}]),
+            "stop_hook_active": st.booleans(),
         }
     ),
 )

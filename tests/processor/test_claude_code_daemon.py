@@ -12,7 +12,7 @@ from halfhalt._access import Access
 from halfhalt_processor.ingress.claude_code import route
 from halfhalt_processor.ingress.claude_code.hook_json import PATH
 from halfhalt_protocol import codec, subjects
-from halfhalt_protocol.audit import FindingRecord, ReceiptRecord
+from halfhalt_protocol.audit import FindingRecord, LiftRecord, ReceiptRecord
 from halfhalt_protocol.events import ExecutionEnded, ExecutionStarted, Waiting
 from tests.processor.wire import until
 from tests.support.claude_code import FIXTURES, SESSION, Claude
@@ -145,3 +145,20 @@ async def test_odd_text_and_our_own_faults_let_the_call_go_on(client, monkeypatc
     assert await post(b"\xef\xbb\xbf" + json.dumps(cut).encode() + b"\r\n") == (200, {})
     monkeypatch.setattr(route.Sessions, "answer", None)
     assert await post(json.dumps(FIXTURES["PreToolUse"])) == (200, {})
+
+
+@pytest.mark.parametrize("by_id", [True, False])
+async def test_a_restart_frees_a_prompt_from_a_pause_of_its_id_and_not_of_its_agent(daemon, wire, by_id):
+    claude = claude_at(daemon)
+    await claude.hook("UserPromptSubmit")
+    (first,) = await stored(wire, ExecutionStarted)
+    await wire.control("pause", **{"execution_id": first.execution_id} if by_id else {"agent": "claude-code"})
+    await until(lambda: wire.records(ReceiptRecord))
+    daemon.restart()
+    await claude.hook("PostToolUse")
+
+    async def paused_again():
+        return len({record.emitter for record in await wire.records(ReceiptRecord) if record.action == "pause"}) == 2
+
+    await until((lambda: wire.records(LiftRecord)) if by_id else paused_again)
+    assert await paused_again() is not by_id

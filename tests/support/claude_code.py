@@ -10,6 +10,19 @@ FIXTURES = {
 }
 SESSION, PROMPT = FIXTURES["Stop"]["session_id"], FIXTURES["Stop"]["prompt_id"]
 _ids = (f"toolu_{number}" for number in itertools.count(100))
+NOTICE = """<task-notification>
+<task-id>a{id}</task-id>
+<tool-use-id>{id}</tool-use-id>
+<output-file>/tmp/a{id}.output</output-file>
+<status>completed</status>
+<summary>Agent "Search" finished</summary>
+<result>{{}}</result>
+<usage><subagent_tokens>110</subagent_tokens><duration_ms>{id}</duration_ms></usage>
+</task-notification>"""
+
+
+def outcome_of(before, after):
+    return "stopped" if after.get("continue") is False else "denied" if before else "nudged" if after else "ran"
 
 
 class Claude:
@@ -40,7 +53,27 @@ class Claude:
         if not before:
             await self.hook("PostToolUse", **call, tool_response={"stdout": output, "stderr": ""})
         after = await self.hook("PostToolBatch", tool_calls=[call | {"tool_response": output}])
-        return "stopped" if after.get("continue") is False else "denied" if before else "nudged" if after else "ran"
+        return outcome_of(before, after)
+
+    async def delegate(self, task="Find where the total is rounded."):
+        """Start a sub-agent in the background. Returns what came of it, and its notice with `{}` for the report."""
+        id = next(_ids)
+        call = {"tool_name": "Agent", "tool_input": {"description": "Search", "prompt": task}, "tool_use_id": id}
+        launched = {
+            "isAsync": True,
+            "status": "async_launched",
+            "agentId": f"a{id}",
+            "outputFile": f"/tmp/a{id}.output",
+        }
+        if not (before := await self.hook("PreToolUse", **call)):
+            await self.hook("PostToolUse", **call, tool_response=launched)
+        after = await self.hook("PostToolBatch", tool_calls=[call])
+        return outcome_of(before, after), NOTICE.format(id=id)
+
+    async def notice(self, text):
+        """It comes as a prompt with a new id, which all later hooks have."""
+        self.fields["prompt_id"] = f"woken-by-{next(_ids)}"
+        return outcome_of({}, await self.hook("UserPromptSubmit", prompt=text))
 
     async def invalid_step(self):
         """A call that fails validation has no hook of its own."""

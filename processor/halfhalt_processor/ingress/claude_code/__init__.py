@@ -1,4 +1,4 @@
-"""Claude Code posts its hooks to the daemon, which is the emitter for those sessions.
+"""Claude Code posts a hook, a JSON request, around each prompt and call. The daemon is the emitter for those sessions.
 
-`route` takes the requests, `sessions` finds the execution that a hook belongs to, and a `Follower` drives it.
+`route` takes the request, `hook_json` reads it, `sessions` finds its run, and `hooked_run` drives that.
 """

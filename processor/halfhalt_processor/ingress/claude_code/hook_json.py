@@ -1,6 +1,7 @@
 """What Claude Code sends to a hook, and the answers that we give."""
 
 import json
+import re
 from typing import Any
 
 import msgspec
@@ -16,6 +17,13 @@ CALL_ENDS = ("PostToolUse", "PostToolUseFailure")
 ENDS = ("Stop", "StopFailure", "SubagentStop")
 EVENTS = (*GATES, *CALL_ENDS, *ENDS, "SubagentStart", "PermissionRequest", "Notification", "PreCompact", "SessionEnd")
 
+DELEGATED = "The sub-agent is working in the background."
+
+_NOTICE = re.compile(r"<(?:task-notification|agent-message)\b[^<>]*>")
+_WRAPPING = re.compile(
+    r"<(task-id|tool-use-id|output-file|note)>[^<]*</\1>\n?|\n<usage>.*"  # ids and timings, which hide a repeat
+    r"|</?(status|summary|result|task-notification|agent-message)>"
+)
 _MAX_TEXT = 10_000  # Claude Code's limit on added context
 
 Answer = dict[str, Any]
@@ -44,7 +52,13 @@ class Hook(Call, kw_only=True):
     is_interrupt: bool | None = None
     last_assistant_message: Any = None
     background_tasks: Any = None
+    stop_hook_active: Any = None
     notification_type: str | None = None
+
+    @property
+    def is_notice(self) -> bool:
+        """A background task has ended or spoken. That comes as a prompt; only its text tells it from a person's."""
+        return isinstance(self.prompt, str) and bool(_NOTICE.match(self.prompt.lstrip()))
 
 
 def read_hook(body: bytes | bytearray) -> Hook:
@@ -64,6 +78,10 @@ def read_hook(body: bytes | bytearray) -> Hook:
 def result_of(response: Any) -> Any:
     """The part of a tool's output that the model reads. The rest has timings and ids, which hide a repeat."""
     match response:
+        case {"status": "async_launched"}:
+            return DELEGATED
+        case {"backgroundTaskId": str(), "stdout": "", "stderr": ""}:
+            return "The command is running in the background."
         case {"stdout": str(out), "stderr": str(err)} if out or err:
             return f"{out}\n{err}".strip()
         case {"file": {"content": str(content)}}:
@@ -71,6 +89,12 @@ def result_of(response: Any) -> Any:
         case {"agentId": _, "content": content}:
             return content
     return response
+
+
+def read_notices(prompt: str) -> list[tuple[str, str]]:
+    """For each, the id of the call that began its task, if it names one, and what it says."""
+    found = ((re.search(r"<tool-use-id>([^<]*)", part), part) for part in _NOTICE.split(prompt)[1:])
+    return [(id[1] if id else "", _WRAPPING.sub("", part).strip()) for id, part in found]
 
 
 def stop(event: str, reason: str) -> Answer:

@@ -11,15 +11,8 @@ from aiohttp import web
 
 from halfhalt import Client
 from halfhalt._access import Access
-from halfhalt_processor.ingress.claude_code.hook_json import (
-    AGENT,
-    LONGEST_MAX_WAIT,
-    MAX_WAIT,
-    PATH,
-    Answer,
-    Hook,
-    read_hook,
-)
+from halfhalt_processor.ingress.claude_code import hook_json
+from halfhalt_processor.ingress.claude_code.hook_json import AGENT, LONGEST_MAX_WAIT, MAX_WAIT, PATH, Answer, Hook
 from halfhalt_processor.ingress.claude_code.sessions import Sessions
 
 MAX_BODY = 16 * 1024 * 1024  # a batch carries whole results, with their images
@@ -74,13 +67,10 @@ def _max_wait(request: web.Request) -> float:
 
 
 async def _hook(request: web.Request) -> Hook:
-    body = bytearray()
-    while (size := max(len(body), request.content_length or 0)) <= MAX_BODY:
-        if chunk := await request.content.readany():
-            body += chunk
-            continue
-        try:
-            return read_hook(body)
-        except ValueError as error:
-            raise web.HTTPBadRequest(text=f"this is not the JSON of a Claude Code hook: {error}\n") from None
-    raise web.HTTPRequestEntityTooLarge(MAX_BODY, size, text=f"a hook may have {MAX_BODY >> 20} MiB\n")
+    try:
+        return hook_json.read_hook(await request.clone(client_max_size=MAX_BODY).read())
+    except web.HTTPRequestEntityTooLarge as refusal:
+        refusal.text = f"a hook may have {MAX_BODY >> 20} MiB\n"
+        raise
+    except ValueError as error:
+        raise web.HTTPBadRequest(text=f"this is not the JSON of a Claude Code hook: {error}\n") from None
