@@ -54,6 +54,10 @@ class HookedRun:
         self.hear(hook)
         self._begin_step()
 
+    @property
+    def ended(self) -> bool:
+        return self.run.ended
+
     def hear(self, hook: Hook) -> None:
         self.heard_at, self.resting = time.monotonic(), False
         if isinstance(hook.model, str):
@@ -62,7 +66,7 @@ class HookedRun:
             self._quiet.end()
         self._quiet = None
 
-    def go_quiet(self, on: str) -> None:
+    def go_quiet(self, on: str = "hook") -> None:
         """Until the next hook, the run waits and is not stalled."""
         if not (self._quiet or self._asking):
             self._quiet = self.run.waiting(on=on, work=())
@@ -143,10 +147,10 @@ class HookedRun:
         self.resting = True
         if (self._resumed or self.delegations or hook.stop_hook_active) and not self.run.cancelled:
             return self.go_quiet("background" if hook.background_tasks else "harness")
-        return self.close()
+        return self.abandon()
 
-    def close(self) -> None:
-        """No more is expected. Unless the model has given its answer, it was interrupted."""
+    def abandon(self) -> None:
+        """Expect no more hooks. Unless the model has given its answer, it was interrupted."""
         if self.resting:
             self._end_step()
         self._end(refused=None if self.resting else "cancelled")

@@ -34,10 +34,10 @@ class Sessions:
         if hooked and not key[1] and _is_of_another_prompt(hook, hooked):
             if event not in (*GATES, *ENDS):
                 return {}
-            hooked.close()
+            hooked.abandon()
             hooked = None
 
-        if hooked and not hooked.run.ended:
+        if hooked and not hooked.ended:
             if event == "UserPromptSubmit" and _is_start(hook):  # typed while it works
                 hooked.run.user_message(hook.prompt)
         elif hooked and event in GATES and not _is_start(hook) and (halt := hooked.halt(hook)):
@@ -67,11 +67,11 @@ class Sessions:
         elif event in ENDS:
             hooked.finish(hook)
             if event == "Stop" and hook.background_tasks == []:  # so no sub-agent is at work
-                self._close([key for key in self._runs if key[0] == hash_id(hook.session_id) and key[1]])
+                self._abandon([key for key in self._runs if key[0] == hash_id(hook.session_id) and key[1]])
         elif event == "PermissionRequest" or hook.notification_type == "permission_prompt":
             hooked.ask_person(hook.tool_name)
         elif hook.notification_type == "idle_prompt" and not (hooked.resting and hooked.delegations):
-            hooked.close()
+            hooked.abandon()
         elif event == "PreCompact":
             hooked.go_quiet("compaction")
         return {}
@@ -79,21 +79,21 @@ class Sessions:
     def sweep(self, now: float) -> None:
         """No hook comes when the user interrupts or the terminal dies, so silence is never proof of a stall."""
         for hooked in self._runs.values():
-            if not hooked.run.ended and not hooked.held:
+            if not hooked.ended and not hooked.held:
                 if now - hooked.heard_at > ABANDONED_AFTER or (hooked.resting and hooked.run.cancelled):
-                    hooked.close()
+                    hooked.abandon()
                 elif now - hooked.heard_at > QUIET_AFTER:
-                    hooked.go_quiet("hook")
+                    hooked.go_quiet()
 
     def close(self, session: str | None = None) -> None:
         """End and forget one session, or all."""
-        self._close(keys := [key for key in self._runs if session in (None, key[0])])
+        self._abandon(keys := [key for key in self._runs if session in (None, key[0])])
         for key in keys:
             del self._runs[key]
 
-    def _close(self, keys: list[tuple[str, str]]) -> None:
+    def _abandon(self, keys: list[tuple[str, str]]) -> None:
         for key in sorted(keys, reverse=True):  # children first
-            self._runs[key].close()
+            self._runs[key].abandon()
 
     def _begin(self, key: tuple[str, str], hook: Hook, agent: str, again: bool = False) -> HookedRun:
         session, sub_agent = key
@@ -125,7 +125,7 @@ class Sessions:
             self._runs.move_to_end((key[0], _MAIN))
         self._runs.move_to_end(key)
         while len(self._runs) > MAX_EXECUTIONS or self._count_calls() >= MAX_OPEN_CALLS:
-            self._runs.popitem(last=False)[1].close()
+            self._runs.popitem(last=False)[1].abandon()
 
     def _count_calls(self) -> int:
         return sum(len(one.open_calls) + len(one.delegations) for one in self._runs.values())
