@@ -7,9 +7,10 @@ from halfhalt._client import Client, default_client
 from halfhalt._context import bind, inject, shield
 from halfhalt._errors import Cancelled, CannotAttach, ExecutionCancelled, Throttled, ToolBlocked, ToolInterrupted
 from halfhalt._execution import Execution, current, execution
+from halfhalt._guard import guard
 from halfhalt._hooks import on
 from halfhalt._instrument import instrument
-from halfhalt._tool import guard, tool
+from halfhalt._tool import tool
 from halfhalt._work import Step, ToolCall
 from halfhalt_protocol.events import (
     EVENTS,
