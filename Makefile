@@ -106,9 +106,16 @@ test-hosts: .venv-hosts/.frameworks nats-server
 	.venv-hosts/bin/pytest -q tests/hosts
 
 .PHONY: test-guard
-NEEDS_guard := -e .
-test-guard: .venv-guard/.frameworks nats-server
-	.venv-guard/bin/pytest -q tests/guard
+NEEDS_guard := -e . agent-framework-core crewai google-adk llama-index-core smolagents strands-agents
+test-guard: .venv-guard/.frameworks
+	.venv-guard/bin/pytest -q -W ignore::DeprecationWarning tests/guard
+
+# These frameworks need older msgspec, rich and OpenTelemetry than constraints.txt has, so their own file pins everything.
+.venv-guard/.frameworks: pyproject.toml tests/constraints/guard.txt | $(UV)
+	$(UV) venv -q --clear --python $(PYTHON) $(@D)
+	$(UV) pip install -q --python $(@D) -c tests/constraints/guard.txt \
+		$(NEEDS_guard) hypothesis pytest pytest-asyncio pytest-timeout
+	@touch $@
 
 .PHONY: test-deploy
 NEEDS_deploy := -e . kubernetes-validate
