@@ -117,6 +117,15 @@ test-guard: .venv-guard/.frameworks
 		$(NEEDS_guard) hypothesis pytest pytest-asyncio pytest-timeout
 	@touch $@
 
+CLAUDE_CODE := 2.1.358
+.PHONY: test-claude-code
+test-claude-code: $(VENV)/.installed-dev nats-server .tools/claude-code/.$(CLAUDE_CODE)
+	$(BIN)/pytest -q -n 2 tests/claude_code
+
+.tools/claude-code/.$(CLAUDE_CODE):
+	npm install --prefix $(@D) --no-save --no-package-lock --no-audit --no-fund @anthropic-ai/claude-code@$(CLAUDE_CODE)
+	@touch $@
+
 .PHONY: test-deploy
 NEEDS_deploy := -e . kubernetes-validate
 test-deploy: .venv-deploy/.frameworks nats-server .tools/bin/promtool .tools/bin/nats .tools/newer/nats-server

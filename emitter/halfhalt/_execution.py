@@ -33,7 +33,12 @@ def _from_state(name: str) -> Any:
 
 
 class Execution(Scope):
-    """One run of an agent. Every method may be called from any thread."""
+    """One run of an agent, and a block for `with` or `async with`. Every method may be called from any thread.
+
+    `parent` is by default the current execution; headers from `inject()` name one elsewhere, and `{}` names none.
+    `max_wait` is the most seconds that throttles may hold one gate before it raises `Throttled`.
+    `resumed` says that this carries on the earlier run with its `id`, whose budget and commands still apply.
+    """
 
     _state: Run
     id: str = _from_state("id")
@@ -55,13 +60,14 @@ class Execution(Scope):
         prompt: object = None,
         max_wait: float | None = None,
         client: Client | None = None,
+        resumed: bool = False,
     ) -> None:
         around = parent if isinstance(parent, Execution) else current()
         self.client: Client = client or (around.client if around else default_client)
         id = _values.optional_name(id) or os.urandom(8).hex()
         run = self._state = Run(registry_of(self.client), _values.name(agent), id, _values.labels(labels))
         run.correlation_id, run.session_id = _values.optional_name(correlation_id), _values.optional_name(session_id)
-        run.prompt, run.max_wait = prompt, _values.number(max_wait)
+        run.prompt, run.max_wait, run.resumed = prompt, _values.number(max_wait), bool(resumed)
         self._finds_parent = parent is None
         if parent is not None:
             run.given_parent = parent._state if isinstance(parent, Execution) else read_parent(parent)
@@ -333,31 +339,4 @@ def _unknown_tool(call: ToolCall) -> str:
     return text
 
 
-def execution(
-    agent: str,
-    *,
-    id: str | None = None,
-    parent: Execution | Mapping[str, str] | None = None,
-    correlation_id: str | None = None,
-    session_id: str | None = None,
-    labels: Mapping[str, object] | None = None,
-    prompt: object = None,
-    max_wait: float | None = None,
-    client: Client | None = None,
-) -> Execution:
-    """A block, for `with` or `async with`, around one run of an agent.
-
-    `parent` is by default the current execution; headers from `inject()` name one elsewhere, and `{}` names none.
-    `max_wait` is the most seconds that throttles may hold one gate before it raises `Throttled`.
-    """
-    return Execution(
-        agent,
-        id=id,
-        parent=parent,
-        correlation_id=correlation_id,
-        session_id=session_id,
-        labels=labels,
-        prompt=prompt,
-        max_wait=max_wait,
-        client=client,
-    )
+execution = Execution

@@ -98,6 +98,8 @@ class ExecutionStarted(ExecutionEvent, tag="execution_started", kw_only=True):
     prompt: Any = None
     depth: Count = 0
     trace_id: Name | None = None
+    resumed: bool = False
+    """It carries on the earlier run with its id. Otherwise a root is a new run, whatever its id."""
 
 
 class ExecutionEnded(ExecutionEvent, tag="execution_ended", kw_only=True):
@@ -218,7 +220,7 @@ class Waiting(ExecutionEvent, tag="waiting", kw_only=True):
     """The execution began or ceased to wait."""
 
     on: Name | None = None
-    """person, pause or throttle. None when the wait is over."""
+    """person, pause, throttle, harness, compaction, or another word. None when the wait is over."""
     text: Any = None
 
 

@@ -92,7 +92,7 @@ def test_a_runs_page_shows_its_loop_and_stall_and_what_was_done(start_daemon, ag
     lanes = page.locator(".lanes .lane")
     expect(lanes.locator(".label b")).to_have_text(["planner", "coder", "crawler", "writer"])
     expect(page.locator(".band")).to_have_text([re.compile("loop"), re.compile(r"stall, \d+ s")])
-    expect(lanes.nth(1).locator(".flag")).to_have_text("nudge")
+    expect(lanes.nth(1).locator(".flag")).to_have_text("nudge, accepted")  # this agent never reads it
     expect(lanes.nth(2).locator(".flag")).to_have_text("reported")
 
     edges = "lane => ['.band', '.span.call'].map(one => lane.querySelector(one).getBoundingClientRect().left)"
@@ -102,7 +102,7 @@ def test_a_runs_page_shows_its_loop_and_stall_and_what_was_done(start_daemon, ag
 
     lanes.nth(1).locator(".flag").click()
     facts = page.locator(".note:focus .fact")
-    expect(facts).to_contain_text(['search {"query":"needle"}×4', "score 3, threshold", "nudge", "applied"])  # noqa: RUF001
+    expect(facts).to_contain_text(['search {"query":"needle"}×4', "score 3, threshold", "nudge", "accepted"])  # noqa: RUF001
 
     lanes.nth(1).get_by_role("link").click()
     expect(page).to_have_url(re.compile(f"run/{coder.id}"))

@@ -145,3 +145,15 @@ def test_disabled_means_no_detectors_and_no_thread(monkeypatch, broker, events):
         assert set(threading.enumerate()) <= threads
     assert seen == []
     assert events[-1].status == "completed"
+
+
+@pytest.mark.parametrize("resumed", [False, True])
+def test_only_a_resumed_run_owes_for_the_steps_of_the_earlier_one(resumed):
+    halfhalt.local("[budget]\nsteps = 5")
+    runs = [halfhalt.execution("a", id="job"), halfhalt.execution("a", id="job", resumed=resumed)]
+    for run in runs:
+        with contextlib.suppress(halfhalt.ExecutionCancelled), run:
+            for _ in range(4):
+                with run.step():
+                    pass
+    assert [run.cancelled for run in runs] == [False, resumed]

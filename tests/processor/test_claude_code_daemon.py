@@ -148,7 +148,7 @@ async def test_odd_text_and_our_own_faults_let_the_call_go_on(client, monkeypatc
 
 
 @pytest.mark.parametrize("by_id", [True, False])
-async def test_a_restart_frees_a_prompt_from_a_pause_of_its_id_and_not_of_its_agent(daemon, wire, by_id):
+async def test_a_pause_outlasts_a_restart_in_mid_prompt(daemon, wire, by_id):
     claude = claude_at(daemon)
     await claude.hook("UserPromptSubmit")
     (first,) = await stored(wire, ExecutionStarted)
@@ -160,5 +160,5 @@ async def test_a_restart_frees_a_prompt_from_a_pause_of_its_id_and_not_of_its_ag
     async def paused_again():
         return len({record.emitter for record in await wire.records(ReceiptRecord) if record.action == "pause"}) == 2
 
-    await until((lambda: wire.records(LiftRecord)) if by_id else paused_again)
-    assert await paused_again() is not by_id
+    await until(paused_again)
+    assert not await wire.records(LiftRecord)

@@ -167,7 +167,7 @@ class Engine(BaseEngine):
             if execution:
                 self.ladders.clear_execution(tree, execution)
             execution = self.runs.begin(tree, batch, event)
-            if type(event) is ExecutionStarted:
+            if type(event) is ExecutionStarted and not event.resumed:
                 for spent in self.dispatcher.part(tree, execution, event.time):
                     self._retire(spent)
             self.dispatcher.welcome(tree, execution, restarted=isinstance(event, ExecutionStarted))

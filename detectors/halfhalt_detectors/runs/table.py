@@ -136,7 +136,7 @@ class RunTable:
         if isinstance(event, ExecutionStarted):
             execution.depth, execution.prompt, execution.trace_id = event.depth, _brief(event.input), event.trace_id
             execution.unbroken = True
-            if execution.id == tree.root_id:  # a new run, which owes nothing for an earlier one under this id
+            if execution.id == tree.root_id and not event.resumed:  # a new run owes nothing for an earlier one
                 tree.started_at, tree.opened_in = self._journal.now, self._journal.sequence
                 tree.steps, tree.tokens, tree.cost = 0, 0, 0.0
         index.add(tree, execution)

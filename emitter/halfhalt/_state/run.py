@@ -74,6 +74,7 @@ class Run(Activity):
         self.given_parent: Run | Parent | None = None
         self.prompt: object = None
         self.response: object = None
+        self.resumed = False
         self.max_wait: float | None = None
         self.hooks: _hooks.Hooks | None = None
         self.loop: Loop | None = None
@@ -163,6 +164,7 @@ class Run(Activity):
                 root_execution_id=self.root_id,
                 prompt=prompt,
                 depth=self.depth,
+                resumed=self.resumed,
                 trace_id=_values.trace_id(),
             )
         )

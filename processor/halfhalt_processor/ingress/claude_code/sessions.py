@@ -113,6 +113,7 @@ class Sessions:
             labels=labels,
             prompt=hook.prompt,
             client=self._client,
+            resumed=not _is_start(hook),
         )
         hooked = self._runs[key] = HookedRun(run, hook, resumed=hook.is_notice or (again and not _is_start(hook)))
         return hooked
