@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from halfhalt import _hooks, _values
 from halfhalt._host import threads
-from halfhalt._state.registry import Registry, Transport
+from halfhalt._state.registry import DEFAULT, Registry, Transport
 from halfhalt._state.run import Run
 from halfhalt._transports.sealing import Sealer
 from halfhalt_protocol import subjects
@@ -121,6 +121,13 @@ class Client:
         transport = self._registry.transport
         return transport.flush(timeout) if transport else True
 
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def __reduce__(self) -> Any:
+        """So that `halfhalt.connect`, as a pool's initializer, connects the worker's own default client."""
+        return "default_client" if self is default_client else (Client, ())
+
     def _leave_for(self, namespace: str | None) -> None:
         chosen = namespace or os.environ.get("HALFHALT_NAMESPACE", "").strip() or subjects.DEFAULT_NAMESPACE
         subjects.check_namespace(chosen)
@@ -129,6 +136,8 @@ class Client:
 
 
 default_client = Client()
+default_client._registry = DEFAULT
+_registries.add(DEFAULT)
 
 
 def registry_of(client: Client) -> Registry[Run]:

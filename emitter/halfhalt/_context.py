@@ -1,9 +1,8 @@
 """How the current execution travels to threads and other processes, and the shield for clean-up."""
 
-import contextlib
 import functools
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar, cast
 
 from halfhalt import _hooks
@@ -19,24 +18,30 @@ def bind(fn: Callable[P, R]) -> Callable[P, R]:
     """Wrap `fn` so that it runs in the current execution and call, on any thread and any number of times."""
     place, shield = Place.here(), shielded.get()
 
-    @contextlib.contextmanager
-    def there() -> Iterator[None]:
+    def arrive() -> Callable[[], None]:
         first, second = _hooks.place.set(place), shielded.set(shield)
-        try:
-            yield
-        finally:
+
+        def leave() -> None:
             _hooks.place.reset(first)
             shielded.reset(second)
 
+        return leave
+
     @functools.wraps(fn)
     def bound(*args: P.args, **kwargs: P.kwargs) -> R:
-        with there():
+        leave = arrive()
+        try:
             return fn(*args, **kwargs)
+        finally:
+            leave()
 
     @functools.wraps(fn)
     async def bound_async(*args: P.args, **kwargs: P.kwargs) -> Any:
-        with there():
+        leave = arrive()
+        try:
             return await cast(Any, fn(*args, **kwargs))
+        finally:
+            leave()
 
     return cast(Callable[P, R], bound_async) if inspect.iscoroutinefunction(fn) else bound
 
@@ -47,7 +52,8 @@ class shield:
     def __enter__(self) -> None:
         self._before = shielded.get()
         shielded.set(True)
-        self._unshield = shield_task()
+        scope = current_scope()
+        self._unshield = shield_task(scope is not None and scope.stopped)
 
     def __exit__(self, *error: object) -> None:
         shielded.set(self._before)

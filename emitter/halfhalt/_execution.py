@@ -12,12 +12,12 @@ from halfhalt._errors import ToolBlocked, ToolInterrupted
 from halfhalt._host.loops import is_awaitable, running_loop
 from halfhalt._host.threads import lock
 from halfhalt._place import shielded
-from halfhalt._scope import Scope, current_scope, state_of
+from halfhalt._scope import Scope, current_scope, from_state, state_of
 from halfhalt._state.gate import Excuse
 from halfhalt._state.holds import Hold
 from halfhalt._state.parent import read_parent
 from halfhalt._state.run import Run
-from halfhalt._state.work import CallState, StepState, Work, open_work, retry_event
+from halfhalt._state.work import CallState, Work, open_work, retry_event
 from halfhalt._work import Attempt, Kind, Standby, Step, ToolCall
 from halfhalt_protocol.commands import Command, Target
 from halfhalt_protocol.events import Progress, UserMessage
@@ -26,10 +26,6 @@ R = TypeVar("R")
 
 TOOL_OPTIONS = "_halfhalt_options"
 """The attribute in which `@halfhalt.tool` leaves its kind, dependency and deadline."""
-
-
-def _from_state(name: str) -> Any:
-    return property(lambda self: getattr(self._state, name), lambda self, value: setattr(self._state, name, value))
 
 
 class Execution(Scope):
@@ -41,12 +37,12 @@ class Execution(Scope):
     """
 
     _state: Run
-    id: str = _from_state("id")
-    root_id: str = _from_state("root_id")
-    parent_id: str | None = _from_state("parent_id")
-    agent: str = _from_state("agent")
-    correlation_id: str | None = _from_state("correlation_id")
-    session_id: str | None = _from_state("session_id")
+    id: str = from_state("id")
+    root_id: str = from_state("root_id")
+    parent_id: str | None = from_state("parent_id")
+    agent: str = from_state("agent")
+    correlation_id: str | None = from_state("correlation_id")
+    session_id: str | None = from_state("session_id")
 
     def __init__(
         self,
@@ -63,7 +59,8 @@ class Execution(Scope):
         resumed: bool = False,
     ) -> None:
         around = parent if isinstance(parent, Execution) else current()
-        self.client: Client = client or (around.client if around else default_client)
+        self._client: Client = client or (around._client if around else default_client)
+        self.client = self._client
         id = _values.optional_name(id) or os.urandom(8).hex()
         run = self._state = Run(registry_of(self.client), _values.name(agent), id, _values.labels(labels))
         run.correlation_id, run.session_id = _values.optional_name(correlation_id), _values.optional_name(session_id)
@@ -115,9 +112,7 @@ class Execution(Scope):
 
     def step(self, model: str | None = None, *, dependency: str | None = None, nudges: bool = True) -> Step:
         """One model call. With `nudges=False`, as for a model that only summarises, they wait for a later step."""
-        state = StepState(self._state, model, dependency)
-        state.takes_nudges = nudges
-        return Step(self, state)
+        return Step(self, model, dependency, nudges)
 
     def tool_call(
         self,
@@ -137,11 +132,7 @@ class Execution(Scope):
         if fn is not None and type(options := getattr(fn, TOOL_OPTIONS, None)) is tuple:
             kind, dependency = kind or options[0], dependency or options[1]
             deadline = options[2] if deadline is None else deadline
-        state = CallState(self._state, name, args, tool_call_id)
-        if kind is not None or dependency is not None or deadline is not None:
-            state.kind, state.dependency = _values.optional_name(kind), _values.dependency(dependency)
-            state.deadline = _values.number(deadline)
-        return ToolCall(self, state)
+        return ToolCall(self, name, args, tool_call_id, kind, dependency, deadline)
 
     def call(
         self,

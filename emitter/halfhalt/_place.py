@@ -50,7 +50,7 @@ class Place:
         if may_yield and flags & _GENERATOR:
             self._generator, self._consumer = frame, loops.running_task() or threading.get_ident()
         elif flags & _ASYNC and state:
-            self._canceller = tasks.canceller(state.shielded)
+            self._canceller = tasks.canceller(state.shielded, code.co_name not in _ENTERS)
             if self._canceller is not tasks.NO_TASK:
                 self._earlier_canceller, state.canceller = state.canceller, self._canceller
         self._outer = _place.get()

@@ -245,6 +245,8 @@ class Scope(Gated):
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if stay := self._stay:
             self._stay, outcome = None, stay.leave(error)
+            if self._gate:
+                _hooks.run(self._leave_gate())
             if hooks := self._state.close(outcome):
                 _hooks.run(hooks)
             if outcome is not error:
@@ -253,7 +255,9 @@ class Scope(Gated):
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if stay := self._stay:
             self._stay, outcome = None, stay.leave(error)
-            if hooks := self._state.close(outcome):
+            left, hooks = self._leave_gate() if self._gate else None, self._state.close(outcome)
+            if left or hooks:
+                await _hooks.arun(left)
                 await _hooks.arun(hooks)
             if outcome is not error:
                 raise_instead(outcome, error)
@@ -298,6 +302,13 @@ def current_scope() -> Scope | None:
 def outside() -> Place:
     """A `with` block, with no `yield` in it, in which nothing is current."""
     return Place(None, None)
+
+
+def from_state(name: str) -> Any:
+    """A public attribute that is kept in the scope's state."""
+    return property(
+        lambda self: getattr(state_of(self), name), lambda self, value: setattr(state_of(self), name, value)
+    )
 
 
 def state_of(scope: Scope) -> Activity:

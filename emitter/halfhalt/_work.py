@@ -7,7 +7,7 @@ from typing import Literal, Self, cast
 from halfhalt import _hooks, _values
 from halfhalt._answers import GO_ON, Answer
 from halfhalt._place import shielded
-from halfhalt._scope import Gated, Scope, current_scope
+from halfhalt._scope import Gated, Scope, current_scope, from_state, state_of
 from halfhalt._state.gate import Excuse, Gate
 from halfhalt._state.run import Run
 from halfhalt._state.work import CallState, StepState, Work
@@ -50,9 +50,9 @@ class Step(_WorkScope):
 
     _state: StepState
 
-    def __init__(self, execution: Scope, state: StepState) -> None:
-        self._within, self._state = execution, state
-        state.shielded = shielded.get()
+    def __init__(self, run: Scope, model: object, dependency: object, nudges: bool = True) -> None:
+        state = self._state = StepState(state_of(run).run, model, dependency)
+        self._within, state.shielded, state.takes_nudges = run, shielded.get(), nudges
 
     @property
     def model(self) -> str | None:
@@ -97,19 +97,25 @@ class ToolCall(_WorkScope):
     """One tool call."""
 
     _state: CallState
+    name: str = from_state("tool")
+    id: str = from_state("id")
+    """The `tool_call_id`. If none was given, one is made when the call begins."""
 
-    def __init__(self, execution: Scope, state: CallState) -> None:
-        self._within, self._state = execution, state
-        state.shielded = shielded.get()
-
-    @property
-    def name(self) -> str:
-        return self._state.tool
-
-    @property
-    def id(self) -> str:
-        """The `tool_call_id`. If none was given, one is made when the call begins."""
-        return self._state.id
+    def __init__(
+        self,
+        run: Scope,
+        name: object,
+        args: object,
+        tool_call_id: object,
+        kind: object,
+        dependency: object,
+        deadline: object,
+    ) -> None:
+        state = self._state = CallState(state_of(run).run, name, args, tool_call_id)
+        self._within, state.shielded = run, shielded.get()
+        if kind is not None or dependency is not None or deadline is not None:
+            state.kind, state.dependency = _values.optional_name(kind), _values.dependency(dependency)
+            state.deadline = _values.number(deadline)
 
     @property
     def args(self) -> object:

@@ -18,7 +18,9 @@ class Lazy:
 
 
 class Proxy(Lazy):
-    """As werkzeug's and wrapt's, it has every special method."""
+    """As werkzeug's, it has every special method."""
+
+    __class__ = vars(Lazy)["__class__"]
 
     def __await__(self):
         pytest.fail("awaited")

@@ -1,5 +1,6 @@
 """Every command under trio, and under anyio on trio, asyncio and uvloop."""
 
+import contextlib
 import functools
 import threading
 import time
@@ -183,3 +184,25 @@ async def test_a_loop_is_stopped_and_a_blocked_event_loop_is_seen(events):
             while True:
                 await run.acall("search", lambda: "no results")
     assert max(lags) >= 0.1
+
+
+@everywhere
+async def test_an_exit_stack_and_a_shield_leave_the_hosts_scopes_alone(events):
+    async with contextlib.AsyncExitStack() as stack:
+        with anyio.fail_after(30):
+            await stack.enter_async_context(halfhalt.execution("a"))
+        with anyio.move_on_after(0.01) as scope, halfhalt.shield():
+            await anyio.sleep_forever()
+    assert scope.cancelled_caught
+
+
+@everywhere
+async def test_a_cancel_waits_for_the_end_of_a_shield(events):
+    done = []
+    with pytest.raises(ExecutionCancelled):
+        async with halfhalt.execution("a") as run:
+            async with halfhalt.shield():
+                send(run, "cancel")
+                done.append(await anyio.sleep(0.02))
+            await anyio.sleep_forever()
+    assert done

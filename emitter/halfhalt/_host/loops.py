@@ -70,6 +70,7 @@ def call_soon(loop: Loop, callback: Callable[[], object], context: Context | Non
     return True
 
 
+_bases_of, _attributes_of = vars(type)["__mro__"].__get__, vars(type)["__dict__"].__get__  # past any metaclass
 _tasks: set[asyncio.Task[None]] = set()  # a loop keeps only weak references
 
 
@@ -78,12 +79,13 @@ def is_awaitable(value: object) -> TypeGuard[Awaitable[Any]]:
     kind = type(value)
     if kind is CoroutineType or kind is GeneratorType:
         return inspect.isawaitable(value)
-    # A proxy's class may have `__await__` whatever it stands for, and only the proxy can tell what that is.
-    return issubclass(kind, Awaitable) and not _is_proxy(kind)
-
-
-def _is_proxy(kind: type) -> bool:
-    return any("__class__" in vars(base) for base in kind.__mro__[:-1])
+    for base in _bases_of(kind)[:-1]:
+        own = _attributes_of(base)
+        if "__class__" in own:  # a proxy, which may have `__await__` whatever it stands for
+            return False
+        if "__await__" in own:
+            return own["__await__"] is not None
+    return False
 
 
 def run_from_sync(work: Awaitable[object], failed: Callable[[Exception], None]) -> None:

@@ -10,24 +10,28 @@ from halfhalt._answers import Stop
 from halfhalt._errors import Cancelled
 from halfhalt._host.loops import call_soon, running_loop, running_task, running_trio
 
-_told: weakref.WeakKeyDictionary[Stop, set[object]] = weakref.WeakKeyDictionary()
-"""The tasks that know of a stop. Cancelling one of them again would break into its clean-up."""
+_told: weakref.WeakKeyDictionary[Stop, weakref.WeakSet[Any]] = weakref.WeakKeyDictionary()
+"""The tasks that know of a stop. Cancelling one of them again would break into its clean-up.
+
+Weak both ways, since a task's traceback holds the stop.
+"""
 _shielded: dict[object, list[Callable[[], None]]] = {}
 """Tasks inside `shield()`, each with the stops that wait for it to come out."""
 
 
 def cancel_error(stop: Stop) -> Cancelled:
     """What to raise in the calling task."""
-    _told.setdefault(stop, set()).add(running_task())
+    if task := running_task():
+        _told.setdefault(stop, weakref.WeakSet()).add(task)
     return Cancelled(stop.reason)
 
 
-def shield_task() -> Callable[[], object] | None:
+def shield_task(cancelled: bool) -> Callable[[], object] | None:
     """Keep our cancels from the calling task, until the function that this returns is called."""
     task = running_task()
     if task is None or task in _shielded:
         return None
-    if trio := running_trio():
+    if cancelled and (trio := running_trio()):  # trio would raise the cancel again at every await
         scope = trio.CancelScope(shield=True).__enter__()
         return lambda: scope.__exit__(None, None, None)
     _shielded[task] = []
@@ -51,7 +55,7 @@ class AsyncioCanceller:
             call_soon(task.get_loop(), lambda: self._cancel(stop))
 
     def _cancel(self, stop: Stop, cancels_seen: int = 0) -> None:
-        task, told = self._task, _told.setdefault(stop, set())
+        task, told = self._task, _told.setdefault(stop, weakref.WeakSet())
         if task is None or task in told or self._cancels_at_stop is not None:
             return
         if task in _shielded and not self._past_shields:
@@ -89,14 +93,21 @@ class AsyncioCanceller:
 
 
 class TrioCanceller:
-    __slots__ = ("_loop", "_scope")
+    __slots__ = ("_loop", "_past_shields", "_scope", "_task")
 
-    def __init__(self, trio: Any) -> None:
-        self._loop, self._scope = running_loop(), trio.CancelScope().__enter__()
+    def __init__(self, trio: Any, past_shields: bool) -> None:
+        self._loop, self._task, self._past_shields = running_loop(), running_task(), past_shields
+        self._scope = trio.CancelScope().__enter__()
 
     def stop(self, stop: Stop) -> None:
         if self._loop:
-            call_soon(self._loop, self._scope.cancel)
+            call_soon(self._loop, lambda: self._cancel(stop))
+
+    def _cancel(self, stop: Stop) -> None:
+        if self._task in _shielded and not self._past_shields:
+            _shielded[self._task].append(lambda: self.stop(stop))
+        else:
+            self._scope.cancel()
 
     def leave(self, error: BaseException | None) -> tuple[BaseException | None, bool, bool]:
         try:
@@ -111,10 +122,13 @@ Canceller = AsyncioCanceller | TrioCanceller
 NO_TASK = AsyncioCanceller(None)
 
 
-def canceller(past_shields: bool) -> Canceller:
-    """For the calling task. With `past_shields`, it is clean-up that has begun inside a shield, which can hang too."""
+def canceller(past_shields: bool, nested: bool) -> Canceller:
+    """For the calling task. With `past_shields`, it is clean-up that has begun inside a shield, which can hang too.
+
+    `nested` if the block is sure to end before any around it, which trio demands of a cancel scope.
+    """
     if "trio" in sys.modules and (trio := running_trio()):
-        return TrioCanceller(trio)
+        return TrioCanceller(trio, past_shields) if nested else NO_TASK
     loop = asyncio._get_running_loop()
     return AsyncioCanceller(asyncio.current_task(loop), past_shields) if loop else NO_TASK
 

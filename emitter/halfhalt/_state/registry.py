@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from typing import Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, Self, TypeVar
 
 from halfhalt._state.holds import Holds
 from halfhalt_protocol import subjects
@@ -102,3 +102,14 @@ class Registry(Generic[R]):
         """Have everything that waits at a gate ask again."""
         for wake in list(self.waiters):
             wake()
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def __reduce__(self) -> Any:
+        """A run that is sent to another process takes no connection with it."""
+        return "DEFAULT" if self is DEFAULT else (Registry, (), {"namespace": self.namespace})
+
+
+DEFAULT: Registry[Any] = Registry()
+"""The default client's."""

@@ -10,11 +10,11 @@ from halfhalt._errors import Refused, ToolInterrupted
 from halfhalt._failures import describe_error
 from halfhalt._host.tasks import cancel_error
 from halfhalt._host.threads import lock
-from halfhalt._state.registry import Recent
+from halfhalt._state.progress import ProgressLog
 from halfhalt._state.run import Activity, Callbacks, Run
 from halfhalt_protocol.commands import Command
 from halfhalt_protocol.content.copy import Copy, copy_of
-from halfhalt_protocol.content.fingerprint import fingerprint_input, fingerprint_output
+from halfhalt_protocol.content.fingerprint import fingerprint_input
 from halfhalt_protocol.events import (
     Retry,
     StepCompleted,
@@ -27,7 +27,6 @@ from halfhalt_protocol.events import (
 
 _UNSEEN = Copy("", 0, partial=True)
 _MAX_LAYERS = 16
-_MAX_PROGRESS = 64
 
 
 class Work(Activity):
@@ -46,7 +45,7 @@ class Work(Activity):
     interrupt: Stop | None = None
     disturbed = False
     """An `on_cancel` callback has broken in."""
-    _progress: Recent[int, None] | None = None
+    _progress: ProgressLog | None = None
 
     @property
     def relies_on(self) -> str:
@@ -74,13 +73,8 @@ class Work(Activity):
     def note_progress(self, text: object) -> None:
         """Any progress is a sign of life. Only news moves a deadline, or saying "still working" would lift it."""
         if self.deadline is not None:
-            if text is None:
-                return
-            said = fingerprint_output(copy_of(text))
-            seen = self._progress = self._progress or Recent()
-            known = said.masked in seen and not said.partial
-            seen.note(said.masked, None, _MAX_PROGRESS)
-            if known:
+            self._progress = self._progress or ProgressLog()
+            if text is None or not self._progress.is_news(text, monotonic()):
                 return
         self.restart_clock()
 

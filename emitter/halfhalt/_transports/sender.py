@@ -44,6 +44,7 @@ _ENCODE_AT_ONCE = 256
 _RESEND_AFTER = 2.0
 _JOIN = "join"
 _JOIN_WITHIN = 0.5
+_ANSWER_WITHIN = 0.2  # of the broker's acknowledgement; a daemon takes a few milliseconds
 _OUR_STREAM = {"Nats-Expected-Stream": "HALFHALT_EVENTS"}  # no daemon reads any other, so no answer would come
 _TOO_LARGE = 10054  # JetStream's code for a message over the stream's limit
 
@@ -58,7 +59,8 @@ class Options:
 
 
 class Sender:
-    def __init__(self, registry: Registry[Run], options: Options) -> None:
+    def __init__(self, registry: Registry[Run], options: Options, waits_to_join: bool = True) -> None:
+        self._waits_to_join = waits_to_join
         self._registry, self._options = registry, options
         self._namespace, self._emitter = registry.namespace, registry.emitter
         self._inbox = f"_INBOX.halfhalt.{self._namespace}.{self._emitter}.{os.urandom(4).hex()}"
@@ -92,7 +94,9 @@ class Sender:
                 return
             try:
                 self._loop = loop = OwnLoop()
-                self._joining = Hold(Command(id=f"{_JOIN}:{self._inbox}", action=VERDICT), _JOIN_WITHIN)
+                self._joining = Hold(
+                    Command(id=f"{_JOIN}:{self._inbox}", action=VERDICT), _JOIN_WITHIN * self._waits_to_join
+                )
                 self._registry.holds.add(self._joining)
                 self._ended = threads.start(lambda: self._main(loop))
             except (OSError, RuntimeError) as error:  # out of descriptors or threads; the next event tries again
@@ -127,21 +131,22 @@ class Sender:
         if self._closed:
             return
         deadline = time.monotonic() + timeout
-        self._flush(timeout, patient=False)
+        flushed = self._flush(timeout, patient=False)
         self._closed = True
         self._joined()
         self._soon(self._woken.set)
         if self._ended:
             self._ended.wait(min(0.2, deadline - time.monotonic()))
         with lock:
-            unsent = self._queue.unsent
-            self._registry.dropped += unsent
+            self._registry.dropped += 0 if flushed else self._queue.unsent  # what came later can only be receipts
         if self._registry.dropped > self._drops_logged:
             url = self._options.access.shown_url
             _log.log(logging.WARNING, "in all, %d events never reached %s", self._registry.dropped, url)
 
     def forked(self) -> "Sender":
-        return Sender(self._registry, self._options)
+        """A child does not wait for an answer that its parent has waited for in vain."""
+        in_vain = self._joining is not None and self._joining.until < time.monotonic() and not self.answering
+        return Sender(self._registry, self._options, self._waits_to_join and not in_vain)
 
     def _flush(self, timeout: float, patient: bool) -> bool:
         """Unless `patient`, give up as soon as the broker proves to be absent or refuses."""
@@ -300,6 +305,9 @@ class Sender:
         if key == _JOIN:
             if error:
                 self._joined()
+            elif self._joining:
+                self._joining.until = min(self._joining.until, time.monotonic() + _ANSWER_WITHIN)
+                self._registry.wake_gates()
         elif error is None or error.get("err_code") == _TOO_LARGE:
             self._finish(key, stored=error is None)
         else:
