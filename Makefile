@@ -45,7 +45,8 @@ test-install: nats-server
 # CAMEL pins an older pydantic than the other frameworks accept, so it has an environment of its own.
 ADAPTERS := $(shell find emitter/halfhalt/adapters -name '*.py')
 CAMEL := $(filter emitter/halfhalt/adapters/camel%,$(ADAPTERS))
-NEEDS_adapters := -e '.[amplifier,anthropic,langchain,openai,openai-agents,pydantic-ai,stamina,tenacity]' opentelemetry-sdk
+NEEDS_adapters := -e '.[amplifier,anthropic,langchain,openai,openai-agents,pydantic-ai,stamina,tenacity]' \
+	'fastmcp-slim[client]' opentelemetry-sdk
 NEEDS_camel := -e '.[camel]'
 
 .PHONY: test-adapters

@@ -7,36 +7,34 @@ from typing import Any
 
 from halfhalt import _log
 
-_FRAMEWORKS = {
+FRAMEWORKS = {
     "amplifier": "amplifier_core",
     "camel": "camel.agents",
-    "langchain": "langgraph",
+    "langchain": "langgraph.pregel",
     "openai_agents": "agents.run_internal",
     "pydantic_ai": "pydantic_ai",
 }
+"""By adapter: a package that shows its framework to be there."""
 
-everywhere: dict[str, dict[str, Any]] = {}
-"""By adapter: the options for agents that have no attachment of their own."""
+everywhere: dict[str, Any] = {}
+"""The options of `instrument`; empty until that is called."""
 
 
 def instrument(*, strict: bool = False, **options: Any) -> list[str]:
     """Attach every agent of every supported framework that is installed, also those made later or inside a tool.
 
-    `options` are those of `attach`. Returns the names of the adapters that are in place. With `strict`, a framework
-    that cannot be gated raises `CannotAttach`, and so does finding none.
+    `options` are those of `attach`, and fill in what an agent's own leave open. Returns the names of the adapters that
+    are in place. With `strict`, a framework that cannot be gated raises `CannotAttach`, and so does finding none.
     """
     adapters = importlib.import_module("halfhalt.adapters")  # by name, since adapters import the API
     adapters.Attachment("", **options)
-    placed = []
-    for name, package in _FRAMEWORKS.items():
-        if _is_installed(package) and adapters.install(name, strict):
-            everywhere[name] = options
-            placed.append(name)
+    placed = [name for name, package in FRAMEWORKS.items() if _is_installed(package) and adapters.install(name, strict)]
     if not placed:
         trouble = "instrument() found no framework to attach to; for other frameworks, use halfhalt.guard"
         if strict:
             raise adapters.CannotAttach(trouble)
         _log.warn(trouble)
+    everywhere.update(options, strict=strict)
     return placed
 
 

@@ -165,16 +165,19 @@ class Scope(Gated):
         """
         outcome = outcome_of(self._state, tasks.NO_TASK, error)
         _hooks.run(self._leave_gate())
-        _hooks.run(self._state.close(error, refused))
+        _hooks.run(self._close(error, refused))
         return outcome
 
     async def aend(self, error: BaseException | None = None, *, refused: str | None = None) -> BaseException | None:
         """As `end`, and async hooks are awaited."""
         outcome = outcome_of(self._state, tasks.NO_TASK, error)
-        left, closed = self._leave_gate(), self._state.close(error, refused)
+        left, closed = self._leave_gate(), self._close(error, refused)
         await _hooks.arun(left)
         await _hooks.arun(closed)
         return outcome
+
+    def _close(self, error: BaseException | None, refused: str | None) -> _hooks.Due | None:
+        return self._state.close(error, refused)
 
     def on_cancel(self, fn: Callable[[], object]) -> None:
         """Call `fn` once, from any thread, if this is cancelled or interrupted. It should unblock the work."""
@@ -247,7 +250,7 @@ class Scope(Gated):
             self._stay, outcome = None, stay.leave(error)
             if self._gate:
                 _hooks.run(self._leave_gate())
-            if hooks := self._state.close(outcome):
+            if hooks := self._close(outcome, None):
                 _hooks.run(hooks)
             if outcome is not error:
                 raise_instead(outcome, error)
@@ -255,7 +258,7 @@ class Scope(Gated):
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if stay := self._stay:
             self._stay, outcome = None, stay.leave(error)
-            left, hooks = self._leave_gate() if self._gate else None, self._state.close(outcome)
+            left, hooks = self._leave_gate() if self._gate else None, self._close(outcome, None)
             if left or hooks:
                 await _hooks.arun(left)
                 await _hooks.arun(hooks)

@@ -7,6 +7,7 @@ The entry under "hooks" in `PLAN` is all that a real session needs. The rest sta
 """
 
 import asyncio
+import time
 
 from amplifier_core import AmplifierSession, ChatResponse, ModuleLoader, TextBlock, ToolCall, ToolResult
 
@@ -67,3 +68,4 @@ async def main():
 
 
 asyncio.run(main())
+time.sleep(0.3)  # amplifier-core's own thread can crash a Python that exits at once

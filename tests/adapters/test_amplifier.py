@@ -18,11 +18,22 @@ from halfhalt import (
     Waiting,
 )
 from halfhalt.adapters.amplifier import attach, mount
+from halfhalt.testing.conformance import Call, Conformance, Model, Rig, until
 from tests.adapters.amplifier_loop import SHAPES, Loop
-from tests.adapters.harness import Call, Model
 from tests.adapters.harnesses.amplifier import Amplifier, Loader, Provider, answer, make_session
-from tests.adapters.rig import Rig, until
 from tests.support.emitter import registry
+
+
+class TestConformance(Conformance):
+    harness = Amplifier("lifecycle")
+
+
+class TestConformanceOfLoopBasic(Conformance):
+    harness = Amplifier("basic")
+
+
+class TestConformanceOfLoopStreaming(Conformance):
+    harness = Amplifier("streaming")
 
 
 @pytest.fixture(params=SHAPES)

@@ -22,11 +22,15 @@ from halfhalt import (
     ToolStarted,
 )
 from halfhalt.adapters.camel import attach, clone
-from tests.adapters.harness import MODES, Call, Model
+from halfhalt.testing.conformance import MODES, Call, Conformance, Model, until
 from tests.adapters.harnesses.camel import Notebook, attached, harness, make_agent, tenant
-from tests.adapters.rig import only, rig_in, until
+from tests.adapters.rig import only, rig_in
 
 rig = rig_in(harness, *MODES)
+
+
+class TestConformance(Conformance):
+    harness = harness
 
 
 async def test_callbacks_see_both_levels_of_this_agent_alone(rig):

@@ -17,7 +17,7 @@ from halfhalt import (
     ToolStarted,
 )
 from halfhalt.adapters.camel import attach, clone
-from tests.adapters.harness import MODES, Call, Model
+from halfhalt.testing.conformance import MODES, Call, Model
 from tests.adapters.harnesses.camel import Notebook, Scripted, harness, make_agent
 from tests.adapters.rig import only, rig_in
 

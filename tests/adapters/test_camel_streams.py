@@ -21,9 +21,9 @@ from halfhalt import (
     ToolCompleted,
 )
 from halfhalt.adapters.camel import attach
-from tests.adapters.harness import MODES, Call, Model, Reply
+from halfhalt.testing.conformance import MODES, Call, Model, Reply, until
 from tests.adapters.harnesses.camel import attached, chunk, chunks, harness
-from tests.adapters.rig import only, rig_in, until
+from tests.adapters.rig import only, rig_in
 
 rig = rig_in(harness, *MODES)
 

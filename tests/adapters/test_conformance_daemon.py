@@ -8,14 +8,14 @@ import pytest
 
 import halfhalt
 from halfhalt import ExecutionCancelled, ExecutionStarted, ToolFailed
+from halfhalt.testing.conformance import Call, Model, Rig
 from halfhalt_protocol.audit import ReceiptRecord
-from tests.adapters.harness import Call, Model
 from tests.processor.conftest import wire  # noqa: F401
 from tests.processor.wire import until
 
 
-@pytest.mark.modes("async")
-async def test_the_daemon_nudges_blocks_and_cancels_a_loop(rig, daemon, wire):  # noqa: F811
+async def test_the_daemon_nudges_blocks_and_cancels_a_loop(each_harness, events, daemon, wire):  # noqa: F811
+    rig = Rig(each_harness, "async", events)
     halfhalt.connect(daemon.url, linger=0)
     findings = []
     halfhalt.on(halfhalt.LoopDetected, findings.append)

@@ -1,5 +1,6 @@
 """What comes with every adapter: an extra, and an example that runs."""
 
+import re
 import subprocess
 import sys
 import tomllib
@@ -29,6 +30,11 @@ def test_the_example_runs(example, tmp_path):
     on_the_way, at_last = OUTCOMES.get(example.stem, NUDGED)
     assert on_the_way in done.stdout
     assert at_last in done.stdout.splitlines()[-1]
+
+
+def test_each_case_that_a_framework_cannot_meet_is_documented(each_harness):
+    for reason in each_harness.cannot.values():
+        assert reason in re.sub(r"\s+", " ", (ROOT / each_harness.doc).read_text())
 
 
 @pytest.mark.parametrize("module", MODULES)

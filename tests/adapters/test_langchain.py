@@ -35,13 +35,17 @@ from halfhalt import (
     Waiting,
 )
 from halfhalt.adapters.langchain import attach
-from tests.adapters.harness import Call, Model
+from halfhalt.testing.conformance import Call, Conformance, Model
 from tests.adapters.harnesses.langchain import THREAD, ChatModel, agent_of, harness, invoke, question
 from tests.adapters.rig import only, rig_in
 
 QUICKLY = {"initial_delay": 0, "jitter": False}
 
 rig = rig_in(harness, "sync", "async")
+
+
+class TestConformance(Conformance):
+    harness = harness
 
 
 class Unavailable(ConnectionError):

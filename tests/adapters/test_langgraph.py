@@ -1,15 +1,17 @@
 """What is particular to graphs that are written by hand."""
 
 import asyncio
+import time
 from typing import TypedDict
 
 import pytest
 from langchain.agents import create_agent
-from langchain_core.messages import ToolMessage
+from langchain_core.messages import HumanMessage, ToolMessage
+from langchain_core.messages.content import create_image_block, create_text_block
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.func import entrypoint, task
-from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition
 from langgraph.types import Command, RetryPolicy, interrupt
 
@@ -23,12 +25,18 @@ from halfhalt import (
     ToolStarted,
     Waiting,
 )
+from halfhalt.adapters import _approvals
 from halfhalt.adapters.langchain import attach
-from tests.adapters.harness import Call, Model
+from halfhalt.testing.conformance import Call, Conformance, Model, until
 from tests.adapters.harnesses.langchain import THREAD, ChatModel, agent_of, harness, invoke, question
-from tests.adapters.rig import only, rig_in, until
+from tests.adapters.harnesses.langgraph import LangGraph
+from tests.adapters.rig import only, rig_in
 
 rig = rig_in(harness, "sync", "async")
+
+
+class TestConformance(Conformance):
+    harness = LangGraph()
 
 
 def graph_of(*nodes, state=MessagesState, **options):
@@ -186,6 +194,94 @@ async def test_the_functional_api_is_watched(rig):
     assert await invoke(rig, flow, "the question") == "done"
     rig.one(StepCompleted, agent="flow")
     rig.one(ExecutionEnded, response="done")
+
+
+def cancelling(rig):
+    """A tool that finishes for one query, and is cancelled for the others once it has."""
+
+    def body(query):
+        if query == "first":
+            return "found first"
+        while not rig.of(ToolCompleted):
+            time.sleep(0.005)
+        rig.send("cancel")
+        return halfhalt.current().check_cancel()
+
+    return rig.tool(body=body, sync=True)
+
+
+BATCH = [Call("search", "c1", {"query": "first"}), Call("search", "c2")]
+
+
+class Replaced(TypedDict):
+    log: list
+
+
+@pytest.mark.parametrize("shape", ["agent", "tool node", "no reducer", "subgraph"])
+async def test_after_a_cancel_the_checkpoint_keeps_finished_results_and_the_thread_goes_on(rig, shape):
+    model, saver, key = Model(BATCH, "done"), InMemorySaver(), "log" if shape == "no reducer" else "messages"
+    if shape in ("agent", "subgraph"):
+        graph = create_agent(ChatModel(script=model), [cancelling(rig)], checkpointer=shape == "subgraph" or saver)
+        graph = graph_of(("inner", graph), checkpointer=saver) if shape == "subgraph" else graph
+    else:
+        kept = (lambda state: state[key]) if shape == "no reducer" else (lambda state: [])
+        graph = StateGraph(Replaced if shape == "no reducer" else MessagesState)
+        graph.add_node("think", lambda state: {key: [*kept(state), ChatModel(script=model).invoke(state[key])]})
+        graph.add_node("tools", ToolNode([cancelling(rig)], messages_key=key)).add_edge("tools", "think")
+        graph.add_conditional_edges("think", lambda state: "tools" if state[key][-1].tool_calls else END)
+        graph = graph.add_edge(START, "think").compile(saver)
+    attach(graph)
+    with pytest.raises(ExecutionCancelled):
+        await invoke(rig, graph, {key: [HumanMessage("the question")]}, THREAD)
+    state = await invoke(rig, graph, None, THREAD)
+
+    texts = [message.text for message in state[key]]
+    assert texts == ["the question", "", "found first", "This call was cancelled.", "done"]
+    assert len(rig.ran) == 2
+
+
+@pytest.mark.parametrize("way", ["in the tool", "at a breakpoint", "leaving the stream", "in a subgraph"])
+@only("sync")
+async def test_every_kind_of_automatic_resume_keeps_the_count(rig, way, monkeypatch):
+    monkeypatch.setattr(_approvals, "QUICKEST_PERSON", 60)
+    halfhalt.local()
+    model, stops = Model(Call("search", f"c{number}") for number in range(25)), way == "at a breakpoint"
+    search = rig.tool(body=lambda query: "yes" if stops else interrupt("ok?"))
+    if way == "in a subgraph":
+        graph = graph_of(("inner", agent_of(model, search)), checkpointer=InMemorySaver())
+    else:
+        graph = agent_of(model, search, checkpointer=InMemorySaver(), interrupt_before=["tools"] if stops else None)
+
+    given = question()
+    with pytest.raises(ExecutionCancelled):
+        for _ in range(25):
+            for chunk in graph.stream(given, THREAD):
+                if "__interrupt__" in chunk and way == "leaving the stream":
+                    break
+            given = None if stops else Command(resume="yes")
+    assert len(rig.of(ExecutionStarted)) == 2
+
+
+OUTPUTS = {
+    "a lone block": lambda id: create_text_block("found"),
+    "an image": lambda id: [create_text_block("found"), create_image_block(url="http://127.0.0.1/owl.png")],
+    "an artifact": lambda id: ToolMessage("found", tool_call_id=id, id=id, artifact=id),
+    "a command": lambda id: Command(update={"messages": [ToolMessage([create_text_block("found")], tool_call_id=id)]}),
+    "a command with a dict": lambda id: Command(
+        update={"messages": [{"role": "tool", "content": "found", "tool_call_id": id}]}
+    ),
+}
+
+
+@pytest.mark.parametrize("output", OUTPUTS.values(), ids=OUTPUTS)
+@only("sync")
+async def test_no_kind_of_output_looks_new_each_time(rig, output):
+    search = rig.tool(body=lambda query: output(rig.of(ToolStarted)[-1].tool_call_id))
+    await rig.play(Model(Call("search", "c1"), Call("search", "c2"), "done"), search)
+
+    first, second = (event.result for event in rig.of(ToolCompleted))
+    assert first == second
+    assert "found" in str(first)
 
 
 def test_a_graph_must_be_compiled():

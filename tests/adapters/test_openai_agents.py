@@ -47,9 +47,9 @@ from halfhalt import (
 )
 from halfhalt.adapters import openai_agents
 from halfhalt.adapters.openai_agents import attach
-from tests.adapters.harness import Call, Model
+from halfhalt.testing.conformance import Call, Conformance, Model, until
 from tests.adapters.harnesses.openai_agents import finish, harness, scripted
-from tests.adapters.rig import only, rig_in, until
+from tests.adapters.rig import only, rig_in
 
 MCP_SERVER = """
 from mcp.server import MCPServer
@@ -62,6 +62,10 @@ server.run()
 
 
 rig = rig_in(harness, "async", "astream")
+
+
+class TestConformance(Conformance):
+    harness = harness
 
 
 def result_of(rig, agent, prompt="the question", **options):
@@ -267,6 +271,15 @@ async def test_the_session_gives_its_id(rig):
     session.close()
 
     rig.one(ExecutionEnded, session_id="chat-7")
+
+
+async def test_a_cancel_in_an_approved_call_leaves_its_result_in_the_session(rig):
+    search = rig.tool(body=lambda query: rig.send("cancel", halfhalt.current().id) and asyncio.Event().wait())
+    agent = await rig.build(Model(Call("search", "c1")), search, approve=("search",), remember=True)
+    with pytest.raises(ExecutionCancelled):
+        await harness.arun_approved(agent, "go", rig.streams, lambda: asyncio.sleep(0))
+
+    assert await harness.stored(agent) == (["c1"], ["c1"])
 
 
 async def test_a_clone_keeps_the_hooks_and_has_its_own_cancel(rig):

@@ -34,13 +34,17 @@ from halfhalt import (
     Waiting,
 )
 from halfhalt.adapters.pydantic_ai import attach
-from tests.adapters.harness import Call, Model
+from halfhalt.testing.conformance import Call, Conformance, Model, until
 from tests.adapters.harnesses.pydantic_ai import Scripted, harness
-from tests.adapters.rig import only, rig_in, until
+from tests.adapters.rig import only, rig_in
 
 DEFERS = {"output_type": [str, DeferredToolRequests]}
 
 rig = rig_in(harness, "async", "astream")
+
+
+class TestConformance(Conformance):
+    harness = harness
 
 
 def agent_of(model, *tools, **options):

@@ -6,7 +6,7 @@ Importing this package loads no framework.
 from halfhalt._errors import CannotAttach
 from halfhalt.adapters._attachment import Attachment, Options, attach_to, attachment_of, keep_attachment, own_attachment
 from halfhalt.adapters._patching import Seams, install, patch
-from halfhalt.adapters._run import CANCELLED_TEXT, AgentRun, field, nudge_text, read_args
+from halfhalt.adapters._run import CANCELLED_TEXT, AgentRun, as_printed, field, nudge_text, read_args
 
 __all__ = [
     "CANCELLED_TEXT",
@@ -15,6 +15,7 @@ __all__ = [
     "CannotAttach",
     "Options",
     "Seams",
+    "as_printed",
     "attach_to",
     "attachment_of",
     "field",

@@ -1,8 +1,9 @@
 """What an adapter keeps for each agent that it is attached to."""
 
+import sys
 import weakref
-from collections.abc import Callable, Mapping
-from typing import Any, Self, TypedDict, TypeVar, Unpack, cast, overload
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, Self, TypedDict, TypeVar, Unpack, overload
 
 from halfhalt import Client, Execution, ToolCall, _hooks, _instrument, _values, current
 from halfhalt._host.threads import lock
@@ -15,6 +16,7 @@ R = TypeVar("R", bound=AgentRun)
 
 _ATTRIBUTE = "_halfhalt"
 _PASSED_ON = ("correlation_id", "session_id", "labels", "max_wait", "client")
+_unpatched = dict(_instrument.FRAMEWORKS)
 
 
 class Options(TypedDict, total=False):
@@ -56,10 +58,6 @@ class Attachment:
         self.kinds = dict(options.get("kinds", self.kinds) or {})
         self.client = options.get("client", self.client)
 
-    @property
-    def options(self) -> Options:
-        return cast(Options, {"name": self.agent} | {key: getattr(self, key) for key in (*_PASSED_ON, "kinds")})
-
     def on(self, kind: type[_hooks.T], callback: Callable[[_hooks.T], object]) -> Callable[[], None]:
         """As `halfhalt.on`, for the executions that this agent begins from now on."""
         return self._hooks.add(kind, callback)
@@ -69,19 +67,30 @@ class Attachment:
     @overload
     def execution(self, kind: type[R], /, **options: Any) -> R: ...
 
-    def execution(self, kind: type[AgentRun] = AgentRun, /, **options: Any) -> AgentRun:
-        """As `halfhalt.execution`. Its parent is the execution that is current now, even if it begins later."""
-        run = kind(self.agent, **{key: getattr(self, key) for key in _PASSED_ON} | options)
+    def execution(self, kind: type[AgentRun] = AgentRun, /, *, resumes: Hashable = None, **options: Any) -> AgentRun:
+        """As `halfhalt.execution`. Its parent is the execution that is current now, even if it begins later.
+
+        `resumes` is the `resume_key` of a run that was handed back for an approval. If a program gave that, the
+        result may be that run itself, and so it must be begun at once.
+        """
+        defaults = {} if isinstance(current(), AgentRun) else _instrument.everywhere  # a child has its parent's
+        for key in _PASSED_ON:
+            chosen = options.get(key), getattr(self, key), defaults.get(key)
+            options[key] = next((value for value in chosen if value not in (None, {})), None)
+        run = kind(self.agent, **options)
         run.attachment = self
         for hook in self._hooks.entries():
             run.on(*hook)
+        run = run if resumes is None else run.take_over(resumes)
         with lock:
             self._runs.add(run)
         return run
 
     def tool_call(self, run: Execution, name: str, args: object, id: str | None, fn: object = None) -> ToolCall:
         """A call of the kind that `kinds` gives it. `fn` is the user's function, which may have `@halfhalt.tool`."""
-        kind = self.kinds.get(name) if isinstance(name, str) else None
+        _patch_imported_frameworks()
+        kinds = {**(_instrument.everywhere.get("kinds") or {}), **self.kinds}
+        kind = kinds.get(name) if isinstance(name, str) else None
         return run.tool_call(name, read_args(args), tool_call_id=id or None, kind=kind, fn=fn)
 
     def cancel(self, reason: str = "cancelled by the agent") -> None:
@@ -125,7 +134,7 @@ def attach_to(agent: object, name: str, options: Options, seams: Seams) -> Attac
     return keep_attachment(agent, attachment) if install(seams, options.get("strict")) else attachment
 
 
-def attachment_of(agent: object, name: str, adapter: str = "") -> Attachment | None:
+def attachment_of(agent: object, name: str) -> Attachment | None:
     """What an agent's run goes under, if anything: its own attachment, an enclosing agent's, or `instrument`'s."""
     if own := own_attachment(agent):
         return own
@@ -133,8 +142,15 @@ def attachment_of(agent: object, name: str, adapter: str = "") -> Attachment | N
         inherited: Attachment = run.attachment.clone()
         inherited.agent = name
         return inherited
-    options = _instrument.everywhere.get(adapter)
-    return None if options is None else Attachment(name, **options)
+    return Attachment(name, **_instrument.everywhere) if _instrument.everywhere else None
+
+
+def _patch_imported_frameworks() -> None:
+    """A tool may run an agent of another framework, which is then a child."""
+    for adapter, package in list(_unpatched.items()):
+        if package in sys.modules:
+            install(adapter)
+            _unpatched.pop(adapter, None)
 
 
 def _check(options: Options) -> None:
@@ -149,5 +165,7 @@ def _check(options: Options) -> None:
             raise TypeError(f"the keys of `kinds` must be the names of tools, not {tool!r}")
         if kind not in TOOL_KINDS:
             raise ValueError(f"the kind of {tool!r} must be one of {', '.join(TOOL_KINDS)}, not {kind!r}")
+    if not isinstance(client := options.get("client"), Client | None):
+        raise TypeError(f"`client` must be a halfhalt.Client, not {type(client).__name__}")
     if (max_wait := options.get("max_wait")) is not None and _values.number(max_wait) is None:
         raise ValueError(f"`max_wait` must be a number of seconds, not {max_wait!r}")

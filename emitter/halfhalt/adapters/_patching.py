@@ -1,8 +1,11 @@
 """The one way in which adapters put wrappers on a framework."""
 
+import copy
 import importlib
+import inspect
 import pkgutil
 from collections.abc import Callable, Mapping
+from types import FunctionType, MethodDescriptorType, MethodType
 from typing import Any
 
 import wrapt
@@ -18,7 +21,23 @@ Seams = Mapping[str, Wrapper]
 
 
 class _Patch(wrapt.FunctionWrapper):  # type: ignore[misc, type-arg, unused-ignore]
-    pass
+    """It is copied and pickled as what it wraps would be. wrapt's own wrappers refuse both."""
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self.__qualname__ if inspect.isfunction(self.__wrapped__) else self.__wrapped__.__reduce_ex__(protocol)
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return copy.deepcopy(self.__wrapped__, memo) if inspect.ismethod(self.__wrapped__) else self
+
+    def __copy__(self) -> Any:
+        return self
+
+
+class _MethodPatch(_Patch):
+    """Binds as a function does, so that `agent.run` stays a real method."""
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
 
 
 def patch(owner: object, name: str, wrapper: Wrapper) -> None:
@@ -30,19 +49,26 @@ def patch(owner: object, name: str, wrapper: Wrapper) -> None:
     def call(original: Any, instance: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return wrapper(original, instance, *args, **kwargs)
 
+    def call_method(original: Any, _: None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        instance = args[0] if args else kwargs.pop("self")
+        return wrapper(original.__get__(instance, type(instance)), instance, *args[1:], **kwargs)
+
     with lock:
         if is_patched(getattr(owner, name)):
             return
-        if isinstance(owner, type):
-            wrapt.wrap_object(owner, name, _Patch, (call,))
-        else:  # past a `__setattr__` that knows only the object's own fields
+        if not isinstance(owner, type):  # past a `__setattr__` that knows only the object's own fields
             vars(owner)[name] = _Patch(getattr(owner, name), call)
+        elif isinstance(inspect.getattr_static(owner, name), FunctionType | MethodDescriptorType):
+            wrapt.wrap_object(owner, name, _MethodPatch, (call_method,))
+        else:
+            wrapt.wrap_object(owner, name, _Patch, (call,))
 
 
 def is_patched(function: Any) -> bool:
     """Also if another library has wrapped it since."""
     while function is not None:
-        if isinstance(function, _Patch) or isinstance(getattr(function, "_self_parent", None), _Patch):
+        parts = function, getattr(function, "__func__", None), getattr(function, "_self_parent", None)
+        if any(isinstance(part, _Patch) for part in parts):
             return True
         function = getattr(function, "__wrapped__", None)
     return False

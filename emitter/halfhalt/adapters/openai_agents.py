@@ -7,16 +7,27 @@ the functions in `SEAMS`. Outside an attached agent's run they only call through
 import contextlib
 import functools
 import sys
+from collections.abc import AsyncIterator
 from typing import Any, Unpack
 
-from agents import Agent, ItemHelpers, MaxTurnsExceeded, ModelBehaviorError, ToolApprovalItem, ToolCallOutputItem
+from agents import (
+    Agent,
+    ItemHelpers,
+    MaxTurnsExceeded,
+    ModelBehaviorError,
+    RunState,
+    ToolApprovalItem,
+    ToolCallOutputItem,
+)
 
-from halfhalt import Step, ToolCall
+from halfhalt import Step, ToolCall, shield
 from halfhalt.adapters import (
+    CANCELLED_TEXT,
     AgentRun,
     Attachment,
     Options,
     Seams,
+    as_printed,
     attach_to,
     attachment_of,
     field,
@@ -57,16 +68,43 @@ def _clone(original: Any, agent: Any, /, **changes: Any) -> Any:
 
 def _begin(agent: Any, input: object, options: dict[str, Any]) -> _Run | None:
     with swallowing("beginning a run"):
-        if attachment := attachment_of(agent, agent.name, "openai_agents"):
+        if attachment := attachment_of(agent, agent.name):
             session = getattr(options.get("session"), "session_id", None) or options.get("conversation_id")
             prompt = input if isinstance(input, str | list) else None
-            return attachment.execution(_Run, prompt=prompt, session_id=attachment.session_id or session)
+            state = options.get("run_state") or input
+            resumes = _resume_key(state.get_interruptions()) if isinstance(state, RunState) else None
+            return attachment.execution(
+                _Run, resumes=resumes, prompt=prompt, session_id=attachment.session_id or session
+            )
     return None
+
+
+def _resume_key(requests: list[Any]) -> str:
+    """The ids alone will not do: some providers count theirs from 0 in every reply."""
+    return repr([(item.call_id, field(item.raw_item, "id"), item.name, item.arguments) for item in requests])
+
+
+@contextlib.asynccontextmanager
+async def _running(run: _Run, session: Any) -> AsyncIterator[None]:
+    """A call that needed approval is in the session before its result, and a cancel must not leave it so."""
+    try:
+        async with run:
+            yield
+    finally:
+        if run.cancelled and session is not None:
+            with shield(), swallowing("tidying a session"):
+                ids: dict[str, bool] = {}
+                for item in await session.get_items():
+                    if (kind := item.get("type")) in ("function_call", "function_call_output"):
+                        ids[item["call_id"]] = kind == "function_call"
+                result = {"type": "function_call_output", "output": CANCELLED_TEXT}
+                await session.add_items([result | {"call_id": id} for id, is_open in ids.items() if is_open])
 
 
 def _finish(run: _Run, result: Any) -> None:
     with swallowing("reading a run's result"):
         if result.interruptions:
+            run.resume_key = _resume_key(result.interruptions)
             run.wait_for_person()
         run.record(result.final_output)
 
@@ -75,7 +113,7 @@ async def _run(original: Any, self: Any, /, starting_agent: Any, input: Any, **o
     run = _begin(starting_agent, input, options)
     if run is None:
         return await original(starting_agent, input, **options)
-    async with run:
+    async with _running(run, options.get("session")):
         result = await original(starting_agent, input, **options)
         _finish(run, result)
         return result
@@ -87,7 +125,7 @@ async def _run_streamed(original: Any, _: None, /, *args: Any, **options: Any) -
         return await original(*args, **options)
     result: Any = options.get("streamed_result")
     try:
-        async with run:
+        async with _running(run, options.get("session")):
             await original(*args, **options)
             _finish(run, result)
             with swallowing("reading a stream's end"):
@@ -175,7 +213,7 @@ def _read_event(step: Step, event: Any) -> None:
         step.end(ModelBehaviorError(f"{event.type}: {cause or getattr(event, 'message', '')}"))
 
 
-async def _act_on_reply(original: Any, _: None, /, *args: Any, **options: Any) -> Any:
+async def _act_on_reply(original: Any, _: object, /, *args: Any, **options: Any) -> Any:
     if (run := _Run.here()) is None:
         return await original(*args, **options)
     with swallowing("reading a reply's calls"):
@@ -227,10 +265,13 @@ async def _invoke_tool(original: Any, _: None, /, *args: Any, **options: Any) ->
         async with call:
             result = await original(*args, **options)
             with swallowing("reading a result"):
-                error = run.errors.get(call)
-                call.record(
-                    result.output if error is None else error, error=error is not None or result.is_sdk_generated_error
-                )
+                if (error := run.errors.get(call)) is not None:
+                    call.record(error, error=True)
+                else:
+                    is_json = getattr(options["function_tool"], "output_json_schema", None)
+                    call.record(
+                        result.output if is_json else as_printed(result.output), error=result.is_sdk_generated_error
+                    )
             return result
     except TOLD_TO_THE_MODEL as refusal:
         from agents.tool import _FunctionToolInvocationResult

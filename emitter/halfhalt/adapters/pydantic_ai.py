@@ -16,10 +16,10 @@ from pydantic_ai.exceptions import (
     SkipToolExecution,
     ToolFailed,
 )
-from pydantic_ai.messages import ModelMessage, ModelRequest, ToolCallPart, ToolReturnPart, UserPromptPart
+from pydantic_ai.messages import ModelMessage, ModelRequest, ToolCallPart, ToolReturn, ToolReturnPart, UserPromptPart
 
 from halfhalt import Step
-from halfhalt.adapters import AgentRun, Attachment, Options, Seams, attach_to, attachment_of, nudge_text
+from halfhalt.adapters import CANCELLED_TEXT, AgentRun, Attachment, Options, Seams, attach_to, attachment_of, nudge_text
 from halfhalt.driver import TOLD_TO_THE_MODEL, refusal_text, swallowing
 
 __all__ = ["attach"]
@@ -35,7 +35,7 @@ def attach(agent: Agent[Any, Any], **options: Unpack[Options]) -> Attachment:
 
 
 def _iter(original: Any, agent: Any, /, *args: Any, **options: Any) -> Any:
-    attachment = attachment_of(agent, agent.name or _UNNAMED, "pydantic_ai")
+    attachment = attachment_of(agent, agent.name or _UNNAMED)
     return _run(agent, original, attachment, *args, **options) if attachment else original(*args, **options)
 
 
@@ -48,8 +48,12 @@ async def _run(
     if attachment.agent == _UNNAMED and self.name:  # the framework infers a name at the first run
         attachment.agent = self.name
     session_id = attachment.session_id or (None if conversation == "new" else conversation)
-    run = attachment.execution(prompt=user_prompt, session_id=session_id)
-    ours = _Capability(run)
+    resumes = None
+    if options.get("deferred_tool_results") is not None:
+        with swallowing("reading a run's history"):
+            resumes = _resume_key(options.get("message_history") or ())
+    run = attachment.execution(resumes=resumes, prompt=user_prompt, session_id=session_id)
+    ours, agent_run = _Capability(run), None
     options["capabilities"] = [*(options.get("capabilities") or ()), ours]
     async with run:
         try:
@@ -59,8 +63,38 @@ async def _run(
             with swallowing("reading a failed run"):
                 ours.fail(error)
             raise
+        finally:
+            if run.cancelled and agent_run is not None:
+                with swallowing("tidying a run's messages"):
+                    _answer_open_calls(agent_run.all_messages())
         with swallowing("reading a run's result"):
             ours.finish(agent_run)
+
+
+def _last_reply(messages: Sequence[ModelMessage]) -> tuple[list[ToolCallPart], list[Any]]:
+    """The calls in the model's last reply, and the parts of the requests since."""
+    parts: list[Any] = []
+    for message in reversed(messages):
+        if not isinstance(message, ModelRequest):
+            return message.tool_calls, parts
+        parts[:0] = message.parts
+    return [], parts
+
+
+def _resume_key(messages: Sequence[ModelMessage]) -> object:
+    return next((message.run_id for message in reversed(messages) if not isinstance(message, ModelRequest)), None)
+
+
+def _answer_open_calls(messages: list[ModelMessage]) -> None:
+    """After a cancel. The caller may have captured this list, and providers refuse a history with a gap."""
+    calls, parts = _last_reply(messages)
+    answered = {getattr(part, "tool_call_id", None) for part in parts}
+    if calls := [call for call in calls if call.tool_call_id not in answered]:
+        results = [
+            ToolReturnPart(call.tool_name, CANCELLED_TEXT, call.tool_call_id, outcome="failed") for call in calls
+        ]
+        last: Any = messages.pop() if isinstance(messages[-1], ModelRequest) else ModelRequest([])
+        messages.append(replace(last, parts=[*results, *last.parts]))
 
 
 # Every way to run an agent goes through `iter`. A capability's `wrap_run` could not stop the caller's task.
@@ -154,11 +188,11 @@ class _Capability(AbstractCapability[Any]):  # type: ignore[misc, unused-ignore]
                     raise
                 except SkipToolExecution as skip:
                     with swallowing("reading a result"):
-                        ours.record(skip.result)
+                        ours.record(_seen(skip.result))
                     await ours.aend()
                     raise
                 with swallowing("reading a result"):
-                    ours.record(result)
+                    ours.record(_seen(result))
                 return result
         except TOLD_TO_THE_MODEL as refusal:
             # Not `ModelRetry`, which ends the run once the tool's retries are spent.
@@ -176,6 +210,7 @@ class _Capability(AbstractCapability[Any]):  # type: ignore[misc, unused-ignore]
         if agent_run.result is None:
             return
         if isinstance(output := agent_run.result.output, DeferredToolRequests):
+            self._run.resume_key = _resume_key(agent_run.all_messages())
             self._defer(output)
             return
         for id, (name, _) in list(self._run.asked.items()):  # `run_stream` keeps their answers out of the history
@@ -199,12 +234,16 @@ class _Capability(AbstractCapability[Any]):  # type: ignore[misc, unused-ignore]
 
     def _settle(self, messages: Sequence[ModelMessage]) -> None:
         """Report the calls that the framework has answered by itself since the model's last reply."""
-        for message in reversed(messages if self._run.asked else ()):
-            if not isinstance(message, ModelRequest):
-                break
-            for part in message.parts:
-                if isinstance(part, ToolReturnPart) and part.outcome != "skipped":
-                    self._run.answered(part.tool_call_id, part.content, error=part.outcome != "success")
+        for part in _last_reply(messages)[1]:
+            if isinstance(part, ToolReturnPart) and part.outcome != "skipped":
+                self._run.answered(part.tool_call_id, part.content, error=part.outcome != "success")
+
+
+def _seen(result: object) -> object:
+    """Without its metadata, which is for the application."""
+    if not isinstance(result, ToolReturn):
+        return result
+    return result.return_value if result.content is None else [result.return_value, result.content]
 
 
 def _function_of(ctx: Any, call: ToolCallPart) -> object:

@@ -15,9 +15,10 @@ from amplifier_core import (
     Usage,
 )
 
-from halfhalt.adapters.amplifier import attach
+from halfhalt.adapters.amplifier import SEAMS, attach
+from halfhalt.testing.conformance import INPUT_TOKENS, OUTPUT_TOKENS, Harness, Message
 from tests.adapters.amplifier_loop import SHAPES, Loop
-from tests.adapters.harness import INPUT_TOKENS, OUTPUT_TOKENS, Harness, Message
+from tests.adapters.rig import Page
 
 
 class Provider:
@@ -48,7 +49,11 @@ class Tool:
 class Person:
     answer = "Allow"
 
+    async def think(self):
+        pass
+
     async def request_approval(self, prompt, options, timeout, default):
+        await self.think()
         return self.answer
 
 
@@ -93,19 +98,33 @@ class Amplifier(Harness):
     doc = "docs/adapters/amplifier.md"
     cannot = {"test_a_decorated_tool_keeps_its_kind": "An Amplifier tool is an object, so give its kind in `kinds`"}  # noqa: RUF012
 
+    seams, attach = SEAMS, staticmethod(attach)
+
     def __init__(self, shape):
         self.shape = SHAPES[shape]
 
     def make_loop(self):
         return Loop(self.shape)
 
-    async def build(self, model, tools, approve=(), **options):
-        session = await make_session(self.make_loop(), model, tools, config={})
+    async def build(self, model, tools, approve=(), remember=False):
+        session = await make_session(self.make_loop(), model, tools)
         answer(session, "tool:pre", lambda data: data["tool_name"] in approve, action="ask_user")
-        return attach(session, **options)
+        return session
 
     async def arun(self, agent, prompt, stream):
-        return await agent.execute(prompt)
+        return await (agent.coordinator.get_capability("halfhalt") or agent).execute(prompt)
+
+    async def arun_approved(self, agent, prompt, stream, ask):
+        agent.coordinator.approval_system.think = ask
+        return await self.arun(agent, prompt, stream)
+
+    async def stored(self, agent):
+        messages = agent.coordinator.get("context").messages
+        calls = [call["id"] for message in messages for call in message.get("tool_calls", ())]
+        return calls, [message["tool_call_id"] for message in messages if message["role"] == "tool"]
+
+    def with_extras(self, text, unseen):
+        return Page(text, unseen)
 
 
 harness = Amplifier("lifecycle")

@@ -10,8 +10,9 @@ from camel.types import ModelType
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 
 import halfhalt
-from halfhalt.adapters.camel import attach
-from tests.adapters.harness import INPUT_TOKENS, OUTPUT_TOKENS, Harness, Message
+from halfhalt.adapters.camel import SEAMS, attach
+from halfhalt.testing.conformance import INPUT_TOKENS, OUTPUT_TOKENS, Harness, Message
+from tests.adapters.rig import Page
 
 _USAGE = {"prompt_tokens": INPUT_TOKENS, "completion_tokens": OUTPUT_TOKENS, "total_tokens": 18}
 _HEAD = {"id": "reply", "model": "stub", "created": 0}
@@ -109,16 +110,19 @@ def _text(response):
 
 class Camel(Harness):
     doc = "docs/adapters/camel.md"
-    cannot = {  # noqa: RUF012
+    cannot = {
         f"test_asking_a_person_is_waiting_and_no_failure[{mode}]": "When streaming, CAMEL drops calls to external tools"
         for mode in ("stream", "astream")
-    }
+    } | dict.fromkeys(
+        ("test_automatic_approval_hides_no_loop", "test_a_person_may_approve_one_call_many_times"),
+        "CAMEL cannot resume a run after a call to an external tool",
+    )
 
-    def build(self, model, tools, approve=(), **options):
+    seams, attach = SEAMS, staticmethod(attach)
+
+    def build(self, model, tools, approve=(), remember=False):
         external = [tool for tool in tools if tool.__name__ in approve]
-        agent = make_agent(model, [tool for tool in tools if tool not in external], external_tools=external)
-        attach(agent, **options)
-        return agent
+        return make_agent(model, [tool for tool in tools if tool not in external], external_tools=external)
 
     def run(self, agent, prompt, stream=False):
         agent.model_backend.model_config_dict["stream"] = stream
@@ -128,6 +132,14 @@ class Camel(Harness):
         agent.model_backend.model_config_dict["stream"] = stream
         response = await agent.astep(prompt)
         return _text(await response if stream else response)
+
+    async def stored(self, agent):
+        messages = [record.memory_record.to_openai_message() for record in agent.memory.retrieve()]
+        calls = [call["id"] for message in messages for call in message.get("tool_calls") or ()]
+        return calls, [message["tool_call_id"] for message in messages if message["role"] == "tool"]
+
+    def with_extras(self, text, unseen):
+        return Page(text, unseen)
 
 
 harness = Camel()

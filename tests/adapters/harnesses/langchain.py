@@ -7,14 +7,17 @@ from langchain.agents import create_agent
 from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, AIMessageChunk
+from langchain_core.messages.content import create_text_block
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command
 
-from halfhalt.adapters.langchain import attach
-from tests.adapters.harness import INPUT_TOKENS, OUTPUT_TOKENS, Harness, Message, Model
+from halfhalt.adapters.langchain import SEAMS, attach
+from halfhalt.testing.conformance import INPUT_TOKENS, OUTPUT_TOKENS, Harness, Message, Model
 
 USAGE = {"input_tokens": INPUT_TOKENS, "output_tokens": OUTPUT_TOKENS, "total_tokens": INPUT_TOKENS + OUTPUT_TOKENS}
 THREAD = {"configurable": {"thread_id": "thread-1"}}
+APPROVAL = Command(resume={"decisions": [{"type": "approve"}]})
 
 
 class ChatModel(BaseChatModel):
@@ -74,12 +77,13 @@ async def invoke(rig, graph, input, config=None):
 
 class LangChain(Harness):
     doc = "docs/adapters/langchain.md"
+    seams, attach = SEAMS, staticmethod(attach)
 
-    def build(self, model, tools, approve=(), **options):
-        asks = {"middleware": [HumanInTheLoopMiddleware(dict.fromkeys(approve, True))], "checkpointer": InMemorySaver()}
-        agent = create_agent(ChatModel(script=model), tools, **asks if approve else {})
-        attach(agent, **options)
-        return agent.with_config(THREAD) if approve else agent
+    def build(self, model, tools, approve=(), remember=False):
+        middleware = [HumanInTheLoopMiddleware(dict.fromkeys(approve, True))] if approve else []
+        saver = InMemorySaver() if approve or remember else None
+        agent = create_agent(ChatModel(script=model), tools, middleware=middleware, checkpointer=saver)
+        return agent.with_config(THREAD) if saver else agent
 
     def run(self, agent, prompt, stream):
         if not stream:
@@ -90,6 +94,29 @@ class LangChain(Harness):
         if not stream:
             return (await agent.ainvoke(question(prompt)))["messages"][-1].text
         return _answer([chunk async for chunk in agent.astream(question(prompt), stream_mode=["messages", "values"])])
+
+    async def arun_approved(self, agent, prompt, stream, ask):
+        given = question(prompt)
+        while True:
+            if stream:
+                state = [state async for state in agent.astream(given, stream_mode="values")][-1]
+            else:
+                state = await agent.ainvoke(given)
+            if "__interrupt__" not in state:
+                return state["messages"][-1].text
+            await ask()
+            given = APPROVAL
+
+    async def stored(self, agent):
+        return ids_in(agent.get_state(THREAD).values["messages"])
+
+    def with_extras(self, text, unseen):
+        return [create_text_block(text)]
+
+
+def ids_in(messages):
+    calls = [call["id"] for message in messages for call in getattr(message, "tool_calls", ())]
+    return calls, [message.tool_call_id for message in messages if message.type == "tool"]
 
 
 def _answer(chunks):

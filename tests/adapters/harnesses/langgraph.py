@@ -10,12 +10,11 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import tools_condition
 from langgraph.types import interrupt
 
-from halfhalt.adapters.langchain import attach
 from tests.adapters.harnesses.langchain import THREAD, ChatModel, LangChain
 
 
 class LangGraph(LangChain):
-    def build(self, model, tools, approve=(), **options):
+    def build(self, model, tools, approve=(), remember=False):
         tools = {fn.__name__: tool(fn) for fn in tools}
         chat = ChatModel(script=model).bind_tools(tools.values())
 
@@ -55,9 +54,7 @@ class LangGraph(LangChain):
         graph = StateGraph(MessagesState)
         graph.add_node("think", RunnableLambda(think, athink)).add_node("tools", RunnableLambda(act, aact))
         graph.add_edge(START, "think").add_conditional_edges("think", tools_condition).add_edge("tools", "think")
-        agent = graph.compile(checkpointer=InMemorySaver() if approve else None)
-        attach(agent, **options)
-        return agent.with_config(THREAD) if approve else agent
+        return graph.compile(InMemorySaver()).with_config(THREAD) if approve or remember else graph.compile()
 
 
 harness = LangGraph()

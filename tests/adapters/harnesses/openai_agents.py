@@ -2,11 +2,12 @@
 
 import asyncio
 
-from agents import Agent, Runner, Usage, function_tool
+from agents import Agent, Runner, SQLiteSession, Usage, function_tool
 from agents.testing import ModelStep, ScriptedModel, assistant_message, function_call
 
-from halfhalt.adapters.openai_agents import attach
-from tests.adapters.harness import INPUT_TOKENS, OUTPUT_TOKENS, Harness, Message
+from halfhalt.adapters.openai_agents import SEAMS, attach
+from halfhalt.testing.conformance import INPUT_TOKENS, OUTPUT_TOKENS, Harness, Message
+from tests.adapters.rig import Page
 
 MAX_TURNS = 60
 
@@ -41,21 +42,42 @@ async def finish(agent, prompt="the question", stream=False, **options):
 class OpenAIAgents(Harness):
     modes = ("sync", "async", "astream")
     doc = "docs/adapters/openai-agents.md"
+    seams, attach = SEAMS, staticmethod(attach)
 
-    def build(self, model, tools, approve=(), **options):
+    def build(self, model, tools, approve=(), remember=False):
         tools = [function_tool(tool, needs_approval=tool.__name__ in approve) for tool in tools]
         agent = Agent("assistant", model=scripted(model), tools=tools)
-        attach(agent, **options)
+        agent.session = SQLiteSession("chat-1") if remember else None
         return agent
 
     def run(self, agent, prompt, stream):
         try:
-            return Runner.run_sync(agent, prompt, max_turns=MAX_TURNS).final_output
+            return Runner.run_sync(agent, prompt, max_turns=MAX_TURNS, session=_session_of(agent)).final_output
         finally:
             asyncio.get_event_loop().close()
 
     async def arun(self, agent, prompt, stream):
-        return (await finish(agent, prompt, stream)).final_output
+        return (await finish(agent, prompt, stream, session=_session_of(agent))).final_output
+
+    async def arun_approved(self, agent, prompt, stream, ask):
+        while (result := await finish(agent, prompt, stream, session=_session_of(agent))).interruptions:
+            await ask()
+            prompt = result.to_state()
+            for request in result.interruptions:
+                prompt.approve(request)
+        return result.final_output
+
+    async def stored(self, agent):
+        items = await agent.session.get_items()
+        kinds = ("function_call", "function_call_output")
+        return tuple([item["call_id"] for item in items if item.get("type") == kind] for kind in kinds)
+
+    def with_extras(self, text, unseen):
+        return Page(text, unseen)
+
+
+def _session_of(agent):
+    return getattr(agent, "session", None)
 
 
 harness = OpenAIAgents()

@@ -2,15 +2,15 @@
 
 import asyncio
 import json
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, contextmanager
 
-from pydantic_ai import Agent, DeferredToolRequests, Tool, _run_context, models
+from pydantic_ai import Agent, DeferredToolRequests, Tool, ToolReturn, _run_context, capture_run_messages, models
 from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
 from pydantic_ai.models.function import DeltaToolCall, FunctionModel
 from pydantic_ai.usage import RequestUsage
 
-from halfhalt.adapters.pydantic_ai import attach
-from tests.adapters.harness import INPUT_TOKENS, OUTPUT_TOKENS, Harness, Message
+from halfhalt.adapters.pydantic_ai import SEAMS, attach
+from halfhalt.testing.conformance import INPUT_TOKENS, OUTPUT_TOKENS, Harness, Message
 
 models.ALLOW_MODEL_REQUESTS = False
 
@@ -59,28 +59,65 @@ def _usage():
     return RequestUsage(input_tokens=INPUT_TOKENS, output_tokens=OUTPUT_TOKENS)
 
 
+@contextmanager
+def _history(agent):
+    """As an application keeps it, whatever becomes of the run."""
+    history = getattr(agent, "history", None)
+    with capture_run_messages() as messages:
+        try:
+            yield {"message_history": history}
+        finally:
+            agent.history = None if history is None else list(messages)
+
+
 class PydanticAI(Harness):
     doc = "docs/adapters/pydantic-ai.md"
+    seams, attach = SEAMS, staticmethod(attach)
 
-    def build(self, model, tools, approve=(), **options):
+    def build(self, model, tools, approve=(), remember=False):
         tools = [Tool(tool, requires_approval=tool.__name__ in approve) for tool in tools]
         agent = Agent(Scripted(model), tools=tools, output_type=[str, DeferredToolRequests])
-        attach(agent, **options)
+        agent.history = [] if remember else None
         return agent
 
     def run(self, agent, prompt, stream):
         if _run_context.get_current_run_context():  # the framework refuses its sync methods inside a tool
             return asyncio.run(self.arun(agent, prompt, stream))
-        if not stream:
-            return agent.run_sync(prompt).output
-        with agent.run_stream_sync(prompt) as result:
-            return result.get_output()
+        with _history(agent) as options:
+            if not stream:
+                return agent.run_sync(prompt, **options).output
+            with agent.run_stream_sync(prompt, **options) as result:
+                return result.get_output()
 
     async def arun(self, agent, prompt, stream):
-        if not stream:
-            return (await agent.run(prompt)).output
-        async with agent.run_stream(prompt) as result:
-            return await result.get_output()
+        with _history(agent) as options:
+            return (await _finish(agent, prompt, stream, **options))[0]
+
+    async def arun_approved(self, agent, prompt, stream, ask):
+        output, messages = await _finish(agent, prompt, stream)
+        while isinstance(output, DeferredToolRequests):
+            await ask()
+            answers = output.build_results(approve_all=True)
+            output, messages = await _finish(
+                agent, None, stream, message_history=messages, deferred_tool_results=answers
+            )
+        return output
+
+    async def stored(self, agent):
+        parts = [part for message in agent.history for part in message.parts]
+        kinds = ("tool-call", "tool-return")
+        return tuple([part.tool_call_id for part in parts if part.part_kind == kind] for kind in kinds)
+
+    def with_extras(self, text, unseen):
+        return ToolReturn(text, metadata={"id": unseen})
+
+
+async def _finish(agent, prompt, stream, **options):
+    if not stream:
+        result = await agent.run(prompt, **options)
+        return result.output, result.all_messages()
+    async with agent.run_stream(prompt, **options) as result:
+        return await result.get_output(), result.all_messages()
 
 
 harness = PydanticAI()

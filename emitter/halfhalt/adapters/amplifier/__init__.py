@@ -5,8 +5,8 @@ from typing import Any, Unpack
 
 from halfhalt import default_client
 from halfhalt.adapters import Options, Seams, attachment_of, install
-from halfhalt.adapters.amplifier._bus import publish
 from halfhalt.adapters.amplifier._session import CAPABILITY, SessionAttachment
+from halfhalt.driver import swallowing
 
 __all__ = ["Session", "SessionAttachment", "attach", "mount"]
 
@@ -37,21 +37,18 @@ async def mount(coordinator: Any, config: Mapping[str, Any] | None = None) -> No
 
 def _attach(coordinator: Any, options: Options) -> SessionAttachment:
     install(SEAMS, options.get("strict"))
-    attached: SessionAttachment | None = coordinator.get_capability(CAPABILITY)
-    if attached:
-        attached.update(options)
-    else:
-        attached = SessionAttachment(coordinator, **options)
-        publish(attached, coordinator)
-        coordinator.register_capability(CAPABILITY, attached)
+    attached: SessionAttachment = coordinator.get_capability(CAPABILITY) or SessionAttachment(coordinator, **options)
+    attached.update(options)
+    attached.watch_orchestrator(options.get("strict"))
+    attached.is_own = True
     return attached
 
 
 def _execute(original: Any, session: Any, /, *args: Any, **kwargs: Any) -> Any:
     """For a session that nobody has attached: one inside an attached agent's tool, or any after `instrument`."""
-    coordinator = session.coordinator
-    if not coordinator.get_capability(CAPABILITY) and (given := attachment_of(session, "amplifier", "amplifier")):
-        _attach(coordinator, given.options)
+    with swallowing("watching an Amplifier session"):
+        if not session.coordinator.get_capability(CAPABILITY) and attachment_of(session, "amplifier"):
+            SessionAttachment(session.coordinator).watch_orchestrator()
     return original(*args, **kwargs)
 
 

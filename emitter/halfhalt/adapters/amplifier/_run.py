@@ -2,12 +2,12 @@
 
 import asyncio
 import contextlib
+import threading
 from typing import Any
 
 from halfhalt import Cancelled, Step, ToolCall
-from halfhalt._host.threads import lock
-from halfhalt.adapters import AgentRun, field, nudge_text
-from halfhalt.driver import Refused, Standby, refusal_text, swallowing
+from halfhalt.adapters import AgentRun, as_printed, field, nudge_text
+from halfhalt.driver import Refused, refusal_text, swallowing
 
 Payload = dict[str, Any]
 
@@ -31,8 +31,8 @@ class PromptRun(AgentRun):
         self.announced: list[ToolCall] = []
         """Open calls that no watched tool has taken up."""
         self.watched_tools: set[str] = set()
-        self.set_token = False
-        self._approvals: list[Standby] = []
+        self._set_token, self._token_lock = False, threading.Lock()
+        self._open_approvals = 0
 
     async def start(self) -> None:
         """At the first sign of work. A prompt that a hook denies gives none."""
@@ -43,10 +43,16 @@ class PromptRun(AgentRun):
 
     def _cancel_loop(self) -> None:
         token = self.coordinator.cancellation
-        with lock:  # this is another thread, and a token set after the end would never be reset
+        with self._token_lock:  # this is another thread, and a token set after the end would never be reset
             if not token.is_cancelled and not self.ended:
-                self.set_token = True
+                self._set_token = True
                 token.request_graceful()
+
+    def reset_token(self) -> None:
+        """After the end, or the session's next prompt would be cancelled too."""
+        with self._token_lock:
+            if self._set_token:
+                self.coordinator.cancellation.reset()
 
     async def end_step(self, error: BaseException | None = None) -> None:
         step, self.open_step = self.open_step, None
@@ -146,12 +152,13 @@ class PromptRun(AgentRun):
 
     async def approval_asked(self, data: Payload) -> None:
         work: list[Step | ToolCall] = [*self.announced, *filter(None, [self.open_step])]
-        self._approvals.append(self.waiting(data.get("tool_name"), work=work))
-        await self._approvals[-1].__aenter__()
+        self._open_approvals += 1
+        self.wait_for_person(text=data.get("tool_name"), work=work)
 
     async def approval_answered(self, data: Payload) -> None:
-        if self._approvals:
-            await self._approvals.pop(0).__aexit__()
+        self._open_approvals = max(0, self._open_approvals - 1)
+        if not self._open_approvals:
+            self.go_on()
 
     async def loop_ended(self, data: Payload) -> None:
         self.status = data.get("status") or self.status
@@ -175,8 +182,9 @@ async def end_with(call: ToolCall, result: Any) -> None:
     with swallowing("reading an Amplifier tool's result"):
         failed = False
         if (success := field(result, "success")) is not None:
-            failed, output = not success, field(result, "output")
-            result = (field(result, "error") or field(result, "content")) if output is None else output
+            failed, output, blocks = not success, as_printed(field(result, "output")), field(result, "content")
+            said = field(result, "error") if output is None else output
+            result = blocks if said is None else [said, blocks] if blocks else said
         call.record(result, error=failed)
     await call.aend()
 

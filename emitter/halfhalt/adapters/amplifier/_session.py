@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import logging
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -9,8 +10,9 @@ from typing import Any, Unpack
 
 from amplifier_core import HookResult
 
-from halfhalt import Cancelled, Execution, ExecutionCancelled, _log, current
-from halfhalt.adapters import Attachment, CannotAttach, Options
+from halfhalt import Cancelled, Execution, ExecutionCancelled, current
+from halfhalt.adapters import Attachment, CannotAttach, Options, attachment_of
+from halfhalt.adapters.amplifier._bus import publish
 from halfhalt.adapters.amplifier._modules import Method, watch_modules, wrap
 from halfhalt.adapters.amplifier._run import Payload, PromptRun
 from halfhalt.driver import Refused, swallowing
@@ -71,6 +73,9 @@ _running: dict[str, Execution] = {}
 class SessionAttachment(Attachment):
     """halfhalt's hold on one Amplifier session."""
 
+    is_own = False
+    """Otherwise each prompt goes under the enclosing agent's attachment, or `instrument`'s, or none."""
+
     def __init__(self, coordinator: Any, **options: Unpack[Options]) -> None:
         super().__init__("amplifier", **options)
         self._coordinator = coordinator
@@ -79,11 +84,12 @@ class SessionAttachment(Attachment):
             coordinator.hooks.register(event, hook, priority=priority, name=f"halfhalt:{event}:{priority}")
         for event in ("session:start", "session:resume"):
             coordinator.hooks.register(event, self._session_starts, priority=_FIRST, name=f"halfhalt:{event}")
-        self._watch_orchestrator(options.get("strict"))
+        publish(self, coordinator)
+        coordinator.register_capability(CAPABILITY, self)
 
     async def execute(self, prompt: str) -> str:
         """As the session's `execute`, but a cancel raises `ExecutionCancelled`, and cancelling this stops the loop."""
-        self._watch_orchestrator()
+        self.watch_orchestrator()
         caller = _Caller(self)
         token = _caller.set(caller)
         try:
@@ -102,28 +108,30 @@ class SessionAttachment(Attachment):
             _caller.reset(token)
         return response
 
-    def _watch_orchestrator(self, strict: bool | None = False) -> None:
+    def watch_orchestrator(self, strict: bool | None = False) -> None:
         orchestrator = self._coordinator.get("orchestrator")
         if orchestrator is not None and not wrap(orchestrator, "execute", _execute):
             trouble = f"the orchestrator {type(orchestrator).__name__} cannot be wrapped, so its runs are not watched"
             if strict:
                 raise CannotAttach(trouble)
-            _log.warn(trouble)
+            logging.getLogger("halfhalt").warning("halfhalt: %s", trouble)
 
     async def _session_starts(self, event: str, data: Payload) -> Any:
         with swallowing("watching an Amplifier orchestrator"):
-            self._watch_orchestrator()
+            self.watch_orchestrator()
         return HookResult()
 
     async def _handle(self, handler: Handler, event: str, data: Payload) -> Any:
         run = current()
-        if isinstance(run, PromptRun) and run.attachment is self and not run.ended:
+        if isinstance(run, PromptRun) and run.coordinator is self._coordinator and not run.ended:
             with swallowing(f"handling Amplifier's {event}"):
                 if run.begun or handler in (_begin, _prepare_step, PromptRun.loop_ended):
                     return HookResult(**await handler(run, data) or {})
         return HookResult()
 
     async def run_prompt(self, original: Method, kwargs: Payload) -> Any:
+        if (attachment := self if self.is_own else attachment_of(None, self.agent)) is None:
+            return await original(**kwargs)
         caller = _caller.get()
         if caller is None or caller.session is not self:
             caller = _Caller(self)
@@ -132,8 +140,8 @@ class SessionAttachment(Attachment):
         caller.task = asyncio.current_task()
         coordinator = self._coordinator
         parent = current() or _running.get(coordinator.parent_id)
-        session_id = self.session_id or (None if parent and parent.session_id else coordinator.session_id)
-        run = self.execution(PromptRun, prompt=kwargs.get("prompt"), parent=parent, session_id=session_id)
+        session_id = attachment.session_id or (None if parent and parent.session_id else coordinator.session_id)
+        run = attachment.execution(PromptRun, prompt=kwargs.get("prompt"), parent=parent, session_id=session_id)
         run.coordinator, _running[coordinator.session_id] = coordinator, run
         response, error = None, None
         try:
@@ -159,8 +167,9 @@ async def _execute(original: Method, _: object, /, *args: Any, **kwargs: Any) ->
 
 async def _finish(run: PromptRun, response: object, error: BaseException | None) -> BaseException | None:
     """End the run, and return what to raise."""
-    token = run.coordinator.cancellation
-    cancelled = run.status == "cancelled" or (run.status is None and error is None and token.is_cancelled)
+    cancelled = run.status == "cancelled" or (
+        run.status is None and error is None and run.coordinator.cancellation.is_cancelled
+    )
     if not (run.begun or error or run.status == "cancelled"):
         return None  # the prompt was denied
     error = error or run.refusal
@@ -176,6 +185,5 @@ async def _finish(run: PromptRun, response: object, error: BaseException | None)
         try:
             outcome = await run.aend(error or reported, refused="cancelled" if cancelled else None)
         finally:
-            if run.set_token:  # or the session's next prompt would be cancelled too
-                token.reset()
+            run.reset_token()
     return None if outcome is reported else outcome

@@ -30,7 +30,7 @@ def name_of(agent: ChatAgent) -> str:
 
 def _run_for(agent: ChatAgent, streams: bool | None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> ChatRun | None:
     """None if the agent is not watched, its run has begun already, or it does not stream as `streams` says."""
-    if ChatRun.of(agent) or not (attachment := attachment_of(agent, name_of(agent), "camel")):
+    if ChatRun.of(agent) or not (attachment := attachment_of(agent, name_of(agent))):
         return None
     if streams is not None and streams != bool(agent.model_backend.model_config_dict.get("stream")):
         return None

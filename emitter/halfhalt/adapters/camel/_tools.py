@@ -17,8 +17,10 @@ from typing import Any
 from camel.agents import ChatAgent
 from camel.toolkits import FunctionTool
 from camel.utils import with_timeout
+from camel.utils.tool_result import ToolResult
 
 from halfhalt import ToolCall
+from halfhalt.adapters import as_printed
 from halfhalt.adapters.camel._run import ChatRun
 from halfhalt.driver import swallowing
 
@@ -111,7 +113,7 @@ class _StandIn:
 
 def _note(call: ToolCall, result: Any) -> Any:
     with swallowing("reading a CAMEL tool's result"):
-        call.record(result)
+        call.record(result if isinstance(result, ToolResult) else as_printed(result))  # its images are sent too
     return result
 
 

@@ -4,8 +4,9 @@ A node may call any model or tool in any way, and callbacks can neither change a
 first `attach` wraps the methods in `SEAMS` on their classes. Outside an attached graph's run they only call through.
 """
 
-import contextlib
 from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterator
+from contextlib import aclosing, contextmanager
+from functools import partial
 from typing import Any, Unpack
 from uuid import UUID
 
@@ -13,10 +14,12 @@ from langchain_core.messages import convert_to_messages
 from langgraph.callbacks import GraphCallbackHandler
 from langgraph.errors import GraphBubbleUp, GraphDrained, GraphInterrupt
 from langgraph.pregel import Pregel
+from langgraph.types import Command
 
 from halfhalt import Step
-from halfhalt.adapters import Attachment, Options, attach_to, attachment_of, keep_attachment, own_attachment
+from halfhalt.adapters import Attachment, Options, Seams, attach_to, attachment_of, keep_attachment, own_attachment
 from halfhalt.adapters.langchain import _models, _tools
+from halfhalt.adapters.langchain._checkpoint import Thread
 from halfhalt.adapters.langchain._run import GraphRun
 from halfhalt.driver import current_scope, swallowing
 
@@ -42,78 +45,68 @@ def _copy(original: Any, graph: Any, /, *args: Any, **options: Any) -> Any:
     return made
 
 
-def _attachment_of(graph: Any) -> Attachment | None:
+def _streaming(follow: Any, original: Any, graph: Any, /, input: Any, config: Any = None, **options: Any) -> Any:
     """A subgraph is part of its parent's run, unless it is attached itself."""
-    return own_attachment(graph) if GraphRun.here() else attachment_of(graph, graph.get_name(), "langchain")
+    around = GraphRun.here()
+    attachment = own_attachment(graph) if around else attachment_of(graph, graph.get_name())
+    if not (around or attachment):
+        return original(input, config, **options)
+    return follow(attachment, around, Thread(graph, config), partial(original, **options), input, config)
 
 
-def _stream(original: Any, graph: Any, /, input: Any, config: Any = None, **options: Any) -> Iterator[Any]:
-    if (attachment := _attachment_of(graph)) is None:
-        yield from original(input, config, **options)
-        return
-    run, config = _begin(attachment, graph, input, config)
-
+def _follow(
+    attachment: Attachment | None, run: GraphRun, thread: Thread, original: Any, input: Any, config: Any
+) -> Iterator[Any]:
     def chunks() -> Generator[Any, None, None]:
-        with _running(run):
-            yield from original(input, config, **options)
+        with callbacks.watching():
+            yield from original(input, callbacks.added_to(config))
 
-    yield from run.stream(chunks())
+    if attachment:
+        callbacks = _Callbacks(run := _run_of(attachment, thread, input))
+    try:
+        yield from run.stream(chunks()) if attachment else original(input, config)
+    finally:
+        thread.close_calls(run)
 
 
-async def _astream(original: Any, graph: Any, /, input: Any, config: Any = None, **options: Any) -> AsyncIterator[Any]:
+async def _afollow(
+    attachment: Attachment | None, run: GraphRun, thread: Thread, original: Any, input: Any, config: Any
+) -> AsyncIterator[Any]:
     async def chunks() -> AsyncGenerator[Any, None]:
-        with _running(run):
-            async with contextlib.aclosing(original(input, config, **options)) as stream:
+        with callbacks.watching():
+            async with aclosing(original(input, callbacks.added_to(config))) as stream:
                 async for chunk in stream:
                     yield chunk
 
-    if attachment := _attachment_of(graph):
-        run, config = _begin(attachment, graph, input, config)
-    async with contextlib.aclosing(
-        run.astream(chunks()) if attachment else original(input, config, **options)
-    ) as stream:
-        async for chunk in stream:
-            yield chunk
+    if attachment:
+        callbacks = _Callbacks(run := _run_of(attachment, thread, input))
+    try:
+        async with aclosing(run.astream(chunks()) if attachment else original(input, config)) as stream:
+            async for chunk in stream:
+                yield chunk
+    finally:
+        await thread.aclose_calls(run)
 
 
 # Every way to run a graph goes through `stream` or `astream`. Middleware would miss errors, and resumed runs.
-SEAMS = {
-    "langgraph.pregel.Pregel.stream": _stream,
-    "langgraph.pregel.Pregel.astream": _astream,
+SEAMS: Seams = {
+    "langgraph.pregel.Pregel.stream": partial(_streaming, _follow),
+    "langgraph.pregel.Pregel.astream": partial(_streaming, _afollow),
     "langgraph.pregel.Pregel.copy": _copy,
     **_models.SEAMS,
     **_tools.SEAMS,
 }
 
 
-def _begin(attachment: Attachment, graph: Any, input: Any, config: Any) -> tuple[GraphRun, Any]:
-    """The execution, and the caller's config with our callbacks added."""
-    prompt, thread = input, None
+def _run_of(attachment: Attachment, thread: Thread, input: Any) -> GraphRun:
+    prompt, key = input, None if thread.id is None else (str(thread.id), thread.namespace)
     with swallowing("reading a run's input"):
-        for given in (graph.config, config):
-            thread = (given or {}).get("configurable", {}).get("thread_id", thread)
         prompt = _text_of(input)
-    run = attachment.execution(GraphRun, prompt=prompt, session_id=attachment.session_id or thread)
-    with swallowing("adding callbacks"):
-        ours, callbacks = _Callbacks(run), (config or {}).get("callbacks") or []
-        if isinstance(callbacks, list):
-            callbacks = [*callbacks, ours]
-        else:
-            callbacks = callbacks.copy()
-            callbacks.add_handler(ours)
-        config = {**(config or {}), "callbacks": callbacks}
-    return run, config
-
-
-@contextlib.contextmanager
-def _running(run: GraphRun) -> Iterator[None]:
-    try:
-        yield
-    except GraphBubbleUp as signal:  # a subgraph tells its parent something, and has not failed
-        if isinstance(signal, GraphInterrupt):
-            run.wait_for_person(*run.asked)
-        run.end(refused="cancelled" if isinstance(signal, GraphDrained) else None)
-        raise
+    # A subgraph is given its input again, and has a namespace of its own for each time that it is really begun.
+    resumes = key if input is None or isinstance(input, Command) or thread.namespace else None
+    run = attachment.execution(GraphRun, resumes=resumes, prompt=prompt, session_id=attachment.session_id or thread.id)
+    run.resume_key = key
+    return run
 
 
 def _messages_of(state: object) -> Any:
@@ -137,6 +130,35 @@ class _Callbacks(GraphCallbackHandler):  # type: ignore[misc, unused-ignore]
     def __init__(self, run: GraphRun) -> None:
         self._run = run
         self._graph_run_id: UUID | None = None
+        self._interrupted = False
+
+    def added_to(self, config: Any) -> Any:
+        with swallowing("adding callbacks"):
+            callbacks = (config or {}).get("callbacks") or []
+            if isinstance(callbacks, list):
+                callbacks = [*callbacks, self]
+            else:
+                callbacks = callbacks.copy()
+                callbacks.add_handler(self)
+            return {**(config or {}), "callbacks": callbacks}
+        return config
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        run = self._run
+        try:
+            yield
+        except (GraphBubbleUp, GeneratorExit) as signal:
+            # A subgraph that tells its parent something has not failed, and a reader may leave at the interrupt.
+            if isinstance(signal, GraphInterrupt) or self._interrupted:
+                run.wait_for_person(*run.asked)
+                run.end()
+            elif isinstance(signal, GraphBubbleUp):
+                run.end(refused="cancelled" if isinstance(signal, GraphDrained) else None)
+            raise
+
+    def on_chain_error(self, error: BaseException, **more: Any) -> None:
+        self._interrupted |= isinstance(error, GraphInterrupt) and GraphRun.here() is self._run
 
     def on_chain_start(self, serialized: Any, inputs: Any, *, run_id: UUID, **more: Any) -> None:
         self._graph_run_id = self._graph_run_id or run_id

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import AsyncGenerator, Generator, Iterator
+from functools import partial
 from typing import Any
 
 from langchain_core.messages import HumanMessage, ToolMessage
@@ -17,7 +18,6 @@ class _ModelCall:
         self._run, self._messages, name = run, messages, None
         takes_nudges = True
         with swallowing("reading a request"):
-            run.go_on()
             run.settle(messages)
             names = (getattr(model, field, None) for field in ("model_name", "model", "model_id", "_llm_type"))
             name = next((name for name in names if name and isinstance(name, str)), None)
@@ -33,6 +33,7 @@ class _ModelCall:
 
     def read(self, reply: Any) -> None:
         run = self._run
+        run.results.clear()
         for call in reply.tool_calls:
             run.expect(call["id"], call["name"], call["args"])
             run.uses_tools = True
@@ -69,39 +70,34 @@ async def _agenerate(original: Any, self: Any, /, messages: Any, *args: Any, **o
         return call.read_result(await original([call.request()], *args, **options))
 
 
-def _stream(original: Any, self: Any, /, input: Any, *args: Any, **options: Any) -> Iterator[Any]:
+def _streaming(follow: Any, original: Any, self: Any, /, input: Any, *args: Any, **options: Any) -> Any:
     if (run := GraphRun.here()) is None:
-        yield from original(input, *args, **options)
-        return
-    call, chunks = _ModelCall(run, self, self._convert_input(input).to_messages(), options), list[Any]()
+        return original(input, *args, **options)
+    call = _ModelCall(run, self, self._convert_input(input).to_messages(), options)
+    return follow(call, lambda: original(call.request(), *args, **options), [])
 
+
+def _follow(call: _ModelCall, ask: Any, chunks: list[Any]) -> Iterator[Any]:
     def reply() -> Generator[Any, None, None]:
-        yield from original(call.request(), *args, **options)
+        yield from ask()
         call.read_chunks(chunks)
 
-    yield from call.step.stream(reply(), chunks.append)
+    return call.step.stream(reply(), chunks.append)
 
 
-async def _astream(original: Any, self: Any, /, input: Any, *args: Any, **options: Any) -> AsyncGenerator[Any, None]:
+def _afollow(call: _ModelCall, ask: Any, chunks: list[Any]) -> AsyncGenerator[Any, None]:
     async def reply() -> AsyncGenerator[Any, None]:
-        async with contextlib.aclosing(original(call.request(), *args, **options)) as stream:
+        async with contextlib.aclosing(ask()) as stream:
             async for chunk in stream:
                 yield chunk
         call.read_chunks(chunks)
 
-    if run := GraphRun.here():
-        call, chunks = _ModelCall(run, self, self._convert_input(input).to_messages(), options), list[Any]()
-        stream = call.step.astream(reply(), chunks.append)
-    else:
-        stream = original(input, *args, **options)
-    async with contextlib.aclosing(stream):
-        async for chunk in stream:
-            yield chunk
+    return call.step.astream(reply(), chunks.append)
 
 
 SEAMS: Seams = {
     "langchain_core.language_models.BaseChatModel.generate": _generate,
     "langchain_core.language_models.BaseChatModel.agenerate": _agenerate,
-    "langchain_core.language_models.BaseChatModel.stream": _stream,
-    "langchain_core.language_models.BaseChatModel.astream": _astream,
+    "langchain_core.language_models.BaseChatModel.stream": partial(_streaming, _follow),
+    "langchain_core.language_models.BaseChatModel.astream": partial(_streaming, _afollow),
 }

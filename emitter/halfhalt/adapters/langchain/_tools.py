@@ -7,11 +7,10 @@ from typing import Any
 
 from langchain_core.messages import ToolMessage
 from langgraph.errors import GraphBubbleUp, GraphInterrupt
-from langgraph.types import Command
 
 from halfhalt import ToolCall
 from halfhalt.adapters import Seams
-from halfhalt.adapters.langchain._run import GraphRun
+from halfhalt.adapters.langchain._run import GraphRun, seen
 from halfhalt.driver import TOLD_TO_THE_MODEL, current_scope, refusal_text, swallowing
 
 
@@ -35,12 +34,10 @@ def _calling(run: GraphRun, call: ToolCall) -> Iterator[None]:
 
 def _read(run: GraphRun, call: ToolCall, output: Any) -> Any:
     with swallowing("reading a result"):
-        if not isinstance(output, ToolMessage):
-            call.record([output.update, output.goto] if isinstance(output, Command) else output)
-        elif output.status == "error":
-            call.record(run.tried.get(call) or output.content, error=True)
-        else:
-            call.record(output.content)
+        if isinstance(output, ToolMessage):
+            run.results[call.id] = output
+        failed = isinstance(output, ToolMessage) and output.status == "error"
+        call.record((failed and run.tried.get(call)) or seen(output, call.id), error=failed)
     return output
 
 
@@ -86,15 +83,8 @@ def _asked_call(run: GraphRun, tool: Any, args: object, id: str | None) -> ToolC
     return None
 
 
-def _open_call(id: str | None) -> tuple[GraphRun, ToolCall] | None:
-    call = current_scope()
-    if isinstance(call, ToolCall) and call.id == id and isinstance(run := call.execution, GraphRun):
-        return run, call
-    return None
-
-
 @contextlib.contextmanager
-def _attempt(run: GraphRun, call: ToolCall) -> Iterator[None]:
+def _trying(run: GraphRun, call: ToolCall) -> Iterator[None]:
     """Keeps the tool's exception, of which a tool node or middleware leaves only text."""
     try:
         yield
@@ -104,41 +94,34 @@ def _attempt(run: GraphRun, call: ToolCall) -> Iterator[None]:
         raise
 
 
-def _run(original: Any, self: Any, /, tool_input: Any, *args: Any, **options: Any) -> Any:
-    def work() -> Any:
-        return original(tool_input, *args, **options)
-
-    id = options.get("tool_call_id")
-    if within := _open_call(id):
-        run, call = within
-        with _attempt(run, call):
-            if call in run.tried:
-                run.retry(run.tried[call], layer="langchain")
-            return work()
-    if (here := GraphRun.here()) and (asked := _asked_call(here, self, tool_input, id)):
-        return _call(here, asked, work, as_message=bool(id))
+def _in_tool(
+    through: Any, attempt: Any, original: Any, tool: Any, /, tool_input: Any, *args: Any, **options: Any
+) -> Any:
+    work, id, call = partial(original, tool_input, *args, **options), options.get("tool_call_id"), current_scope()
+    if isinstance(call, ToolCall) and call.id == id and isinstance(call.execution, GraphRun):
+        return attempt(call.execution, call, work)
+    if (run := GraphRun.here()) and (asked := _asked_call(run, tool, tool_input, id)):
+        return through(run, asked, work, as_message=bool(id))
     return work()
 
 
-async def _arun(original: Any, self: Any, /, tool_input: Any, *args: Any, **options: Any) -> Any:
-    def work() -> Any:
-        return original(tool_input, *args, **options)
+def _attempt(run: GraphRun, call: ToolCall, work: Callable[[], Any]) -> Any:
+    with _trying(run, call):
+        if call in run.tried:
+            run.retry(run.tried[call], layer="langchain")
+        return work()
 
-    id = options.get("tool_call_id")
-    if within := _open_call(id):
-        run, call = within
-        with _attempt(run, call):
-            if call in run.tried:
-                await run.aretry(run.tried[call], layer="langchain")
-            return await work()
-    if (here := GraphRun.here()) and (asked := _asked_call(here, self, tool_input, id)):
-        return await _acall(here, asked, work, as_message=bool(id))
-    return await work()
+
+async def _aattempt(run: GraphRun, call: ToolCall, work: Callable[[], Any]) -> Any:
+    with _trying(run, call):
+        if call in run.tried:
+            await run.aretry(run.tried[call], layer="langchain")
+        return await work()
 
 
 SEAMS: Seams = {
-    "langchain_core.tools.BaseTool.run": _run,
-    "langchain_core.tools.BaseTool.arun": _arun,
+    "langchain_core.tools.BaseTool.run": partial(_in_tool, _call, _attempt),
+    "langchain_core.tools.BaseTool.arun": partial(_in_tool, _acall, _aattempt),
     "langgraph.prebuilt.ToolNode._run_one": partial(_in_tool_node, _call),
     "langgraph.prebuilt.ToolNode._arun_one": partial(_in_tool_node, _acall),
 }

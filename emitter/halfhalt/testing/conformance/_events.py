@@ -3,8 +3,7 @@
 import asyncio
 import contextlib
 import contextvars
-import re
-from pathlib import Path
+from typing import Any
 
 import pytest
 
@@ -20,12 +19,11 @@ from halfhalt import (
     ToolStarted,
     Waiting,
 )
-from tests.adapters.environment import ROOT
-from tests.adapters.harness import INPUT_TOKENS, OUTPUT_TOKENS, Call, Model
-from tests.adapters.rig import until
+from halfhalt.testing.conformance._harness import INPUT_TOKENS, OUTPUT_TOKENS, Call, Model
+from halfhalt.testing.conformance._rig import Rig, async_modes, forever, one_mode, until
 
 
-async def test_events_come_in_order_with_the_models_ids(rig):
+async def test_events_come_in_order_with_the_models_ids(rig: Rig) -> None:
     answer = await rig.play(Model(Call("search", "c1", {"query": "owls"}), "the answer"), rig.tool())
 
     assert answer == "the answer"
@@ -39,7 +37,7 @@ async def test_events_come_in_order_with_the_models_ids(rig):
     assert rig.one(ExecutionEnded, status="completed").response == "the answer"
 
 
-async def test_steps_carry_the_reply_and_its_tokens(rig):
+async def test_steps_carry_the_reply_and_its_tokens(rig: Rig) -> None:
     await rig.play(Model(Call("search", "c1"), "the answer"), rig.tool())
 
     steps = rig.of(StepCompleted)
@@ -47,8 +45,13 @@ async def test_steps_carry_the_reply_and_its_tokens(rig):
     assert steps[1].response == "the answer"
 
 
-async def test_options_reach_every_event(rig):
-    options = {"name": "scout", "correlation_id": "req-1", "session_id": "chat-1", "labels": {"team": "a"}}
+async def test_options_reach_every_event(rig: Rig) -> None:
+    options: dict[str, Any] = {
+        "name": "scout",
+        "correlation_id": "req-1",
+        "session_id": "chat-1",
+        "labels": {"team": "a"},
+    }
     await rig.play(Model(Call("search", "c1"), "done"), rig.tool(), kinds={"search": "poll"}, **options)
 
     for event in rig.events:
@@ -56,13 +59,13 @@ async def test_options_reach_every_event(rig):
     assert rig.one(ToolStarted).kind == "poll"
 
 
-@pytest.mark.one_mode
-async def test_a_bad_option_is_refused_at_once(rig):
+@one_mode
+async def test_a_bad_option_is_refused_at_once(rig: Rig) -> None:
     with pytest.raises(ValueError, match="read, write, poll, human"):
         await rig.build(Model(), rig.tool(), kinds={"search": "reed"})
 
 
-async def test_each_run_of_an_agent_is_a_new_execution(rig):
+async def test_each_run_of_an_agent_is_a_new_execution(rig: Rig) -> None:
     agent = await rig.build(Model("one", "two"))
 
     assert [await rig.run(agent), await rig.run(agent)] == ["one", "two"]
@@ -70,7 +73,7 @@ async def test_each_run_of_an_agent_is_a_new_execution(rig):
     assert halfhalt.current() is None
 
 
-async def test_a_model_error_ends_the_run_as_an_error(rig):
+async def test_a_model_error_ends_the_run_as_an_error(rig: Rig) -> None:
     with contextlib.suppress(Exception):  # whether it reaches the caller is the framework's choice
         await rig.play(Model(Call("search", "c1"), ValueError("the model is down")), rig.tool())
 
@@ -78,8 +81,8 @@ async def test_a_model_error_ends_the_run_as_an_error(rig):
     assert rig.one(ExecutionEnded).status == "error"
 
 
-async def test_a_tool_error_fails_its_call(rig):
-    def broken(query):
+async def test_a_tool_error_fails_its_call(rig: Rig) -> None:
+    def broken(query: str) -> None:
         raise ValueError("no such index")
 
     status = "error"
@@ -92,17 +95,17 @@ async def test_a_tool_error_fails_its_call(rig):
     assert rig.one(ExecutionEnded).status == status
 
 
-async def test_an_unknown_tool_fails_its_call(rig):
+async def test_an_unknown_tool_fails_its_call(rig: Rig) -> None:
     with contextlib.suppress(Exception):
         await rig.play(Model(Call("serch", "c1"), "done"), rig.tool())
 
     assert rig.one(ToolFailed, tool_name="serch", tool_call_id="c1", refused=None).args == {"query": "q"}
 
 
-@pytest.mark.modes("async", "astream")
-async def test_the_hosts_cancel_ends_the_run_and_stays_the_hosts(rig):
+@async_modes
+async def test_the_hosts_cancel_ends_the_run_and_stays_the_hosts(rig: Rig) -> None:
     model = Model(Call("search", "c1"), "done")
-    task = asyncio.create_task(rig.play(model, rig.tool(body=lambda query: asyncio.Event().wait())))
+    task = asyncio.create_task(rig.play(model, rig.tool(body=forever)))
     await until(lambda: rig.ran)
     task.cancel()
 
@@ -113,7 +116,7 @@ async def test_the_hosts_cancel_ends_the_run_and_stays_the_hosts(rig):
     rig.one(ToolFailed, refused="cancelled")
 
 
-async def test_parallel_calls_keep_their_ids(rig):
+async def test_parallel_calls_keep_their_ids(rig: Rig) -> None:
     queries = {"c1": "owls", "c2": "bats", "c3": "owls"}
     await rig.play(Model([Call("search", id, {"query": query}) for id, query in queries.items()], "done"), rig.tool())
 
@@ -122,30 +125,34 @@ async def test_parallel_calls_keep_their_ids(rig):
     assert len(rig.ran) == 3
 
 
-async def test_a_decorated_tool_is_one_call(rig):
+async def test_a_decorated_tool_is_one_call(rig: Rig) -> None:
     await rig.play(Model(Call("search", "c1"), "done"), halfhalt.tool(rig.tool()))
 
     assert rig.one(ToolStarted).tool_call_id == "c1"
 
 
-@pytest.mark.one_mode
-async def test_a_decorated_tool_keeps_its_kind(rig):
+@one_mode
+async def test_a_decorated_tool_keeps_its_kind(rig: Rig) -> None:
     await rig.play(Model(Call("search", "c1"), "done"), halfhalt.tool(kind="write", deadline=9)(rig.tool()))
 
     rig.one(ToolStarted, kind="write", deadline=9)
 
 
-async def test_a_sync_tool_sees_the_execution_and_the_callers_context(rig):
-    tenant, seen = contextvars.ContextVar("tenant", default=None), []
-    tool = rig.tool(body=lambda query: str(seen.append((tenant.get(), halfhalt.current()))), sync=True)
-    agent = await rig.build(Model(Call("search", "c1"), "done"), tool)
+async def test_a_sync_tool_sees_the_execution_and_the_callers_context(rig: Rig) -> None:
+    tenant, seen = contextvars.ContextVar("tenant", default=""), list[Any]()
+
+    def look(query: str) -> str:
+        seen.append((tenant.get(), halfhalt.current()))
+        return "seen"
+
+    agent = await rig.build(Model(Call("search", "c1"), "done"), rig.tool(body=look, sync=True))
     tenant.set("acme")
     await rig.run(agent)
 
     assert [(name, run and run.id) for name, run in seen] == [("acme", rig.one(ExecutionStarted).execution_id)]
 
 
-async def test_an_enclosing_execution_is_the_parent(rig):
+async def test_an_enclosing_execution_is_the_parent(rig: Rig) -> None:
     agent = await rig.build(Model("done"), name="inner")
     async with halfhalt.execution("outer", correlation_id="req-1") as outer:
         await rig.run(agent)
@@ -154,10 +161,9 @@ async def test_an_enclosing_execution_is_the_parent(rig):
     rig.one(ExecutionStarted, agent="inner", parent_execution_id=outer.id, correlation_id="req-1")
 
 
-async def test_a_sub_agent_is_a_child(rig):
+async def test_a_sub_agent_is_a_child(rig: Rig) -> None:
     helper = await rig.build(Model(Call("search", "c2"), "helped"), rig.tool(), name="helper")
-    delegate = rig.tool("delegate", lambda query: rig.run_in_tool(helper, query))
-    await rig.play(Model(Call("delegate", "c1"), "done"), delegate, name="lead")
+    await rig.play(Model(Call("delegate", "c1"), "done"), rig.delegate(helper), name="lead")
 
     lead = rig.one(ExecutionStarted, agent="lead").execution_id
     rig.one(ExecutionStarted, agent="helper", parent_execution_id=lead, root_execution_id=lead, depth=1)
@@ -166,16 +172,18 @@ async def test_a_sub_agent_is_a_child(rig):
     assert [len(rig.of(StepStarted, agent=agent)) for agent in ("lead", "helper")] == [2, 2]
 
 
-async def test_asking_a_person_is_waiting_and_no_failure(rig):
+async def test_asking_a_person_is_waiting_and_no_failure(rig: Rig) -> None:
     await rig.play(Model(Call("search", "c1"), "done"), rig.tool(), approve=("search",))
 
     assert rig.of(Waiting, on="person")
-    assert not rig.of(ToolFailed | StepFailed, refused=None)
+    assert not rig.of(ToolFailed, refused=None) and not rig.of(StepFailed, refused=None)
     assert rig.one(ExecutionEnded).status == "completed"
 
 
-async def test_a_fault_of_ours_never_reaches_the_agent(rig, monkeypatch, swallowed):
-    def fault(*args, **kwargs):
+async def test_a_fault_of_ours_never_reaches_the_agent(
+    rig: Rig, monkeypatch: pytest.MonkeyPatch, swallowed: list[BaseException]
+) -> None:
+    def fault(*args: object, **kwargs: object) -> None:
         raise RuntimeError("our own bug")
 
     for block in (halfhalt.Execution, halfhalt.Step, halfhalt.ToolCall):
@@ -187,10 +195,3 @@ async def test_a_fault_of_ours_never_reaches_the_agent(rig, monkeypatch, swallow
     assert "found q" in model.requests[1][-1].text
     assert {str(error) for error in swallowed} == {"our own bug"}
     swallowed.clear()
-
-
-def test_each_exception_is_a_real_case_and_is_documented(each_harness):
-    suite = "".join(path.read_text() for path in Path(__file__).parent.glob("test_conformance*.py"))
-    for case, reason in each_harness.cannot.items():
-        assert f"def {case.partition('[')[0]}(" in suite
-        assert reason in re.sub(r"\s+", " ", (ROOT / each_harness.doc).read_text())

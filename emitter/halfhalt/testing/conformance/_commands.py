@@ -9,6 +9,7 @@ import halfhalt
 from halfhalt import (
     ExecutionCancelled,
     ExecutionEnded,
+    ExecutionEvent,
     ExecutionStarted,
     StepCompleted,
     StepFailed,
@@ -17,19 +18,11 @@ from halfhalt import (
     ToolStarted,
     Waiting,
 )
-from tests.adapters.harness import Call, Model
-from tests.adapters.rig import until
+from halfhalt.testing.conformance._harness import Call, Model
+from halfhalt.testing.conformance._rig import Rig, async_modes, forever, mentions, until
 
 
-def forever(*query):
-    return asyncio.Event().wait()
-
-
-def mentions(request, text):
-    return sum(text in message.text for message in request)
-
-
-async def test_a_nudge_follows_the_tool_results(rig):
+async def test_a_nudge_follows_the_tool_results(rig: Rig) -> None:
     halfhalt.on(ToolStarted, lambda event: event.tool_call_id == "c1" and rig.send("nudge", text="try another way"))
     batch = [Call("search", "c1"), Call("search", "c2", {"query": "r"})]
     model = Model(Call("search", "c0"), batch, Call("search", "c3"), "done")
@@ -42,7 +35,7 @@ async def test_a_nudge_follows_the_tool_results(rig):
     assert third[-1].role == "tool"
 
 
-async def test_a_blocked_call_does_not_run(rig):
+async def test_a_blocked_call_does_not_run(rig: Rig) -> None:
     rig.send_at(ExecutionStarted, "block", tool_name="search", text="that was tried")
     model = Model([Call("search", "c1"), Call("read", "c2")], Call("search", "c3"), Call("search", "c4"), "done")
 
@@ -52,8 +45,8 @@ async def test_a_blocked_call_does_not_run(rig):
     assert [event.tool_call_id for event in rig.of(ToolFailed, refused="blocked")] == ["c1", "c3", "c4"]
 
 
-async def test_a_hook_may_refuse_a_call(rig):
-    def refuse(event):
+async def test_a_hook_may_refuse_a_call(rig: Rig) -> None:
+    def refuse(event: ToolStarted) -> None:
         raise halfhalt.ToolBlocked("not on Sundays")
 
     halfhalt.on(ToolStarted, refuse)
@@ -64,14 +57,14 @@ async def test_a_hook_may_refuse_a_call(rig):
     assert "not on Sundays" in model.requests[1][-1].text
 
 
-async def test_a_throttle_delays_a_call(rig):
+async def test_a_throttle_delays_a_call(rig: Rig) -> None:
     rig.send_at(ToolStarted, "throttle", dependency="search", duration=0.2)
 
     assert await rig.play(Model(Call("search", "c1"), "done"), rig.tool()) == "done"
-    assert rig.one(ToolCompleted).mono - rig.one(ToolStarted).mono >= 0.2
+    assert (rig.one(ToolCompleted).mono or 0) - (rig.one(ToolStarted).mono or 0) >= 0.2
 
 
-async def test_a_call_throttled_past_max_wait_is_refused(rig):
+async def test_a_call_throttled_past_max_wait_is_refused(rig: Rig) -> None:
     rig.send_at(ExecutionStarted, "throttle", dependency="search", duration=600)
     model = Model(Call("search", "c1"), "done")
 
@@ -81,7 +74,7 @@ async def test_a_call_throttled_past_max_wait_is_refused(rig):
     rig.one(ToolFailed, refused="throttled")
 
 
-async def test_a_step_throttled_past_max_wait_raises(rig):
+async def test_a_step_throttled_past_max_wait_raises(rig: Rig) -> None:
     rig.send_at(ExecutionStarted, "throttle", duration=600)
     model = Model("done")
 
@@ -92,7 +85,7 @@ async def test_a_step_throttled_past_max_wait_raises(rig):
 
 
 @pytest.mark.parametrize("after", [StepCompleted, ToolCompleted])
-async def test_a_pause_holds_the_run_and_not_the_event_loop(rig, after):
+async def test_a_pause_holds_the_run_and_not_the_event_loop(rig: Rig, after: type[ExecutionEvent]) -> None:
     rig.send_at(after, "pause")
     model = Model(Call("search", "c1"), "done")
     task = asyncio.create_task(rig.play(model, rig.tool()))
@@ -106,7 +99,9 @@ async def test_a_pause_holds_the_run_and_not_the_event_loop(rig, after):
 @pytest.mark.parametrize(
     ("after", "steps", "calls"), [(ExecutionStarted, 0, 0), (StepCompleted, 1, 0), (ToolCompleted, 1, 1)]
 )
-async def test_a_cancel_stops_the_run_at_the_next_gate(rig, after, steps, calls):
+async def test_a_cancel_stops_the_run_at_the_next_gate(
+    rig: Rig, after: type[ExecutionEvent], steps: int, calls: int
+) -> None:
     rig.send_at(after, "cancel", reason="enough")
     model = Model(Call("search", "c1"), "done")
 
@@ -117,7 +112,7 @@ async def test_a_cancel_stops_the_run_at_the_next_gate(rig, after, steps, calls)
     assert rig.one(ExecutionEnded, status="cancelled").cancelled_by
 
 
-async def test_a_cancel_ends_a_pause(rig):
+async def test_a_cancel_ends_a_pause(rig: Rig) -> None:
     rig.send_at(ToolCompleted, "pause")
     task = asyncio.create_task(rig.play(Model(Call("search", "c1"), "done"), rig.tool()))
     await until(lambda: rig.of(Waiting, on="pause"))
@@ -127,11 +122,11 @@ async def test_a_cancel_ends_a_pause(rig):
         await task
 
 
-@pytest.mark.modes("async", "astream")
-async def test_a_cancel_breaks_into_async_tools(rig):
+@async_modes
+async def test_a_cancel_breaks_into_async_tools(rig: Rig) -> None:
     stopped = []
 
-    async def hang(query):
+    async def hang(query: str) -> None:
         try:
             await forever()
         finally:
@@ -149,8 +144,8 @@ async def test_a_cancel_breaks_into_async_tools(rig):
     rig.one(ToolFailed, tool_call_id="c1", refused="cancelled")
 
 
-@pytest.mark.modes("async", "astream")
-async def test_a_cancel_breaks_into_a_model_call(rig):
+@async_modes
+async def test_a_cancel_breaks_into_a_model_call(rig: Rig) -> None:
     model = Model(forever)
     task = asyncio.create_task(rig.play(model))
     await until(lambda: model.requests)
@@ -161,7 +156,7 @@ async def test_a_cancel_breaks_into_a_model_call(rig):
     rig.one(StepFailed, refused="cancelled")
 
 
-async def test_a_cancel_during_a_sync_tool_lets_nothing_follow(rig):
+async def test_a_cancel_during_a_sync_tool_lets_nothing_follow(rig: Rig) -> None:
     release = threading.Event()
     model = Model(Call("search", "c1"), "done")
     task = asyncio.create_task(rig.play(model, rig.tool(body=lambda query: str(release.wait(30)), sync=True)))
@@ -174,7 +169,7 @@ async def test_a_cancel_during_a_sync_tool_lets_nothing_follow(rig):
     assert len(model.requests) == 1
 
 
-async def test_the_agent_runs_again_after_a_cancel(rig):
+async def test_the_agent_runs_again_after_a_cancel(rig: Rig) -> None:
     rig.send_at(ToolStarted, "cancel")
     agent = await rig.build(Model(Call("search", "c1"), Call("search", "c2"), "done"), rig.tool())
     with pytest.raises(ExecutionCancelled):
@@ -184,8 +179,29 @@ async def test_the_agent_runs_again_after_a_cancel(rig):
     assert [event.status for event in rig.of(ExecutionEnded)] == ["cancelled", "completed"]
 
 
-@pytest.mark.modes("async", "astream")
-async def test_an_interrupt_fails_one_call_and_the_run_goes_on(rig):
+@pytest.mark.parametrize("width", [1, 3])
+async def test_a_cancel_in_mid_tool_stores_no_call_without_its_result(rig: Rig, width: int) -> None:
+    def search(query: str) -> object:
+        if query != str(width // 2):
+            return "found"
+        rig.send("cancel")
+        if not rig.is_async and (run := halfhalt.current()):
+            run.check_cancel()
+        return forever()
+
+    model = Model(Call("read", "c"), [Call("search", f"c{n}", {"query": str(n)}) for n in range(width)], "done")
+    agent = await rig.build(model, rig.tool(body=search), rig.tool("read"), remember=True)
+    with pytest.raises(ExecutionCancelled):
+        await rig.run(agent)
+
+    calls, results = await rig.harness.stored(agent)
+    assert "c" in calls
+    assert sorted(calls) == sorted(results)
+    assert await rig.run(agent) == "done"
+
+
+@async_modes
+async def test_an_interrupt_fails_one_call_and_the_run_goes_on(rig: Rig) -> None:
     model = Model(Call("search", "c1"), "done")
     task = asyncio.create_task(rig.play(model, rig.tool(body=forever)))
     await until(lambda: rig.ran)
@@ -196,26 +212,27 @@ async def test_an_interrupt_fails_one_call_and_the_run_goes_on(rig):
     rig.one(ToolFailed, refused="interrupted")
 
 
-async def test_a_cancel_reaches_a_sub_agent(rig):
+async def test_a_cancel_reaches_a_sub_agent(rig: Rig) -> None:
     models = Model(Call("delegate", "c1"), "done"), Model(Call("search", "c2"), "helped")
-    helper = await rig.build(models[1], rig.tool(body=lambda query: str(rig.send("cancel"))), name="helper")
+    helper = await rig.build(models[1], rig.tool(body=lambda query: rig.send("cancel")), name="helper")
 
     with pytest.raises(ExecutionCancelled):
-        await rig.play(models[0], rig.tool("delegate", lambda query: rig.run_in_tool(helper, query)))
+        await rig.play(models[0], rig.delegate(helper))
     await until(lambda: len(rig.of(ExecutionEnded, status="cancelled")) == 2)
     assert [len(model.requests) for model in models] == [1, 1]
 
 
-async def test_the_parent_outlives_a_cancelled_sub_agent(rig):
-    helper = await rig.build(Model(Call("search", "c2")), rig.tool(body=lambda query: str(halfhalt.current().cancel())))
+async def test_the_parent_outlives_a_cancelled_sub_agent(rig: Rig) -> None:
+    cancel = rig.tool(body=lambda query: rig.send("cancel", rig.one(ExecutionStarted, depth=1).execution_id))
+    helper = await rig.build(Model(Call("search", "c2")), cancel)
     model = Model(Call("delegate", "c1"), "done")
 
-    assert await rig.play(model, rig.tool("delegate", lambda query: rig.run_in_tool(helper, query))) == "done"
+    assert await rig.play(model, rig.delegate(helper)) == "done"
     assert "cancelled" in model.requests[1][-1].text
     assert [event.status for event in rig.of(ExecutionEnded)] == ["cancelled", "completed"]
 
 
-async def test_two_runs_at_once_do_not_mix(rig):
+async def test_two_runs_at_once_do_not_mix(rig: Rig) -> None:
     models = {name: Model(Call("search", "c1", {"query": name}), f"done {name}") for name in ("a", "b")}
     agents = {name: await rig.build(model, rig.tool(), name=name) for name, model in models.items()}
     halfhalt.on(ToolStarted, lambda event: rig.send("pause", event.execution_id))
