@@ -12,7 +12,7 @@ from halfhalt._answers import refusal_text
 from halfhalt._errors import TOLD_TO_THE_MODEL, Cancelled
 from halfhalt._execution import TOOL_OPTIONS, Execution, note_result
 from halfhalt._function import Function
-from halfhalt._guarded_values import is_injected, package_of, room_in
+from halfhalt._guarded_values import is_a_frameworks_tool, is_injected, package_of, room_in
 from halfhalt._host.loops import running_task
 from halfhalt._place import raise_instead
 from halfhalt._scope import current_scope, state_of
@@ -68,6 +68,11 @@ def guard(
     """
 
     def decorate(fn: F) -> F:
+        if is_a_frameworks_tool(fn):  # the framework would not know it again, and might make a tool with no schema
+            raise TypeError(
+                f"halfhalt.guard takes a tool's function, not a {type(fn).__name__}; "
+                "put it below the framework's decorator, or on the method that does the work"
+            )
         function = Function(fn, name)
         ignored = _checked(ignore, function) | (getattr(fn, _IGNORED) if is_guarded(fn) else set())
         inner = options if type(options := getattr(fn, TOOL_OPTIONS, None)) is tuple else (None, None, None)

@@ -21,6 +21,12 @@ def package_of(kind: type) -> str:
     return str(kind.__module__).partition(".")[0]
 
 
+def is_a_frameworks_tool(value: object) -> bool:
+    """A tool object has a name and a description for the model, which a mere callable object has not."""
+    is_tool = any(base.__name__.endswith("Tool") and _is_a_librarys(base, "__main__") for base in type(value).__mro__)
+    return is_tool and (hasattr(value, "description") or hasattr(value, "tool_spec"))
+
+
 def is_injected(name: str, value: object, application: str) -> bool:
     """Whether an argument is the framework's, not the model's. In doubt it is not, or calls that differ look alike."""
     kind = type(value)

@@ -245,3 +245,25 @@ def test_a_code_agents_thread_has_no_context_and_the_guard_says_so(events, caplo
         assert not threads and "halfhalt.bind" in caplog.text
         run(halfhalt.bind(halfhalt.guard(search)))
     assert len(threads) == 1 and threads[0] is not threading.current_thread()
+
+
+@pytest.mark.parametrize("decorator", [agent_framework.tool, crewai.tools.tool, smolagents.tool, strands.tool])
+def test_a_guard_above_the_frameworks_decorator_is_refused(decorator):
+    with pytest.raises(TypeError, match="put it below the framework's decorator"):
+        halfhalt.guard(decorator(search))
+
+
+def test_crewai_without_function_calling_is_nudged_blocked_and_cancelled(monkeypatch, events):
+    read = []
+
+    def call(self, messages, *args, **options):
+        read.append("|".join(message["content"] for message in messages))
+        query = ("refunds", "returns")[len(read) % 2]  # in this mode it refuses an immediate repeat by itself
+        return f'Thought: Again.\nAction: search\nAction Input: {{"query": "{query}"}}'
+
+    monkeypatch.setattr("scripted.crew_ai.Model.supports_function_calling", lambda self: False)
+    monkeypatch.setattr("scripted.crew_ai.Model.call", call)
+    with pytest.raises(halfhalt.ExecutionCancelled):
+        scripted.run("crew_ai", looping(), [search])
+    refusal = next(event.error for event in events if isinstance(event, halfhalt.ToolFailed))
+    assert read[-1].count("Nothing.\n\n") == 1 and str(refusal) in read[-1]
