@@ -83,6 +83,18 @@ def test_a_loop_is_nudged_blocked_and_cancelled(events):
     assert len(of(events, halfhalt.ToolCompleted)) == 7
 
 
+def test_a_nudge_is_applied_only_when_a_result_carries_it():
+    halfhalt.local()
+    receipts = {}
+    halfhalt.on(halfhalt.Receipt, lambda receipt: receipts.update({receipt.id: receipt.status}))
+    with halfhalt.execution("a"):
+        for _ in range(5):
+            halfhalt.guard(lambda: b"image", name="draw")()
+        [nudge] = [id for id, status in receipts.items() if status == "accepted"]
+        assert "`draw`" in halfhalt.guard(search)("refunds")
+        assert receipts[nudge] == "applied"
+
+
 def test_a_loop_whose_results_have_no_room_gets_its_nudge_with_the_block():
     results = until_cancelled(lambda _: halfhalt.guard(lambda: b"image", name="draw")())
     assert results[:7] == [b"image"] * 7

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import re
 import threading
 
 import agent_framework
@@ -266,4 +267,4 @@ def test_crewai_without_function_calling_is_nudged_blocked_and_cancelled(monkeyp
     with pytest.raises(halfhalt.ExecutionCancelled):
         scripted.run("crew_ai", looping(), [search])
     refusal = next(event.error for event in events if isinstance(event, halfhalt.ToolFailed))
-    assert read[-1].count("Nothing.\n\n") == 1 and str(refusal) in read[-1]
+    assert len(re.findall(r"Nothing\.\n\n.*`search`", read[-1])) == 1 and str(refusal) in read[-1]
