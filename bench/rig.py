@@ -14,7 +14,7 @@ import psutil
 from nats.js import JetStreamContext
 from nats.js.api import StreamState
 
-from halfhalt._access import Access
+from halfhalt._transports.access import Access
 from halfhalt_processor import stream_names
 from halfhalt_processor.daemon import Retention, Settings, streams
 from tests.support.broker import NATS_SERVER, Broker

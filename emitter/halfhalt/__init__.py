@@ -3,15 +3,16 @@
 Call `connect()` or `local()` once, and put each run of your agent in an `execution()` block.
 """
 
-from halfhalt._client import Client, default_client
-from halfhalt._context import bind, inject, shield
+from halfhalt._api.client import Client, default_client
+from halfhalt._api.context import bind, inject, shield
+from halfhalt._api.execution import Execution, current, execution
+from halfhalt._api.guard import guard
+from halfhalt._api.instrument import instrument
+from halfhalt._api.tool import tool
+from halfhalt._api.work import Step, ToolCall
 from halfhalt._errors import Cancelled, CannotAttach, ExecutionCancelled, Throttled, ToolBlocked, ToolInterrupted
-from halfhalt._execution import Execution, current, execution
-from halfhalt._guard import guard
 from halfhalt._hooks import on
-from halfhalt._instrument import instrument
-from halfhalt._tool import tool
-from halfhalt._work import Step, ToolCall
+from halfhalt_protocol._moved import redirect
 from halfhalt_protocol.events import (
     EVENTS,
     Event,
@@ -88,3 +89,6 @@ flush, disconnect = default_client.flush, default_client.disconnect
 # Tracebacks and pickles then use the public names.
 for _error in (Cancelled, CannotAttach, ExecutionCancelled, Throttled, ToolBlocked, ToolInterrupted):
     _error.__module__ = __name__
+
+# A program that embeds the daemon needs these two.
+redirect(__name__, {"_access": "_transports.access", "_policy_file": "_transports.policy_file"}, {})

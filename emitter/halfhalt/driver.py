@@ -5,10 +5,10 @@ unless you ask it to, with `wait` or `await_`. Their `with` blocks are made of t
 """
 
 from halfhalt._answers import Answer, GoOn, Refuse, Stop, Wait, refusal_text
+from halfhalt._api.scope import Scope, current_scope, outside
+from halfhalt._api.work import Attempt, Kind, Standby
 from halfhalt._errors import TOLD_TO_THE_MODEL, Refused
 from halfhalt._log import swallowing
-from halfhalt._scope import Scope, current_scope, outside
-from halfhalt._work import Attempt, Kind, Standby
 
 __all__ = [
     "TOLD_TO_THE_MODEL",

@@ -13,8 +13,8 @@ from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 from nats.js.errors import APIError, ServiceUnavailableError
 
-from halfhalt._access import Access, AccessError
-from halfhalt._nats import Shortcut, StreamClient, discard, has_jetstream
+from halfhalt._transports.access import Access, AccessError
+from halfhalt._transports.nats import Shortcut, StreamClient, discard, has_jetstream
 
 _FLAGS = {"URL": "server", "CERT": "tlscert", "KEY": "tlskey", "CA": "tlsca"}
 _VIOLATION = re.compile(r'permissions violation for (publish|subscription) to "(.*?)"')

@@ -7,7 +7,7 @@ from click.testing import CliRunner
 
 import halfhalt
 from halfhalt import _log
-from halfhalt._access import Access
+from halfhalt._transports.access import Access
 from halfhalt_processor.cli import main
 from tests.support.broker import wait_until
 from tests.support.daemon import DaemonProcess

@@ -9,7 +9,7 @@ import pytest
 from click.testing import CliRunner
 
 import halfhalt
-from halfhalt._access import Access
+from halfhalt._transports.access import Access
 from halfhalt_processor.cli import main
 from halfhalt_processor.connection import SetupError, close_connection, open_connection
 from halfhalt_processor.ingress.claude_code.hook_json import PATH as HOOK_PATH

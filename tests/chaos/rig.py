@@ -12,7 +12,7 @@ import time
 
 import nats.errors
 
-from halfhalt._access import Access
+from halfhalt._transports.access import Access
 from halfhalt_processor import stream_names
 from halfhalt_processor.connection import Unreachable, close_connection, open_connection
 from halfhalt_processor.reading.scan import scan

@@ -9,7 +9,7 @@ from click.testing import CliRunner
 from hypothesis import given
 from hypothesis import strategies as st
 
-from halfhalt._policy_file import load_policy
+from halfhalt._transports.policy_file import load_policy
 from halfhalt_detectors import Duration, Settings
 from halfhalt_detectors.policy import MAX_POLICY_BYTES, Policy, PolicyError
 from halfhalt_detectors.policy.registry import BUILT_IN, RESERVED

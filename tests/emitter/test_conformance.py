@@ -55,7 +55,7 @@ def imported_names(path):
 
 
 def test_framework_adapters_use_public_names_alone():
-    adapters = [ADAPTERS / name for name in halfhalt._instrument.FRAMEWORKS]
+    adapters = [ADAPTERS / name for name in halfhalt._api.instrument.FRAMEWORKS]
     for adapter in [*adapters, Path(plain.__file__).with_suffix("")]:
         names = [
             name for path in [*adapter.glob("*.py")] or [adapter.with_suffix(".py")] for name in imported_names(path)
@@ -67,7 +67,7 @@ def test_framework_adapters_use_public_names_alone():
 
 
 def test_instrument_says_when_it_finds_nothing(monkeypatch, caplog):
-    monkeypatch.setattr(halfhalt._instrument, "FRAMEWORKS", {"absent": "no_such_framework.agents"})
+    monkeypatch.setattr(halfhalt._api.instrument, "FRAMEWORKS", {"absent": "no_such_framework.agents"})
     with pytest.raises(halfhalt.CannotAttach, match="no framework"):
         halfhalt.instrument(strict=True)
     with pytest.raises(TypeError, match=r"halfhalt\.Client"):

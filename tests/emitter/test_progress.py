@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 import halfhalt
-from halfhalt._scope import state_of
+from halfhalt._api.scope import state_of
 
 
 def restarts(texts, deadline):

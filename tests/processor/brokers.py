@@ -2,7 +2,7 @@
 
 import pytest
 
-from halfhalt._access import Access
+from halfhalt._transports.access import Access
 from halfhalt_processor.daemon import Settings
 from tests.support.broker import NATS_SERVER, Broker
 

@@ -1,6 +1,6 @@
 import pytest
 
-from halfhalt._access import Access
+from halfhalt._transports.access import Access
 from halfhalt_processor.daemon import Settings
 from tests.processor.brokers import configured  # noqa: F401  # a fixture
 from tests.processor.wire import Wire

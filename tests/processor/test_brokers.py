@@ -10,9 +10,9 @@ import pytest
 from click.testing import CliRunner
 
 import halfhalt
-from halfhalt import _access
-from halfhalt._access import Access
-from halfhalt._nats import QuietClient, discard
+from halfhalt._transports import access as _access
+from halfhalt._transports.access import Access
+from halfhalt._transports.nats import QuietClient, discard
 from halfhalt_detectors.policy import Policy
 from halfhalt_processor import consumers
 from halfhalt_processor.cli import main

@@ -8,7 +8,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestClient, TestServer
 
-from halfhalt._access import Access
+from halfhalt._transports.access import Access
 from halfhalt_processor.ingress.claude_code import route
 from halfhalt_processor.ingress.claude_code.hook_json import PATH
 from halfhalt_protocol import codec, subjects

@@ -6,7 +6,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestClient, TestServer
 from yarl import URL
 
-from halfhalt._access import Access
+from halfhalt._transports.access import Access
 from halfhalt_processor.daemon import Daemon, Settings, SetupError
 from halfhalt_processor.web import serving
 from halfhalt_processor.web.guard import add_guard, check_token

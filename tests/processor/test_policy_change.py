@@ -3,7 +3,7 @@
 import pytest
 from structlog.testing import capture_logs
 
-from halfhalt._policy_file import load_policy
+from halfhalt._transports.policy_file import load_policy
 from halfhalt_detectors.policy import Policy
 from halfhalt_processor.daemon import Daemon, Settings
 from halfhalt_processor.policy_change import mode_changes

@@ -12,7 +12,7 @@ from nats.aio.client import ServerVersion
 from nats.js.errors import KeyWrongLastSequenceError
 from structlog.testing import capture_logs
 
-from halfhalt._access import Access
+from halfhalt._transports.access import Access
 from halfhalt_detectors.engine import Engine
 from halfhalt_processor import stream_names, summaries
 from halfhalt_processor.daemon import Daemon, Settings, streams

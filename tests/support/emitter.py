@@ -7,7 +7,7 @@ import nats
 import pytest
 
 import halfhalt.testing
-from halfhalt._client import registry_of
+from halfhalt._api.client import registry_of
 from halfhalt_protocol import codec, subjects
 from halfhalt_protocol.commands import Delivery
 

@@ -13,8 +13,8 @@ from nats.aio.client import Client
 from nats.aio.msg import Msg
 
 from halfhalt import _log
-from halfhalt._access import Access, AccessError
-from halfhalt._nats import QuietClient, discard
+from halfhalt._transports.access import Access, AccessError
+from halfhalt._transports.nats import QuietClient, discard
 
 _FIRST_WAIT, _LONGEST_WAIT = 0.1, 2.0
 _PING_INTERVAL = 3

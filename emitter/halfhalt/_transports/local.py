@@ -10,11 +10,11 @@ from collections import deque
 from halfhalt import _log
 from halfhalt._host import threads
 from halfhalt._host.threads import lock
-from halfhalt._policy_file import load_policy
 from halfhalt._state.commands import Effects, receive
 from halfhalt._state.registry import Registry, Root
 from halfhalt._state.run import Run
 from halfhalt._transports.heartbeat import Pulse
+from halfhalt._transports.policy_file import load_policy
 from halfhalt._transports.sealing import Sealer
 from halfhalt_detectors.engine.embedded import Embedded
 from halfhalt_detectors.policy import Policy, registry

@@ -18,7 +18,6 @@ from nats.aio.client import Client
 from nats.aio.msg import Msg
 
 from halfhalt import _log
-from halfhalt._access import Access
 from halfhalt._host import threads
 from halfhalt._host.own_loop import OwnLoop
 from halfhalt._host.threads import Flag, lock
@@ -26,6 +25,7 @@ from halfhalt._state import commands
 from halfhalt._state.holds import VERDICT, Hold
 from halfhalt._state.registry import Registry, Root
 from halfhalt._state.run import Run
+from halfhalt._transports.access import Access
 from halfhalt._transports.heartbeat import Pulse
 from halfhalt._transports.link import Link
 from halfhalt._transports.queue import EventQueue, Message

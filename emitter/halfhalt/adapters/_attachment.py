@@ -5,7 +5,8 @@ import weakref
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, Self, TypedDict, TypeVar, Unpack, overload
 
-from halfhalt import Client, Execution, ToolCall, _hooks, _instrument, _values, current
+from halfhalt import Client, Execution, ToolCall, _hooks, _values, current
+from halfhalt._api import instrument as _instrument
 from halfhalt._host.threads import lock
 from halfhalt.adapters._patching import Seams, install
 from halfhalt.adapters._run import AgentRun, read_args

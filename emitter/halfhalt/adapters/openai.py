@@ -4,8 +4,9 @@ from typing import TypeVar
 
 from openai import OpenAIError
 
-from halfhalt import _errors
+import halfhalt
 from halfhalt.adapters._http import attach_to
+from halfhalt.driver import Refused
 
 __all__ = ["attach"]
 
@@ -19,13 +20,13 @@ def attach(client: T, *, dependency: str | None = None) -> T:
 
 
 # An older client takes any exception but its own for a lost connection, and tries again.
-class Throttled(_errors.Throttled, OpenAIError):
+class Throttled(halfhalt.Throttled, OpenAIError):
     pass
 
 
-class ToolBlocked(_errors.ToolBlocked, OpenAIError):
+class ToolBlocked(halfhalt.ToolBlocked, OpenAIError):
     pass
 
 
-def _unretried(refusal: _errors.Refused) -> Exception:
-    return Throttled(refusal.retry_after) if isinstance(refusal, _errors.Throttled) else ToolBlocked(*refusal.args)
+def _unretried(refusal: Refused) -> Exception:
+    return Throttled(refusal.retry_after) if isinstance(refusal, halfhalt.Throttled) else ToolBlocked(*refusal.args)

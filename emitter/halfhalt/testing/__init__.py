@@ -4,9 +4,11 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from halfhalt import _client, _hooks, _instrument, _log
-from halfhalt._execution import Execution
-from halfhalt._scope import state_of
+from halfhalt import _hooks, _log
+from halfhalt._api import client as _client
+from halfhalt._api import instrument as _instrument
+from halfhalt._api.execution import Execution
+from halfhalt._api.scope import state_of
 from halfhalt._state import commands
 from halfhalt._state.work import CallState
 from halfhalt_protocol.codec import WIRE_VERSION

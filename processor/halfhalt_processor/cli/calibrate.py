@@ -8,7 +8,7 @@ from fractions import Fraction
 
 import click
 
-from halfhalt._policy_file import load_policy
+from halfhalt._transports.policy_file import load_policy
 from halfhalt_detectors.policy import PolicyError, Sections
 from halfhalt_processor.policy_lint import lint
 from halfhalt_processor.replay.blind_spots import describe_unread, is_comparable, some_of

@@ -6,7 +6,7 @@ from typing import Any
 import click
 import msgspec
 
-from halfhalt._policy_file import UnreadablePolicy, load_policy
+from halfhalt._transports.policy_file import UnreadablePolicy, load_policy
 from halfhalt_detectors.policy import Policy, PolicyError
 from halfhalt_detectors.settings import Duration
 from halfhalt_processor.policy_lint import lint

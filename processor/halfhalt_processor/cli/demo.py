@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack, suppress
 import click
 import msgspec
 
-from halfhalt._access import Access
+from halfhalt._transports.access import Access
 from halfhalt_detectors.policy import Policy
 from halfhalt_processor.cli.options import ADDRESS, option, parsed
 from halfhalt_processor.cli.service import run_command

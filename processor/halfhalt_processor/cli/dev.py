@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from halfhalt._access import Access
+from halfhalt._transports.access import Access
 from halfhalt_processor.cli.options import option
 from halfhalt_processor.cli.service import ServiceOptions, run_command, run_service, service_options
 from halfhalt_processor.daemon import Settings

@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 import click
 from nats.aio.client import Client
 
-from halfhalt._access import Access
+from halfhalt._transports.access import Access
 from halfhalt_processor.cli.options import Command, connected, connection_options, option, options, parsed
 from halfhalt_processor.cli.screen import Screen
 from halfhalt_processor.connection import SetupError, Unreachable

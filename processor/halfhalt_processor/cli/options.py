@@ -9,7 +9,7 @@ from typing import Any
 import click
 from nats.aio.client import Client
 
-from halfhalt._access import DEFAULT_URL, Access
+from halfhalt._transports.access import DEFAULT_URL, Access
 from halfhalt_detectors.settings import Duration
 from halfhalt_processor.connection import (
     SetupError,

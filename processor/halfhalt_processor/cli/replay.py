@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import click
 
-from halfhalt._policy_file import load_policy
+from halfhalt._transports.policy_file import load_policy
 from halfhalt_detectors.policy import PolicyError
 from halfhalt_processor.replay import report
 from halfhalt_processor.replay.blind_spots import Doubts, blind_spots, some_of

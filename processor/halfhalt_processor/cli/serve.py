@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from halfhalt._access import Access
+from halfhalt._transports.access import Access
 from halfhalt_processor.cli.options import DURATION, SIZE, connection_options, option
 from halfhalt_processor.cli.service import ServiceOptions, run_command, run_service, service_options
 from halfhalt_processor.daemon import Retention, Settings

@@ -13,7 +13,7 @@ from typing import Any
 import click
 import structlog
 
-from halfhalt._policy_file import load_policy
+from halfhalt._transports.policy_file import load_policy
 from halfhalt_detectors.policy import Policy, PolicyError
 from halfhalt_processor.alerts.shapes import SHAPES
 from halfhalt_processor.alerts.webhook import Webhook, check_url

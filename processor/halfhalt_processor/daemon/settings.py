@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from halfhalt._access import Access
+from halfhalt._transports.access import Access
 
 _DAY = 86400.0
 _MIB = 1024 * 1024

@@ -17,7 +17,7 @@ import nats.errors
 import structlog
 from nats.aio.client import Client
 
-from halfhalt._policy_file import load_policy
+from halfhalt._transports.policy_file import load_policy
 from halfhalt_detectors.breaker.circuit import STATES as BREAKER_STATES
 from halfhalt_detectors.engine.fleet import FleetEngine
 from halfhalt_detectors.policy import Policy, PolicyError

@@ -10,7 +10,7 @@ import structlog
 from aiohttp import web
 
 from halfhalt import Client
-from halfhalt._access import Access
+from halfhalt._transports.access import Access
 from halfhalt_processor.ingress.claude_code import hook_json
 from halfhalt_processor.ingress.claude_code.hook_json import AGENT, LONGEST_MAX_WAIT, MAX_WAIT, PATH, Answer, Hook
 from halfhalt_processor.ingress.claude_code.sessions import Sessions

@@ -12,7 +12,7 @@ from urllib.parse import unquote
 from nats.aio.client import Client, RawCredentials
 from nats.errors import Error, SecureConnWantedError
 
-from halfhalt._nats import forget_server, wants_certificate
+from halfhalt._transports.nats import forget_server, wants_certificate
 
 DEFAULT_URL = "nats://127.0.0.1:4222"
 

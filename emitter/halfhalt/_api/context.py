@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar, cast
 
 from halfhalt import _hooks
+from halfhalt._api.place import Place, shielded
+from halfhalt._api.scope import current_scope, state_of
 from halfhalt._host.tasks import shield_task
-from halfhalt._place import Place, shielded
-from halfhalt._scope import current_scope, state_of
 
 P = ParamSpec("P")
 R = TypeVar("R")

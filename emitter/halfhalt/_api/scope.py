@@ -9,10 +9,10 @@ from typing import Any, Self, TypeVar
 
 from halfhalt import _hooks, _log
 from halfhalt._answers import GO_ON, Answer, Refuse, Stop, Wait
+from halfhalt._api.place import Place, check_cancel, outcome_of, raise_instead, shielded
 from halfhalt._errors import ToolBlocked
 from halfhalt._host import loops, tasks
 from halfhalt._host.threads import Flag, lock
-from halfhalt._place import Place, check_cancel, outcome_of, raise_instead, shielded
 from halfhalt._state.gate import Gate
 from halfhalt._state.holds import VERDICT
 from halfhalt._state.run import Activity, Run

@@ -6,8 +6,8 @@ from typing import Literal, Self, cast
 
 from halfhalt import _hooks, _values
 from halfhalt._answers import GO_ON, Answer
-from halfhalt._place import shielded
-from halfhalt._scope import Gated, Scope, current_scope, from_state, state_of
+from halfhalt._api.place import shielded
+from halfhalt._api.scope import Gated, Scope, current_scope, from_state, state_of
 from halfhalt._state.gate import Excuse, Gate
 from halfhalt._state.run import Run
 from halfhalt._state.work import CallState, StepState, Work

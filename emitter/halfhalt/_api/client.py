@@ -16,7 +16,7 @@ from halfhalt_protocol import subjects
 from halfhalt_protocol.content import Capture
 
 if TYPE_CHECKING:
-    from halfhalt._access import Access
+    from halfhalt._transports.access import Access
     from halfhalt_detectors.policy import Policy
 
 _EXIT_SECONDS = 1.5
@@ -76,7 +76,7 @@ class Client:
         if _is_disabled():
             return self
         # Imported here, not on the sender's thread: a fork in mid-import would leave the child a locked module.
-        from halfhalt._access import Access
+        from halfhalt._transports.access import Access
         from halfhalt._transports.sender import Options, Sender
 
         login = {"user": user, "password": password, "token": token, "creds": creds, "nkey": nkey}

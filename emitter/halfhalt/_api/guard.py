@@ -9,14 +9,14 @@ from weakref import WeakKeyDictionary
 
 from halfhalt import _log
 from halfhalt._answers import refusal_text
+from halfhalt._api.execution import TOOL_OPTIONS, Execution, note_result
+from halfhalt._api.function import Function
+from halfhalt._api.guarded_values import is_a_frameworks_tool, is_injected, package_of, room_in
+from halfhalt._api.place import raise_instead
+from halfhalt._api.scope import current_scope, state_of
+from halfhalt._api.work import Kind, ToolCall
 from halfhalt._errors import TOLD_TO_THE_MODEL, Cancelled
-from halfhalt._execution import TOOL_OPTIONS, Execution, note_result
-from halfhalt._function import Function
-from halfhalt._guarded_values import is_a_frameworks_tool, is_injected, package_of, room_in
 from halfhalt._host.loops import running_task
-from halfhalt._place import raise_instead
-from halfhalt._scope import current_scope, state_of
-from halfhalt._work import Kind, ToolCall
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -7,18 +7,18 @@ from typing import Any, Self, TypeVar, cast, overload
 
 from halfhalt import _hooks, _values
 from halfhalt._answers import GO_ON, Answer, Stop, refusal_text
-from halfhalt._client import Client, close_with_worker, default_client, registry_of
+from halfhalt._api.client import Client, close_with_worker, default_client, registry_of
+from halfhalt._api.place import shielded
+from halfhalt._api.scope import Scope, current_scope, from_state, state_of
+from halfhalt._api.work import Attempt, Kind, Standby, Step, ToolCall
 from halfhalt._errors import ToolBlocked, ToolInterrupted
 from halfhalt._host.loops import is_awaitable, running_loop
 from halfhalt._host.threads import lock
-from halfhalt._place import shielded
-from halfhalt._scope import Scope, current_scope, from_state, state_of
 from halfhalt._state.gate import Excuse
 from halfhalt._state.holds import Hold
 from halfhalt._state.parent import read_parent
 from halfhalt._state.run import Run
 from halfhalt._state.work import CallState, Work, open_work, retry_event
-from halfhalt._work import Attempt, Kind, Standby, Step, ToolCall
 from halfhalt_protocol.commands import Command, Target
 from halfhalt_protocol.events import Progress, UserMessage
 

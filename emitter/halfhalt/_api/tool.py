@@ -4,10 +4,10 @@ from collections.abc import AsyncIterator, Callable, Generator
 from contextlib import aclosing, nullcontext
 from typing import Any, TypeVar, cast, overload
 
-from halfhalt._execution import TOOL_OPTIONS, current, note_result
-from halfhalt._function import Function
-from halfhalt._guard import guard, is_guarded
-from halfhalt._work import Kind, ToolCall
+from halfhalt._api.execution import TOOL_OPTIONS, current, note_result
+from halfhalt._api.function import Function
+from halfhalt._api.guard import guard, is_guarded
+from halfhalt._api.work import Kind, ToolCall
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -1,0 +1,1 @@
+"""What an agent calls, and the driver that it is made of."""
