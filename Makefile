@@ -51,8 +51,8 @@ NEEDS_camel := -e '.[camel]'
 
 .PHONY: test-adapters
 test-adapters: .venv-adapters/.frameworks .venv-camel/.frameworks nats-server test-go
-	.venv-adapters/bin/pytest -q tests/adapters -k 'not lower_bounds'
-	.venv-camel/bin/pytest -q tests/adapters -k 'not lower_bounds'
+	.venv-adapters/bin/pytest -q tests/adapters
+	.venv-camel/bin/pytest -q tests/adapters
 	@.venv-adapters/bin/mypy --cache-dir .venv-adapters/mypy $(filter-out $(CAMEL),$(ADAPTERS))
 	@.venv-camel/bin/mypy --cache-dir .venv-camel/mypy $(CAMEL)
 

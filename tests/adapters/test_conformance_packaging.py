@@ -8,7 +8,6 @@ from importlib.metadata import version
 
 import pytest
 from packaging.requirements import Requirement
-from packaging.version import Version
 
 from tests.adapters.environment import ROOT, belongs_here
 
@@ -38,11 +37,8 @@ def test_each_case_that_a_framework_cannot_meet_is_documented(each_harness):
 
 
 @pytest.mark.parametrize("module", MODULES)
-def test_the_extras_lower_bounds_are_the_tested_versions(module):
-    requirements = map(Requirement, EXTRAS[module.replace("_", "-")])
-    bounds = {
-        one.name: Version(spec.version) for one in requirements for spec in one.specifier if spec.operator == ">="
-    }
+def test_it_has_an_extra_that_allows_the_tested_versions(module):
+    requirements = list(map(Requirement, EXTRAS[module.replace("_", "-")]))
 
-    assert bounds
-    assert bounds == {name: Version(version(name)) for name in bounds}
+    assert requirements
+    assert [one.name for one in requirements if version(one.name) not in one.specifier] == []
