@@ -36,7 +36,7 @@ async def add_consumer(client: Client, stream: str, purpose: str, timeout: float
     """Raises Crowded if the stream has had all the consumers that it may have for the whole of `timeout`.
 
     A cluster may place a consumer on a frozen node, and then never answers. So an unanswered request is soon joined
-    by another, and the first answer wins.
+    by another, and the first answer wins. The gaps double, since a server that is only slow must not be swamped.
     """
     config = ConsumerConfig(ack_policy=AckPolicy.NONE, num_replicas=1, mem_storage=True, **settings).as_dict()
     asked: dict[asyncio.Task[Consumer], tuple[str, _Config]] = {}
@@ -47,7 +47,8 @@ async def add_consumer(client: Client, stream: str, purpose: str, timeout: float
         while loop.time() < deadline:
             name = f"halfhalt-{purpose}-{secrets.token_hex(6)}"
             asked[asyncio.create_task(_create(client, stream, config | {"name": name}, timeout))] = name, config
-            done, _ = await asyncio.wait(asked, timeout=_ASK_AGAIN_AFTER, return_when=asyncio.FIRST_COMPLETED)
+            gap = min(_ASK_AGAIN_AFTER * 2 ** (len(asked) - 1), deadline - loop.time())
+            done, _ = await asyncio.wait(asked, timeout=max(gap, _ASK_AGAIN_AFTER), return_when=asyncio.FIRST_COMPLETED)
             for task in done:
                 _, refused = asked.pop(task)
                 try:

@@ -34,6 +34,12 @@ class QuietClient(Client):
             self._max_payload = info["max_payload"]
         await super()._process_info(info, initial_connection)
 
+    async def _process_op_err(self, e: Exception) -> None:
+        # It would write what is pending to the broken connection, fail there, and never call `closed_cb`.
+        if not self.options["allow_reconnect"]:
+            self._pending, self._pending_data_size = [], 0
+        await super()._process_op_err(e)
+
 
 class StreamClient(QuietClient):
     """For reading streams."""

@@ -42,6 +42,8 @@ class Link:
     timeout: float = 5.0
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
     """Owners with a backlog queue here, so that together they cannot starve the lease's renewal."""
+    opening: asyncio.Lock = field(default_factory=asyncio.Lock)
+    """Consumers are made one at a time. On a long backlog each holds up the server, and all our other requests."""
     _revisions: OrderedDict[str, int] = field(default_factory=OrderedDict)
 
     @property

@@ -111,16 +111,17 @@ class Reader:
         await asyncio.sleep(self._reopen_at - time.monotonic())  # a server that refuses every pull is not hammered
         self._reopen_at = time.monotonic() + _REOPEN_EVERY
         whole = self._partition == WHOLE_LOG
-        consumer = await add_consumer(
-            self._link.client,
-            EVENTS,
-            self._partition,
-            self._link.timeout,
-            filter_subject=None if whole else subjects.log(self._partition),
-            deliver_policy=DeliverPolicy.BY_START_SEQUENCE,
-            opt_start_seq=self.position + 1,
-            inactive_threshold=_SHARED_ABANDONED_AFTER if whole else _ABANDONED_AFTER,
-        )
+        async with self._link.opening:
+            consumer = await add_consumer(
+                self._link.client,
+                EVENTS,
+                self._partition,
+                self._link.timeout,
+                filter_subject=None if whole else subjects.log(self._partition),
+                deliver_policy=DeliverPolicy.BY_START_SEQUENCE,
+                opt_start_seq=self.position + 1,
+                inactive_threshold=_SHARED_ABANDONED_AFTER if whole else _ABANDONED_AFTER,
+            )
         self._consumer, self._batch = consumer.name, consumer.batch(_BATCH)
         await self._link.look_at_events()  # the last consumer may have gone with its stream
         self._broken, self._delivered, self._awaited, self._pending = False, 0, 0, consumer.pending
