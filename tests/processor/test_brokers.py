@@ -198,3 +198,19 @@ async def test_the_daemon_the_cli_and_an_agent_work_from_a_leaf_node(configured,
         assert "all 17" in (await cli(hub.url, "status")).output
         monkeypatch.setenv("NATS_JS_DOMAIN", "hub")
         assert "search" in (await cli(leaf.url, "findings")).output
+
+
+async def test_a_connection_that_breaks_with_unsent_data_is_reported_closed(configured):
+    closed = asyncio.Event()
+
+    async def on_closed():
+        closed.set()
+
+    client = QuietClient()
+    await client.connect(configured("").url, allow_reconnect=False, closed_cb=on_closed)
+    await client.publish("anything", b"sent")
+    await client.flush()
+    client._pending, client._pending_data_size = [b"PING\r\n"], 6  # as when the flusher has not yet had its turn
+    client._transport._io_writer.transport.abort()
+    await asyncio.wait_for(closed.wait(), 5)
+    await discard(client)
