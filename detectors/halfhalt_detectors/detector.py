@@ -7,7 +7,7 @@ from typing import ClassVar, Generic, TypeVar
 from msgspec import Struct
 
 from halfhalt_detectors.runs.state import Execution, OpenCall, Tree
-from halfhalt_detectors.settings import Settings
+from halfhalt_detectors.settings import Rung, Settings
 from halfhalt_protocol.events import Event, OpenExecution
 from halfhalt_protocol.findings import Finding
 
@@ -28,7 +28,28 @@ class Unheeded(Struct, frozen=True):
     key: str = ""
 
 
-Verdict = Finding | Recovered | Unheeded
+class Escalate(Struct, frozen=True):
+    """A finding that climbs this ladder, and not the one in the detector's settings. Give it a key of its own."""
+
+    finding: Finding
+    ladder: tuple[Rung, ...]
+
+
+class Answered(Struct, frozen=True):
+    """The model has said that the trouble is meant. As `Recovered`, and the answer goes into the audit trail."""
+
+    reason: str
+    steps: int
+    key: str = ""
+
+
+class Fruitless(Struct, frozen=True):
+    """A step that cost so many dollars brought nothing new."""
+
+    cost: float = 0.0
+
+
+Verdict = Finding | Escalate | Recovered | Answered | Unheeded | Fruitless
 Verdicts = Sequence[Verdict] | None
 
 

@@ -44,7 +44,20 @@ class LiftRecord(Record, tag="lift", kw_only=True):
 
     command_id: str
     cause: str
-    """recovered, ended, released, resumed, silenced, policy, or replaced (by a breaker's next throttle)."""
+    """recovered, answered, ended, released, resumed, silenced, policy, or replaced (by a breaker's next throttle)."""
+
+
+class AnswerRecord(Record, tag="answer", kw_only=True):
+    """The model answered a nudge: the repetition is meant."""
+
+    execution_id: str
+    agent: str = ""
+    detector: str
+    finding_id: str
+    reason: str = ""
+    """The model's own words. Empty if the agent captures no text."""
+    steps: int
+    """How many more steps the answer buys."""
 
 
 class SilenceRecord(Record, tag="silence", kw_only=True):
@@ -52,4 +65,4 @@ class SilenceRecord(Record, tag="silence", kw_only=True):
     control: Control
 
 
-AnyRecord = FindingRecord | CommandRecord | ReceiptRecord | LiftRecord | SilenceRecord
+AnyRecord = FindingRecord | CommandRecord | ReceiptRecord | LiftRecord | AnswerRecord | SilenceRecord

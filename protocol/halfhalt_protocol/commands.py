@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from halfhalt_protocol.findings import AnyFinding, Evidence
 
-ACTIONS = ("nudge", "block", "throttle", "interrupt", "pause", "resume", "cancel", "release")
+ACTIONS = ("nudge", "block", "throttle", "interrupt", "pause", "resume", "wrap_up", "cancel", "release")
 
 
 class Target(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -34,6 +34,8 @@ class Command(Struct, kw_only=True, omit_defaults=True):
     """For the model: the nudge, or why a call is refused or interrupted."""
     calls: list[Evidence] = []
     """What to block or interrupt."""
+    step: int | None = None
+    """The step whose reply an interrupt cuts, in place of calls."""
     rate: float | None = None
     """A throttle's calls per second. Without it the throttle is a cool-down: nothing passes until it ends."""
     jitter: float = 0.0

@@ -64,6 +64,11 @@ class Fingerprint(Struct, kw_only=True, omit_defaults=True, gc=False):
     says: str | None = None
     """Of a short result: pending (it is still under way), nothing (was found), or already (it was done before)."""
 
+    intended: str | None = None
+    """Of a reply with a line that begins `INTENDED:`, the reason that it gives. Empty if no text is captured."""
+    repeating: bool = False
+    """Of a reply that fell into repeating itself."""
+
 
 class Event(Struct, tag_field="type", kw_only=True, omit_defaults=True):
     """Something that happened in an agent's process."""
@@ -115,6 +120,8 @@ class ExecutionEnded(ExecutionEvent, tag="execution_ended", kw_only=True):
 
     None when the host cancelled its task, which says nothing about work that the execution started elsewhere.
     """
+    wrapped_up: Name | None = None
+    """The detector, or "operator", whose `wrap_up` it obeyed."""
     duration: Amount | None = None
 
 
@@ -137,8 +144,20 @@ class StepCompleted(StepEvent, tag="step_completed", kw_only=True):
     response: Any = None
     duration: Amount | None = None
     input_tokens: Count = 0
+    """All of them, also those that were read from a cache or written to one."""
     output_tokens: Count = 0
+    """All of them, also those of reasoning."""
+    cached_tokens: Count = 0
+    cache_write_tokens: Count = 0
+    reasoning_tokens: Count = 0
     cost: Amount = 0.0
+
+
+class ReplyRepeating(StepEvent, tag="reply_repeating", kw_only=True):
+    """The reply that is being streamed has fallen into repeating itself. An `interrupt` for its step cuts it."""
+
+    text: Any = None
+    """The part that repeats."""
 
 
 class StepFailed(StepEvent, tag="step_failed", kw_only=True):
@@ -280,6 +299,7 @@ AnyEvent = (
     | ExecutionEnded
     | StepStarted
     | StepCompleted
+    | ReplyRepeating
     | StepFailed
     | ToolStarted
     | ToolCompleted

@@ -14,7 +14,7 @@ from halfhalt_detectors.builtin.loop import LoopDetector
 from halfhalt_detectors.builtin.loop.wording import FAILING_KINDS
 from halfhalt_detectors.builtin.retry_storm import RetryStormDetector
 from halfhalt_detectors.builtin.stall import StallDetector, lost
-from halfhalt_detectors.detector import Context, Detector, Recovered, Unheeded, Verdict
+from halfhalt_detectors.detector import Answered, Context, Detector, Escalate, Fruitless, Recovered, Unheeded, Verdict
 from halfhalt_detectors.engine.base import BaseEngine
 from halfhalt_detectors.engine.watchers import Watchers, watching
 from halfhalt_detectors.limits import MAX_NAMESPACES, MAX_TROUBLES, Limits
@@ -256,6 +256,14 @@ class Engine(BaseEngine):
         if isinstance(verdict, Recovered):
             self.ladders.clear(tree, execution, (detector.name, verdict.key))
             return
+        if isinstance(verdict, Answered):
+            self.ladders.take_answer(tree, execution, detector.name, verdict)
+            return
+        if isinstance(verdict, Fruitless):
+            execution.fruitless_steps += 1
+            execution.fruitless_cost += verdict.cost
+            return
+        verdict, ladder = (verdict.finding, verdict.ladder) if isinstance(verdict, Escalate) else (verdict, None)
         # A finding may name another execution of the tree, as a budget names the root.
         named = tree.executions.get(verdict.execution_id)
         culprit = named if named and named.status == "running" else execution
@@ -266,7 +274,7 @@ class Engine(BaseEngine):
             _spare_unseen(verdict, context)
             passing = isinstance(verdict, RetryStormDetected) and verdict.kind != "permanent_error"
             spared = passing and self.relay.is_outage(tree.namespace, verdict.dependency)
-            self.ladders.respond(tree, culprit, detector.name, verdict, self.policy, spared)
+            self.ladders.respond(tree, culprit, detector.name, verdict, self.policy, spared, ladder)
             if len(culprit.escalations) > MAX_TROUBLES:
                 self.ladders.clear(tree, culprit, next(iter(culprit.escalations)))
                 self.journal.exceed("troubles_evicted", tree.namespace)

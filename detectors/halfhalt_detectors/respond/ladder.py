@@ -9,6 +9,7 @@ from collections.abc import Callable
 from msgspec import Struct
 from msgspec.structs import replace
 
+from halfhalt_detectors.detector import Answered
 from halfhalt_detectors.journal import Journal
 from halfhalt_detectors.policy import Policy
 from halfhalt_detectors.respond.dispatch import Dispatcher
@@ -17,9 +18,9 @@ from halfhalt_detectors.respond.rungs import command_for
 from halfhalt_detectors.respond.silences import Silence
 from halfhalt_detectors.runs.state import Escalation, Execution, Tree
 from halfhalt_detectors.runs.table import RunTable
-from halfhalt_detectors.settings import Settings
+from halfhalt_detectors.settings import Rung, Settings
 from halfhalt_protocol import subjects
-from halfhalt_protocol.audit import CommandRecord, FindingRecord, LiftRecord
+from halfhalt_protocol.audit import AnswerRecord, CommandRecord, FindingRecord, LiftRecord
 from halfhalt_protocol.commands import Command
 from halfhalt_protocol.findings import AnyFinding, Finding
 from halfhalt_protocol.log import CancelAnswer, CancelRequest
@@ -75,19 +76,27 @@ class Ladders:
         self.asked = {cancel.command_id: cancel for cancel in asked}
 
     def respond(
-        self, tree: Tree, execution: Execution, detector: str, finding: AnyFinding, policy: Policy, spared: bool = False
+        self,
+        tree: Tree,
+        execution: Execution,
+        detector: str,
+        finding: AnyFinding,
+        policy: Policy,
+        spared: bool = False,
+        ladder: tuple[Rung, ...] | None = None,
     ) -> None:
         """`spared` if the trouble is not of the run's own making, so that it may be slowed but not cancelled."""
         escalation = execution.escalations.get((detector, finding.key))
         if (escalation and escalation.awaiting) or self._dispatcher.is_cancelled(tree, execution):
             return
         settings = policy.resolve(tree.namespace, execution.agent, finding.tool_name).settings[detector]
-        rung = self._next_rung(escalation, execution, finding, settings)
-        if rung is None or (spared and settings.ladder[rung] == "cancel"):
+        ladder = ladder or settings.ladder
+        rung = self._next_rung(escalation, execution, finding, ladder)
+        if rung is None or (spared and ladder[rung] == "cancel"):
             return
         finding = self._stamp(tree, execution, detector, finding)
         escalation = execution.escalations.setdefault((detector, finding.key), Escalation(finding=finding))
-        command = command_for(settings.ladder[rung], finding, settings, execution)
+        command = command_for(ladder[rung], finding, settings, execution)
         response = _Response(tree, execution, escalation, finding, rung, command, settings, policy)
         for stage in (self._silence, self._announce, self._withhold, self._ask_leave, self._send):
             if stage(response):
@@ -138,6 +147,21 @@ class Ladders:
         """Record a finding that never leads to a command."""
         finding = self._stamp(tree, execution, detector, finding)
         self._record(tree, finding, self._silence_for(tree, finding))
+
+    def take_answer(self, tree: Tree, execution: Execution, detector: str, answer: Answered) -> None:
+        if escalation := execution.escalations.get((detector, answer.key)):
+            record = AnswerRecord(
+                namespace=tree.namespace,
+                root_execution_id=tree.root_id,
+                execution_id=execution.id,
+                agent=execution.agent,
+                detector=detector,
+                finding_id=escalation.finding.id,
+                reason=answer.reason,
+                steps=answer.steps,
+            )
+            self._journal.record(record)
+            self.clear(tree, execution, (detector, answer.key), "answered")
 
     def answer_cancel(self, answer: CancelAnswer) -> None:
         asked = self.asked.pop(answer.command_id, None)
@@ -207,9 +231,9 @@ class Ladders:
             self.answer_cancel(CancelAnswer(command_id=asked.command_id, granted=False))
 
     def _next_rung(
-        self, escalation: Escalation | None, execution: Execution, finding: Finding, settings: Settings
+        self, escalation: Escalation | None, execution: Execution, finding: Finding, ladder: tuple[Rung, ...]
     ) -> int | None:
-        top = max(1, min(finding.severity, len(settings.ladder)))
+        top = max(1, min(finding.severity, len(ladder)))
         rung = escalation.rungs if escalation else 0
         if escalation and execution.answered_turn <= escalation.told_in_turn:
             return None
@@ -220,7 +244,7 @@ class Ladders:
             and self._journal.now >= escalation.repeat_at
         ):
             return top - 1
-        while rung < top - 1 and settings.ladder[rung] == "report":
+        while rung < top - 1 and ladder[rung] == "report":
             rung += 1
         return rung if rung < top else None
 

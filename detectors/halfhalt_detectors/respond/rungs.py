@@ -35,6 +35,8 @@ def command_for(rung: Rung, finding: Finding, settings: Settings, execution: Exe
             command.jitter = command.duration / 4
         else:
             command.duration, command.rate = float(settings.throttle_for), settings.throttle_rate
+    elif rung == "interrupt" and not finding.evidence and finding.kind == "repeating_reply":
+        command.step = execution.step
     elif rung == "interrupt":
         # A write that is cut off may have happened or not, which is worse than waiting.
         open_calls = [(call, execution.calls.get(call.tool_call_id)) for call in finding.evidence]

@@ -85,6 +85,9 @@ class Execution(Struct, kw_only=True, omit_defaults=True):
     finding_count: int = 0
     tokens: int = 0
     cost: float = 0.0
+    fruitless_steps: int = 0
+    """Those that brought nothing new."""
+    fruitless_cost: float = 0.0
     calls: dict[str, OpenCall] = {}
     step_relies_on: str | None = None
     """The dependency of the open step."""

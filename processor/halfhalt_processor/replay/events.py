@@ -82,6 +82,9 @@ class _Narrator:
             duration=duration if self._timed else None,
             input_tokens=step.input_tokens,
             output_tokens=step.output_tokens,
+            cached_tokens=step.cached_tokens,
+            cache_write_tokens=step.cache_write_tokens,
+            reasoning_tokens=step.reasoning_tokens,
             cost=step.cost,
             **self._common(),
         )

@@ -30,6 +30,8 @@ class Call(Struct, kw_only=True):
 class Step(Struct, kw_only=True):
     calls: list[Call] = []
     user_before: bool = False
+    user_text: str | None = None
+    """What arrived as a user's message before it, which need not be a person's. None if it was not recorded."""
     reply: str | None = None
     """None if it was not recorded, which is not the same as an empty reply."""
     start: float | None = None
@@ -39,6 +41,9 @@ class Step(Struct, kw_only=True):
     model: str | None = None
     input_tokens: int = 0
     output_tokens: int = 0
+    cached_tokens: int = 0
+    cache_write_tokens: int = 0
+    reasoning_tokens: int = 0
     cost: float = 0.0
 
 
