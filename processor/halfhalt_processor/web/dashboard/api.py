@@ -10,8 +10,9 @@ from aiohttp.typedefs import Handler
 from halfhalt_processor.connection import SetupError, Unreachable
 from halfhalt_processor.daemon import Daemon
 from halfhalt_processor.orders import Refused, give, plan
+from halfhalt_processor.reading.status import within
 from halfhalt_processor.reading.timeline import find_trees, read_timeline
-from halfhalt_processor.web.dashboard.queries import AuditQuery, RunsQuery, TimelineQuery, TreesQuery, parse
+from halfhalt_processor.web.dashboard.queries import AuditQuery, Query, RunsQuery, TimelineQuery, TreesQuery, parse
 from halfhalt_processor.web.dashboard.reader import Busy, Job, Reader
 from halfhalt_processor.web.dashboard.view import View
 from halfhalt_processor.web.guard import READ_ONLY
@@ -67,9 +68,14 @@ def _route(method: str, path: str) -> Callable[[_Planner], Handler]:
 @_route("GET", "status")
 async def status(request: web.Request) -> Job:
     read_only = request.app[READ_ONLY]
+    query = parse({"namespace": request.query.get("namespace", "")}, Query)
 
     async def job(view: View) -> object:
-        return msgspec.structs.asdict(await view.status()) | {"read_only": read_only}
+        whole = await view.status()
+        named = {one.namespace for one in whole.emitters} | {one.namespace for one in whole.commands}
+        named |= {one.namespace for one in whole.breakers} | {one.control.namespace or "" for one in whole.silences}
+        more = {"read_only": read_only, "namespaces": sorted(named - {""})}
+        return msgspec.structs.asdict(within(whole, query.namespace)) | more
 
     return job
 

@@ -1,4 +1,5 @@
 // Asks for the page's data again and again, and draws it. A page is {title, load(route), view(data, route, status)}.
+// The status is already narrowed to the chosen namespace, which a page's own `load` takes from `route.query.namespace`.
 
 import { get } from "./api.js";
 import { draw, plain } from "./dom.js";
@@ -26,6 +27,7 @@ const state = {
   late: false,
   updatedAt: 0,
   list: link("runs"),
+  namespaces: new Set(), // all that any page has met
 };
 let turn = 0;
 let timer;
@@ -36,8 +38,12 @@ async function refresh() {
   const mine = ++turn;
   clearTimeout(timer);
   timer = setTimeout(() => update({ late: true }), LATE_AFTER);
-  const [status, data] = await Promise.allSettled([get("status"), page().load?.(state.route, state.data) ?? {}]);
+  const [status, data] = await Promise.allSettled([
+    get("status", { namespace: state.route.query.namespace }),
+    page().load?.(state.route, state.data) ?? {},
+  ]);
   if (mine !== turn) return;
+  for (const name of [status, data].flatMap(({ value }) => value?.namespaces ?? [])) state.namespaces.add(name);
   clearTimeout(timer);
   const error = status.reason ?? data.reason ?? null;
   // A hidden tab costs the daemon nothing, and a wrong token is not tried again.
@@ -59,16 +65,18 @@ function update(changes) {
 
 function navigate() {
   const [before, route] = [state.route, current()];
-  const moved = route.page !== before.page || !(page().keeps?.(state.data, route) ?? true);
+  const elsewhere = route.query.namespace !== before.query.namespace;
+  const moved = elsewhere || route.page !== before.page || !(page().keeps?.(state.data, route) ?? true);
   const list = route.page === "run" ? state.list : location.hash || link("runs");
   update({
     route,
     list,
+    status: elsewhere ? null : state.status,
     data: moved ? null : state.data,
     error: moved && state.error?.status < 500 && state.error.status ? null : state.error,
   });
   if (moved || route.query.offset !== before.query.offset) scrollTo(0, 0);
-  if (moved) document.querySelector("main")?.focus({ preventScroll: true });
+  if (moved && !elsewhere) document.querySelector("main")?.focus({ preventScroll: true });
   refresh();
 }
 

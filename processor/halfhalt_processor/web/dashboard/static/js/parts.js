@@ -107,9 +107,9 @@ export function search(value, hint) {
 }
 
 /** A menu that sets one parameter. A value from the address that is not among the choices joins them. */
-export function menu(name, label, value, choices) {
+export function menu(name, label, value, choices, choose = (one) => change({ [name]: one })) {
   const all = choices.some(([one]) => one === value) ? choices : [...choices, [value, value]];
-  const onchange = ({ target }) => change({ [name]: target.value });
+  const onchange = ({ target }) => choose(target.value);
   return h(
     "select",
     { key: name, "aria-label": label, value, onchange },

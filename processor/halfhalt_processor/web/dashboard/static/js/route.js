@@ -18,9 +18,15 @@ export function queryOf(query) {
   return text && `?${text}`;
 }
 
-export const link = (page, query = {}, id = "") => `#/${page}${id && `/${encodeURIComponent(id)}`}${queryOf(query)}`;
+/** The namespace that every page is narrowed to, if one is chosen. */
+export const chosenNamespace = () => current().query.namespace || undefined;
 
-export const runLink = (namespace, id) => link("run", { namespace }, id);
+/** It keeps the chosen namespace, unless `query` has another. */
+export const link = (page, query = {}, id = "") =>
+  `#/${page}${id && `/${encodeURIComponent(id)}`}${queryOf({ namespace: chosenNamespace(), ...query })}`;
+
+/** To one execution. `in` says where it is, and leaves the choice of namespace alone. */
+export const runLink = (namespace, id, query = {}) => link("run", { in: namespace, ...query }, id);
 
 /** This page with some of its query changed, from its first row. */
 export function changed(changes) {

@@ -5,8 +5,8 @@ import { age, count, moment, number, sentence } from "./format.js";
 import { icon } from "./icons.js";
 import { showHelp } from "./keys.js";
 import { releaseButton } from "./orders.js";
-import { badge, code, empty, notice, prose } from "./parts.js";
-import { link } from "./route.js";
+import { badge, code, empty, menu, notice, prose } from "./parts.js";
+import { changed, link } from "./route.js";
 import { local, session } from "./storage.js";
 
 const MATCHERS = ["execution_id", "agent", "dependency", "tool_name", "detector"];
@@ -29,7 +29,7 @@ export function shell(state, content) {
             "troubled",
             "This page cannot be shown",
             h("p", prose(sentence(error.message))),
-            h("a.button", { href: link("runs") }, "See all runs"),
+            h("a.button", { href: link("runs", { namespace: null }) }, "See all runs"),
           )
         : h(
             ".page",
@@ -102,7 +102,7 @@ function warnings(status) {
   ];
 }
 
-function bar({ route, status, updatedAt }, outage) {
+function bar({ route, status, updatedAt, namespaces }, outage) {
   const open = status?.breakers.filter((breaker) => breaker.state !== "closed").length;
   const held =
     status && status.commands.filter(({ command }) => command.action !== "cancel").length + status.silences.length;
@@ -123,6 +123,7 @@ function bar({ route, status, updatedAt }, outage) {
     h("nav", { "aria-label": "Pages" }, pages.map(tab)),
     h(
       ".tools",
+      namespaceMenu(route, namespaces),
       status?.read_only && badge("grey", "read-only"),
       pulse && h("span.pulse", { class: outage ? "red" : "green" }, pulse),
       h(
@@ -137,6 +138,14 @@ function bar({ route, status, updatedAt }, outage) {
       ),
     ),
   );
+}
+
+/** Those who use one namespace never see it. */
+function namespaceMenu({ page, query }, known) {
+  const choices = [["", "All namespaces"], ...[...known].sort().map((name) => [name, name])];
+  // A run stays in its own namespace, so the choice leads back to the table.
+  const choose = (namespace) => (location.hash = page === "run" ? link("runs", { namespace }) : changed({ namespace }));
+  return (known.size > 1 || query.namespace) && menu("namespace", "Namespace", query.namespace ?? "", choices, choose);
 }
 
 function signIn() {

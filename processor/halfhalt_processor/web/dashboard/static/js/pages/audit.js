@@ -13,10 +13,9 @@ import {
   target,
 } from "../findings.js";
 import { duration, moment, number } from "../format.js";
-import { icon } from "../icons.js";
 import { releaseButton } from "../orders.js";
 import { ago, cutNote, empty, heading, PAGE_SIZE, pager, periodMenu, prose, search, tabs } from "../parts.js";
-import { changed, link, runLink } from "../route.js";
+import { link, runLink } from "../route.js";
 
 const KINDS = [
   ["", "All"],
@@ -41,13 +40,6 @@ export default {
       h(
         ".toolbar",
         tabs("kind", query.kind, KINDS),
-        query.namespace &&
-          h(
-            "a.button",
-            { href: changed({ namespace: null }), title: "Show every namespace" },
-            `Namespace ${query.namespace}`,
-            icon("cancel"),
-          ),
         search(query.q, "Filter by agent, id, action or person"),
         periodMenu(query.since ?? "24h"),
       ),

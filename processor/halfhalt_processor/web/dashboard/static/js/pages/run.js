@@ -17,8 +17,8 @@ const MOST_NOTES = 30;
 const laneOf = (data, id) => data?.timeline?.executions.find((lane) => lane.execution_id === id);
 
 function keeps(data, { id, query }) {
-  const sameNamespace = [undefined, data?.timeline?.namespace].includes(query.namespace);
-  return Boolean(data?.timeline && sameNamespace && (id === data.id || (query.namespace && laneOf(data, id))));
+  const sameNamespace = [undefined, data?.timeline?.namespace].includes(query.in);
+  return Boolean(data?.timeline && sameNamespace && (id === data.id || (query.in && laneOf(data, id))));
 }
 
 export default {
@@ -30,7 +30,7 @@ export default {
   async load(route, before) {
     const { id, query } = route;
     const known = keeps(before, route) && laneOf(before, id);
-    const { trees } = known ? before : id ? await get("trees", { id, namespace: query.namespace }) : { trees: [] };
+    const { trees } = known ? before : id ? await get("trees", { id, namespace: query.in ?? query.namespace }) : { trees: [] };
     // A session's first run has its own page, even if its id is the session's too.
     const own = trees.length === 1 ? trees : trees.filter((tree) => tree.root_execution_id === id);
     if (own.length !== 1) return { id, trees };
@@ -213,7 +213,7 @@ function notes(lanes, selected, timeline, status) {
 function choose({ id, trees }, { query }) {
   if (!trees.length) {
     const elsewhere =
-      query.namespace && h("a.button", { href: changed({ namespace: null }) }, "Look in every namespace");
+      (query.namespace || query.in) && h("a.button", { href: changed({ namespace: null, in: null }) }, "Look in every namespace");
     return h(
       "section.card",
       empty(

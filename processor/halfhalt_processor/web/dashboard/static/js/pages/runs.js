@@ -12,7 +12,6 @@ import {
   cutNote,
   empty,
   isOpen,
-  menu,
   PAGE_SIZE,
   pager,
   periodMenu,
@@ -24,7 +23,7 @@ import {
   tabs,
   toneOf,
 } from "../parts.js";
-import { changed, link, runLink } from "../route.js";
+import { changed, chosenNamespace, link, runLink } from "../route.js";
 
 const STATUSES = ["running", "lost", "unknown", "completed", "cancelled", "error"];
 const COLUMNS = [
@@ -58,7 +57,7 @@ export default {
 
   view(data, { query }, status) {
     const { counts, namespaces, runs } = data;
-    const filtered = query.q || query.status || query.namespace || query.agent || query.offset;
+    const filtered = query.q || query.status || query.agent || query.offset;
     if (!namespaces.length && !filtered) return welcome(query);
     const all = Object.entries(counts).reduce((sum, [name, total]) => sum + (name === "troubled" ? 0 : total), 0);
     const choices = ["troubled", ...STATUSES].filter(
@@ -83,11 +82,6 @@ export default {
               icon("cancel"),
             ),
           search(query.q, "Filter by agent, id, label or finding"),
-          (namespaces.length > 1 || query.namespace) &&
-            menu("namespace", "Namespace", query.namespace ?? "", [
-              ["", "All namespaces"],
-              ...namespaces.map((name) => [name, name]),
-            ]),
           periodMenu(query.since ?? "1h"),
         ),
         runs.length
@@ -155,7 +149,7 @@ function row(run, { now, namespaces }, status) {
     if (!target.closest("a, button") && getSelection().isCollapsed) location.hash = href;
   };
   const actions = isOpen(run) ? [isPaused(status, run) ? "resume" : "pause", "throttle", "silence", "cancel"] : [];
-  const where = [namespaces.length > 1 && `${run.namespace} / `, shortId(run.execution_id)];
+  const where = [namespaces.length > 1 && !chosenNamespace() && `${run.namespace} / `, shortId(run.execution_id)];
   return {
     key: `${run.namespace} ${run.execution_id}`,
     class: isOpen(run) ? run.troubled && `marked ${toneOf(state)}` : "ended",
@@ -213,7 +207,7 @@ function nothing(query) {
         "search",
         "No run matches",
         h("p", "Try fewer words, or a longer period."),
-        query.q && h("a", { href: runLink(query.namespace, query.q.trim()) }, "Look it up as an id, of any age"),
+        query.q && h("a", { href: link("run", {}, query.q.trim()) }, "Look it up as an id, of any age"),
         all,
       );
 }

@@ -5,7 +5,7 @@ import { troubleTone } from "../findings.js";
 import { age, count, duration, joined, lookup, number, stopwatch, words } from "../format.js";
 import { icon } from "../icons.js";
 import { stateOf, toneOf } from "../parts.js";
-import { changed, link } from "../route.js";
+import { changed, runLink } from "../route.js";
 import { endOf, troublesOf } from "./troubles.js";
 
 const STEPS = [0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600];
@@ -97,7 +97,7 @@ function laneOf(lane, selected, scale, { from, to, repeats }) {
     view: bar(row, last, scale),
   }));
   const height = (all) => Math.max(0, ...all.map((one) => one.level + 1));
-  const href = link("run", { namespace: lane.namespace, from, to, repeats }, lane.execution_id);
+  const href = runLink(lane.namespace, lane.execution_id, { from, to, repeats });
   return h(
     ".lane",
     { key: lane.execution_id, class: selected && "selected", "data-row": true, tabindex: "-1" },
@@ -222,7 +222,7 @@ function flagsOf(lane, scale) {
 function reveal(lane, id) {
   const note = document.getElementById(`note-${id}`);
   if (note) note.focus();
-  else location.hash = link("run", { namespace: lane.namespace }, lane.execution_id);
+  else location.hash = runLink(lane.namespace, lane.execution_id);
 }
 
 function drag(down, { from, to }) {
