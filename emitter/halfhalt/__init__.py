@@ -10,7 +10,15 @@ from halfhalt._api.guard import guard
 from halfhalt._api.instrument import instrument
 from halfhalt._api.tool import tool
 from halfhalt._api.work import Step, ToolCall
-from halfhalt._errors import Cancelled, CannotAttach, ExecutionCancelled, Throttled, ToolBlocked, ToolInterrupted
+from halfhalt._errors import (
+    Cancelled,
+    CannotAttach,
+    ExecutionCancelled,
+    ReplyInterrupted,
+    Throttled,
+    ToolBlocked,
+    ToolInterrupted,
+)
 from halfhalt._hooks import on
 from halfhalt_protocol._moved import redirect
 from halfhalt_protocol.events import (
@@ -22,6 +30,7 @@ from halfhalt_protocol.events import (
     Heartbeat,
     Progress,
     Receipt,
+    ReplyRepeating,
     Retry,
     StepCompleted,
     StepFailed,
@@ -51,6 +60,8 @@ __all__ = [
     "LoopDetected",
     "Progress",
     "Receipt",
+    "ReplyInterrupted",
+    "ReplyRepeating",
     "Retry",
     "RetryStormDetected",
     "StallDetected",
@@ -87,7 +98,7 @@ connect, local = default_client.connect, default_client.local
 flush, disconnect = default_client.flush, default_client.disconnect
 
 # Tracebacks and pickles then use the public names.
-for _error in (Cancelled, CannotAttach, ExecutionCancelled, Throttled, ToolBlocked, ToolInterrupted):
+for _error in (Cancelled, CannotAttach, ExecutionCancelled, ReplyInterrupted, Throttled, ToolBlocked, ToolInterrupted):
     _error.__module__ = __name__
 
 # A program that embeds the daemon needs these two.

@@ -37,6 +37,8 @@ class Stop:
     by: str
     """The command's id, or "agent"."""
     reason: str
+    cause: str = "agent"
+    """The detector's name, "operator", or "agent" for the run's own `cancel()`."""
 
 
 Answer = GoOn | Wait | Refuse | Stop

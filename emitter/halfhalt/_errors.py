@@ -1,6 +1,7 @@
 """What a command, or a hook's refusal, raises in the agent."""
 
 import asyncio
+from typing import Any
 
 
 class Refused(Exception):
@@ -17,6 +18,12 @@ class ToolBlocked(Refused):
 
 class ToolInterrupted(Refused):
     """A call was stopped while it ran."""
+
+    refused = "interrupted"
+
+
+class ReplyInterrupted(Refused):
+    """A reply was cut while it streamed, because it had fallen into repeating itself."""
 
     refused = "interrupted"
 
@@ -45,10 +52,16 @@ class Cancelled(asyncio.CancelledError):
 class ExecutionCancelled(Exception):
     """Raised from the block of the outermost execution that was cancelled."""
 
-    def __init__(self, reason: str = "", execution_id: str = "") -> None:
+    def __init__(
+        self, reason: str = "", execution_id: str = "", cause: str = "", messages: list[Any] | None = None
+    ) -> None:
         super().__init__(reason)
         self.reason = reason
         self.execution_id = execution_id
+        self.cause = cause
+        """The detector's name, "operator", or "agent" for the run's own `cancel()`."""
+        self.messages = messages
+        """The conversation so far, if the run was given it with `keep`."""
 
 
 class CannotAttach(RuntimeError):

@@ -80,6 +80,11 @@ class Execution(Scope):
     def cancelled(self) -> bool:
         return self._state.cancel is not None
 
+    @property
+    def wrapped_up(self) -> str | None:
+        """The detector, or "operator", whose wrap-up has cut the run short."""
+        return self._state.wrapped_up
+
     def _prepare(self) -> None:
         if self._state.started is not None:
             raise RuntimeError("an execution runs once; call halfhalt.execution() again for another")
@@ -256,6 +261,10 @@ class Execution(Scope):
     def record(self, response: object) -> None:
         """Note the run's final answer."""
         self._state.response = response
+
+    def keep(self, messages: Iterable[Any] | Callable[[], Iterable[Any]]) -> None:
+        """Name the conversation, or a function that returns it. If the run is cancelled, it is on the exception."""
+        self._state.messages = messages
 
     def progress(self, text: object = None) -> None:
         """Say that the run has got somewhere. Inside a call, this concerns that call's clock; outside, every one's."""

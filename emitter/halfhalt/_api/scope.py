@@ -120,6 +120,8 @@ class Gated:
     def _ask_gate(self, work: Work | None, dependency: str) -> tuple[Answer, _hooks.Due | None]:
         if shielded.get():
             return GO_ON, self._leave_gate()
+        if work and (wrap_up := work.run.wrap_up) and not work.run.cancel and (refusal := work.meet(wrap_up)):
+            return refusal, self._leave_gate()
         self._gate = self._gate or Gate(self._run, work, dependency)
         return self._gate.ask()
 

@@ -5,10 +5,12 @@ from time import monotonic
 from typing import Literal, Self, cast
 
 from halfhalt import _hooks, _values
-from halfhalt._answers import GO_ON, Answer
+from halfhalt._answers import GO_ON, Answer, Wait
 from halfhalt._api.place import shielded
 from halfhalt._api.scope import Gated, Scope, current_scope, from_state, state_of
+from halfhalt._host.loops import running_loop
 from halfhalt._state.gate import Excuse, Gate
+from halfhalt._state.holds import VERDICT
 from halfhalt._state.run import Run
 from halfhalt._state.work import CallState, StepState, Work
 from halfhalt_protocol.events import Retry
@@ -30,7 +32,7 @@ class _WorkScope(Scope):
     def _passes(self) -> bool:
         work = self._state
         run = work.run
-        if run.cancel or run.holds or run.registry.holds or self._gate:
+        if run.cancel or run.holds or run.registry.holds or self._gate or run.wrap_up or work.listens_until:
             return False
         work.pass_gate()
         self._answer = GO_ON
@@ -39,10 +41,19 @@ class _WorkScope(Scope):
     def _decide(self) -> tuple[Answer, _hooks.Due | None]:
         if self._passes():
             return GO_ON, None
-        answer, hooks = self._ask_gate(self._state, self._state.relies_on)
-        if answer is GO_ON:
-            self._state.pass_gate()
+        work = self._state
+        answer, hooks = self._ask_gate(work, work.relies_on)
+        if answer is GO_ON and (answer := _listen(work)) is GO_ON:
+            work.pass_gate()
         return answer, hooks
+
+
+def _listen(work: Work) -> Answer:
+    left = work.listens_until - monotonic()
+    if left > 0 and not shielded.get():
+        return Wait(VERDICT, left)
+    work.listens_until = 0.0
+    return GO_ON
 
 
 class Step(_WorkScope):
@@ -71,26 +82,69 @@ class Step(_WorkScope):
     def nudges(self, texts: list[str]) -> None:
         self._state.nudges = texts
 
+    @property
+    def final(self) -> bool:
+        """Whether this is the run's last step, so that its request should turn tool use off. Known after the gate."""
+        state = self._state
+        if state.wrap_up and not state.final_read:
+            state.final_read = True
+            state.confirm_nudges()
+        return state.wrap_up is not None
+
     def record(
         self,
         response: object = None,
         *,
         input_tokens: int | None = None,
         output_tokens: int | None = None,
+        cached_tokens: int | None = None,
+        cache_write_tokens: int | None = None,
+        reasoning_tokens: int | None = None,
         cost: float | None = None,
     ) -> None:
-        """Note the model's reply and what it cost. What is left out stays as it was."""
+        """Note the model's reply and what it cost. What is left out stays as it was.
+
+        `input_tokens` includes those read from a cache or written to one, and `output_tokens` those of reasoning.
+        """
         state = self._state
         if response is not None:
             state.response = response
         state.input_tokens = _values.count(input_tokens) or state.input_tokens
         state.output_tokens = _values.count(output_tokens) or state.output_tokens
+        state.cached_tokens = _values.count(cached_tokens) or state.cached_tokens
+        state.cache_write_tokens = _values.count(cache_write_tokens) or state.cache_write_tokens
+        state.reasoning_tokens = _values.count(reasoning_tokens) or state.reasoning_tokens
         state.cost = _values.number(cost) or state.cost
 
-    def chunk(self) -> None:
-        """Note that a streamed reply is still arriving. Raises if the run is cancelled."""
-        self._state.since = monotonic()
+    def chunk(self, text: str | None = None) -> None:
+        """Note that a streamed reply is still arriving, with its new `text`.
+
+        Raises `ReplyInterrupted` if the reply is to be cut, and `Cancelled` if the run is cancelled. On an event loop
+        it does not wait for a verdict, and a later chunk raises in its place.
+        """
+        state = self._state
+        _hooks.run(state.note_chunk(text))
         self.check_cancel()
+        if (state.interrupt or state.listens_until) and not (type(self.ask()) is Wait and running_loop()):
+            self.wait()
+
+    async def achunk(self, text: str | None = None) -> None:
+        """As `chunk`, for async code."""
+        state = self._state
+        await _hooks.arun(state.note_chunk(text))
+        self.check_cancel()
+        if state.interrupt or state.listens_until:
+            self.ask()
+            await self.await_()
+
+    def _decide(self) -> tuple[Answer, _hooks.Due | None]:
+        state = self._state
+        if not state.streams:
+            return super()._decide()
+        # A reply that has begun is past the gate: no pause or throttle holds it.
+        if state.run.cancel and not shielded.get():
+            return state.run.cancel, None
+        return state.cut(state.interrupt) if state.interrupt and not state.ended else _listen(state), None
 
 
 class ToolCall(_WorkScope):

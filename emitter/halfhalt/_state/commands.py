@@ -12,14 +12,17 @@ from halfhalt._state.holds import Hold
 from halfhalt._state.nudges import receipt_of
 from halfhalt._state.registry import Registry
 from halfhalt._state.run import Callbacks, Run
-from halfhalt._state.work import CallState
+from halfhalt._state.work import CallState, StepState
+from halfhalt._state.wrap_up import stop_of
 from halfhalt_protocol.commands import ACTIONS, Command, Delivery
 from halfhalt_protocol.events import Event, Receipt
 from halfhalt_protocol.findings import Finding
 
+_CUT = "Your last reply was cut off, because it kept repeating itself."
 _STALE_AFTER = 10.0
 _LONGEST_HOLD = 3600.0  # for a command that names no duration
 _HOLDS = ("block", "throttle", "pause")
+_LASTING = (*_HOLDS, "wrap_up")
 
 
 class Effects:
@@ -79,18 +82,23 @@ def receive(registry: Registry[Run], delivery: Delivery, effects: Effects) -> Re
 
 
 def _apply(command: Command, run: Run, effects: Effects, delivery: Delivery) -> str:
-    action = command.action
+    action, reply = command.action, delivery.reply if delivery.interim else None
     if action == "interrupt" and not run.ended:
-        return _interrupt(command, run, effects)
-    if run.ended or _has_moved_on(run, command) or (action in _HOLDS and command.id in run.registry.released):
+        return _interrupt(command, run, effects) if command.step is None else _cut_reply(command, run, reply)
+    if run.ended or _has_moved_on(run, command) or (action in _LASTING and command.id in run.registry.released):
         return "stale"
-    if run.shielded and action in ("cancel", *_HOLDS):
+    if run.shielded and action in ("cancel", *_LASTING):
         return "unsupported"
     if action == "nudge":
-        return run.nudges.add(command.text or command.reason, command.id, delivery.reply if delivery.interim else None)
+        return run.nudges.add(command.text or command.reason, command.id, reply)
+    if action == "wrap_up":
+        if run.cancel:
+            return "stale"
+        run.wrap_up_family(command)
+        assert run.wrap_up
+        return run.nudges.accept(run.wrap_up.text, command.id, reply)
     if action == "cancel":
-        reason = command.reason or f"cancelled by {command.issuer or 'command'}"
-        effects.callbacks += run.cancel_family(Stop(command.id, reason))
+        effects.callbacks += run.cancel_family(stop_of(command))
     elif action == "resume":
         run.resume()
     elif action in _HOLDS:
@@ -131,7 +139,21 @@ def _release(registry: Registry[Run], command_id: str) -> None:
     for holds in (registry.holds, *(run.holds for run in registry.runs)):
         if hold := holds.pop(command_id, None):
             hold.lift()
+    for run in registry.runs:
+        if run.wrap_up and run.wrap_up.command.id == command_id:
+            run.wrap_up = None
     registry.wake_gates()
+
+
+def _cut_reply(command: Command, run: Run, reply: str | None) -> str:
+    for step in list(run.open_work):
+        if isinstance(step, StepState) and step.step == command.step:
+            if not step.streams:
+                return "unsupported"
+            step.interrupt = step.interrupt or Stop(command.id, command.text or command.reason or _CUT)
+            run.registry.wake_gates()
+            return run.nudges.accept(step.interrupt.reason, command.id, reply)
+    return "stale"
 
 
 def _interrupt(command: Command, run: Run, effects: Effects) -> str:

@@ -26,6 +26,10 @@ class Nudges:
         """Returns the receipt's status. Without `reply`, the sender can take only one receipt. Hold the lock."""
         if text and text not in self.waiting:
             self.waiting = [*self.waiting, text][-_MAX_WAITING:]
+        return self.accept(text, command_id, reply)
+
+    def accept(self, text: str, command_id: str, reply: str | None) -> str:
+        """As `add`, for a command whose text takes another way to the model."""
         if reply is None or not text:
             return "applied"
         if len(self._unconfirmed) < _MAX_UNCONFIRMED:

@@ -37,6 +37,9 @@ class Transport(Protocol):
     def answer(self, reply: str, receipt: Receipt) -> None:
         """Take a receipt that follows an earlier one."""
 
+    def hurry(self) -> float:
+        """Send what is queued at once. Returns the seconds to allow for a verdict on it."""
+
     def expect(self, deadline: float) -> None:
         """A call becomes overdue at this monotonic time."""
 

@@ -3,9 +3,10 @@
 import asyncio
 import copy
 import itertools
+import logging
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from halfhalt import _hooks, _log, _values
@@ -18,6 +19,8 @@ from halfhalt._state.holds import Hold, Holds
 from halfhalt._state.nudges import Nudges
 from halfhalt._state.parent import Parent
 from halfhalt._state.registry import Registry, Root
+from halfhalt._state.wrap_up import WrapUp
+from halfhalt_protocol.commands import Command
 from halfhalt_protocol.content import CONTENT_FIELDS
 from halfhalt_protocol.content.copy import Copy, copy_of
 from halfhalt_protocol.events import ExecutionEnded, ExecutionEvent, ExecutionStarted, Waiting
@@ -74,6 +77,7 @@ class Run(Activity):
         self.given_parent: Run | Parent | None = None
         self.prompt: object = None
         self.response: object = None
+        self.messages: Iterable[Any] | Callable[[], Iterable[Any]] | None = None
         self.resumed = False
         self.max_wait: float | None = None
         self.hooks: _hooks.Hooks | None = None
@@ -99,6 +103,7 @@ class Run(Activity):
         self.attempts: dict[str | None, int] | None = None
 
         self.cancel: Stop | None = None
+        self.wrap_up: WrapUp | None = None
         self.holds = Holds()
         self.nudges = Nudges(registry, id)
         self.waits: dict[object, str] = {}
@@ -106,6 +111,10 @@ class Run(Activity):
     @property
     def run(self) -> "Run":  # type: ignore[override]
         return self
+
+    @property
+    def wrapped_up(self) -> str | None:
+        return self.wrap_up.stop.cause if self.wrap_up and self.wrap_up.obeyed else None
 
     def emit(
         self,
@@ -185,10 +194,12 @@ class Run(Activity):
             self._parent, parent._children[self] = parent, None
             for pause in parent.holds.pauses():
                 self.holds.add(pause)
+            if (outer := parent.wrap_up) and outer.from_step is None and not self.shielded:
+                self.wrap_up = WrapUp(outer.command, self.nudges, outer)
         if not self.shielded:
             self.cancel = self.cancel or (parent and parent.cancel) or None
             if known.cancelled and not self.cancel:
-                self.cancel = Stop(known.cancelled, "the parent execution was cancelled")
+                self.cancel = Stop(known.cancelled, "the parent execution was cancelled", "parent")
 
     def outcome(self, error: BaseException | None, task_stopped: bool) -> BaseException | None:
         # Also after a quiet exit: a task group drops a cancelled child without a word, leaving half a result.
@@ -197,7 +208,14 @@ class Run(Activity):
         if self._enclosed and self._parent and self._parent.is_stopped:
             cancelled = cancel_error(self.cancel)
             return error if isinstance(error, asyncio.CancelledError) and not task_stopped else cancelled
-        return ExecutionCancelled(self.cancel.reason, self.id)
+        return ExecutionCancelled(self.cancel.reason, self.id, self.cancel.cause, self._messages())
+
+    def _messages(self) -> list[Any] | None:
+        with _log.swallowing("reading the messages of a cancelled run"):
+            messages = self.messages() if callable(self.messages) else self.messages
+            self.messages = None if messages is None else list(messages)
+            return self.messages
+        return None
 
     def close(self, error: BaseException | None, refused: str | None = None) -> _hooks.Due | None:
         with lock:
@@ -216,9 +234,13 @@ class Run(Activity):
             error=failed,
             error_type=None if failed is None else _values.name(type(failed).__name__),
             cancelled_by=cancel.by if cancel else None,
+            wrapped_up=_values.optional_name(self.wrapped_up) if status == "completed" else None,
             duration=time.monotonic() - (self.started or 0.0),
         )
         try:
+            if event.wrapped_up and self.wrap_up:
+                values = self.agent, self.id, event.wrapped_up, self.wrap_up.command.reason
+                _log.log(logging.WARNING, "%r (%r) was told to wrap up by %s, and has ended early: %r", *values)
             for work in reversed(list(self.open_work)):
                 _hooks.run(work.close(error if status == "cancelled" else None, "cancelled"))
             self.nudges.confirm("unread")
@@ -268,6 +290,19 @@ class Run(Activity):
                 callbacks += own
             self._wake_family()
         return tuple(callbacks)
+
+    def wrap_up_family(self, command: Command) -> None:
+        """One that names a later step stays with this execution until that step begins. Hold the lock."""
+        own = self.wrap_up
+        if own is None or own.from_step is not None:
+            own = self.wrap_up = WrapUp(command, self.nudges)
+        if own.from_step is None or own.from_step <= self.step:
+            own.from_step = None
+            for run in self._family():
+                if run.wrap_up is None or run.wrap_up.from_step is not None:
+                    outer = run._parent and run._parent.wrap_up
+                    run.wrap_up = WrapUp(own.command, run.nudges, outer) if outer and not run.shielded else None
+            self._wake_family()
 
     def hold(self, hold: Hold) -> None:
         with lock:

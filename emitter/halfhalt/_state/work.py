@@ -5,17 +5,20 @@ from time import monotonic
 from typing import Any
 
 from halfhalt import _hooks, _values
-from halfhalt._answers import Stop
-from halfhalt._errors import Refused, ToolInterrupted
+from halfhalt._answers import Refuse, Stop
+from halfhalt._errors import Refused, ReplyInterrupted, ToolBlocked, ToolInterrupted
 from halfhalt._failures import describe_error
 from halfhalt._host.tasks import cancel_error
 from halfhalt._host.threads import lock
 from halfhalt._state.progress import ProgressLog
 from halfhalt._state.run import Activity, Callbacks, Run
+from halfhalt._state.wrap_up import WrapUp
 from halfhalt_protocol.commands import Command
 from halfhalt_protocol.content.copy import Copy, copy_of
 from halfhalt_protocol.content.fingerprint import fingerprint_input
+from halfhalt_protocol.content.repetition import Repetition
 from halfhalt_protocol.events import (
+    ReplyRepeating,
     Retry,
     StepCompleted,
     StepFailed,
@@ -45,6 +48,8 @@ class Work(Activity):
     interrupt: Stop | None = None
     disturbed = False
     """An `on_cancel` callback has broken in."""
+    listens_until = 0.0
+    """Until then it waits to hear whether a command is coming."""
     _progress: ProgressLog | None = None
 
     @property
@@ -58,6 +63,10 @@ class Work(Activity):
 
     def is_named_by(self, block: Command) -> bool:
         return False
+
+    def meet(self, wrap_up: WrapUp) -> Refuse | None:
+        """What a wrap-up says to this at its gate. It cancels a run that goes on."""
+        raise NotImplementedError
 
     def pass_gate(self) -> None:
         self.started = self.since = monotonic()
@@ -123,10 +132,14 @@ class Work(Activity):
 
 class StepState(Work):
     response: object = None
-    input_tokens = output_tokens = 0
+    input_tokens = output_tokens = cached_tokens = cache_write_tokens = reasoning_tokens = 0
     cost = 0.0
     takes_nudges = True
-    nudges_read = completed = False
+    nudges_read = completed = streams = was_cut = False
+    wrap_up: WrapUp | None = None
+    """Set if this is the final step."""
+    final_read = False
+    _repetition: Repetition | None = None
 
     def __init__(self, run: Run, model: object, dependency: object) -> None:
         self.run = run
@@ -141,6 +154,9 @@ class StepState(Work):
 
     def open(self) -> _hooks.Due | None:
         run = self.run
+        if self.ended:  # it is entered again
+            self.streams = self.was_cut = self.completed = False
+            self.interrupt = self.wrap_up = self.since = None
         with lock:
             self.step = run.step = run.step + 1
         run.open_work[self], self.ended = True, False
@@ -151,27 +167,80 @@ class StepState(Work):
         run.begun_at = event.mono
         return hooks
 
+    def meet(self, wrap_up: WrapUp) -> None:
+        if self.since is not None or not self.takes_nudges or self.step < (wrap_up.from_step or 0):
+            return
+        if wrap_up.is_spent:
+            _hooks.call_each(self.run.cancel_family(wrap_up.stop))
+        elif wrap_up.from_step is not None:
+            with lock:
+                self.run.wrap_up_family(wrap_up.command)
+
     def pass_gate(self) -> None:
         super().pass_gate()
-        if self.takes_nudges and self.run.nudges.waiting:
-            self.nudges += self.run.nudges.take()
+        run = self.run
+        if self.takes_nudges:
+            if run.nudges.waiting:
+                self.nudges += run.nudges.take()
+            if (wrap_up := run.wrap_up) and wrap_up.from_step is None and not (self.shielded or self.wrap_up):
+                self.wrap_up = wrap_up
+                self.nudges.append(wrap_up.text)
+                wrap_up.obey()
+
+    def note_chunk(self, text: object) -> _hooks.Due | None:
+        """The reply is still arriving. If it has just fallen into repeating itself, that is reported."""
+        self.since, self.streams, run = monotonic(), True, self.run
+        if not issubclass(type(text), str) or self.ended:
+            return None
+        repetition = self._repetition = self._repetition or Repetition()
+        if repetition.unit is not None or not repetition.feed(str.__str__(text)):
+            return None
+        event = ReplyRepeating(
+            execution_id=run.id,
+            root_execution_id=run.root_id,
+            model=self.model,
+            dependency=self.dependency,
+            attempt=self.attempt,
+            text=repetition.unit,
+        )
+        hooks = run.emit(event, self.step)
+        self.listens_until = verdict_due(run)
+        return hooks
+
+    def cut(self, interrupt: Stop) -> Refuse:
+        """The interrupt takes effect. The model is told why in its next step."""
+        if not self.was_cut:
+            self.was_cut = True
+            self.run.nudges.confirm("applied", [interrupt.reason])
+            self.run.nudges.put_back([interrupt.reason])
+        return Refuse(ReplyInterrupted(interrupt.reason))
 
     def confirm_nudges(self) -> None:
         """The model has had them if the agent has looked at them, and the model has replied."""
         if self.nudges_read and self.completed:
             self.run.nudges.confirm("applied", self.nudges)
+        if self.wrap_up and self.completed and (self.nudges_read or self.final_read):
+            self.wrap_up.confirm()
 
     def close(self, error: BaseException | None, refused: str | None = None) -> _hooks.Due | None:
         run = self.run
         if not run.open_work.pop(self, False):
             return None
-        self.ended = True
+        self.ended, self._repetition, wrap_up = True, None, self.wrap_up
+        if self.was_cut:
+            refused = "interrupted"
+        elif self.interrupt:
+            run.nudges.confirm("stale", [self.interrupt.reason])
         if error is not None or refused or self.disturbed:
-            run.nudges.put_back(self.nudges)
+            run.nudges.put_back([text for text in self.nudges if not wrap_up or text != wrap_up.text])
+            if wrap_up:
+                wrap_up.failures += 1
             return run.emit(StepFailed(model=self.model, **self._failure(error, refused)), self.step)
         run.failed = run.attempts = None
         self.completed = True
-        if self.nudges:
+        if wrap_up:
+            wrap_up.answered = True
+        if self.nudges or wrap_up:
             self.confirm_nudges()
         event = StepCompleted(
             execution_id=run.id,
@@ -183,6 +252,9 @@ class StepState(Work):
             duration=None if self.started is None else monotonic() - self.started,
             input_tokens=self.input_tokens,
             output_tokens=self.output_tokens,
+            cached_tokens=self.cached_tokens,
+            cache_write_tokens=self.cache_write_tokens,
+            reasoning_tokens=self.reasoning_tokens,
             cost=self.cost,
         )
         return run.emit(event, self.step)
@@ -213,6 +285,18 @@ class CallState(Work):
             asked = fingerprint_input(self._copy or copy_of({} if self.args is None else self.args))
             self._masked = 0 if asked.partial else asked.masked  # what we cannot see whole may be another call
         return self._masked in named
+
+    def meet(self, wrap_up: WrapUp) -> Refuse | None:
+        if wrap_up.from_step is not None:
+            return None
+        if not self.run.step:
+            if wrap_up.is_spent:
+                _hooks.call_each(self.run.cancel_family(wrap_up.stop))
+                return None
+            wrap_up.refusals += 1
+            wrap_up.confirm()
+        wrap_up.obey()
+        return Refuse(ToolBlocked(wrap_up.text))
 
     def open(self) -> _hooks.Due | None:
         run = self.run
@@ -292,6 +376,13 @@ def retry_event(
         status_code=status_code,
         retry_after=retry_after,
     )
+
+
+def verdict_due(run: Run) -> float:
+    """Ask for a verdict on what the run has just reported. Returns the time until which it is worth waiting for."""
+    transport = run.registry.transport
+    seconds = transport.hurry() if transport else 0.0
+    return monotonic() + seconds if seconds else 0.0
 
 
 def open_work(run: Run) -> list[Work]:

@@ -72,6 +72,9 @@ class LocalTransport:
             self._report(after[1])
             after[0].run_here()
 
+    def hurry(self) -> float:
+        return 0.0
+
     def expect(self, deadline: float) -> None:
         if self._pulse.expect(deadline):
             self._woken.set()

@@ -43,7 +43,7 @@ _HEADER_BYTES = 512
 _ENCODE_AT_ONCE = 256
 _RESEND_AFTER = 2.0
 _JOIN = "join"
-_JOIN_WITHIN = 0.5
+_JOIN_WITHIN = _VERDICT_WITHIN = 0.5
 _ANSWER_WITHIN = 0.2  # of the broker's acknowledgement; a daemon takes a few milliseconds
 _OUR_STREAM = {"Nats-Expected-Stream": "HALFHALT_EVENTS"}  # no daemon reads any other, so no answer would come
 _TOO_LARGE = 10054  # JetStream's code for a message over the stream's limit
@@ -119,6 +119,10 @@ class Sender:
         with lock:
             self._queue.put(reply, receipt)
         self._soon(self._encode_now)
+
+    def hurry(self) -> float:
+        self._soon(self._encode_now)
+        return _VERDICT_WITHIN if self.answering else 0.0
 
     def expect(self, deadline: float) -> None:
         if self._pulse.expect(deadline):
