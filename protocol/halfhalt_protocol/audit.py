@@ -25,7 +25,7 @@ class FindingRecord(Record, tag="finding", kw_only=True):
 class CommandRecord(Record, tag="command", kw_only=True):
     command: Command
     withheld: str | None = None
-    """Why it was not sent: mode (observe or nudge), or cap (too many cancels)."""
+    """Why it was not sent: the mode (observe or nudge), holdout, or cap (too many stops)."""
 
 
 class ReceiptRecord(Record, tag="receipt", kw_only=True):
@@ -35,6 +35,8 @@ class ReceiptRecord(Record, tag="receipt", kw_only=True):
     action: str
     emitter: str
     execution_id: str | None = None
+    agent: str = ""
+    """That execution's."""
     status: str
     """A receipt's status; or undelivered (no receipt in time), or withdrawn (lifted before a receipt came)."""
 

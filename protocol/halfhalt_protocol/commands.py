@@ -5,6 +5,12 @@ from msgspec import Struct
 from halfhalt_protocol.findings import AnyFinding, Evidence
 
 ACTIONS = ("nudge", "block", "throttle", "interrupt", "pause", "resume", "wrap_up", "cancel", "release")
+HOLDS = ("block", "throttle", "pause")
+"""They last for a time, and can be released."""
+STOPS = ("wrap_up", "cancel")
+"""They end a run. A wrap-up gives it one last step first."""
+INHERITED = ("pause", *STOPS)
+"""They reach a run's descendants too."""
 
 
 class Target(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -18,7 +24,7 @@ class Target(Struct, frozen=True, kw_only=True, omit_defaults=True):
 class Command(Struct, kw_only=True, omit_defaults=True):
     """An instruction. An agent applies it once for each pair of `id` and `target.execution_id`.
 
-    nudge, interrupt and cancel reach an agent with an execution in their target. block, throttle and pause may come
+    nudge, interrupt and the stops reach an agent with an execution in their target. block, throttle and pause may come
     without one, and then hold for every matching execution of the process, also for those that start later.
     """
 
@@ -35,13 +41,17 @@ class Command(Struct, kw_only=True, omit_defaults=True):
     calls: list[Evidence] = []
     """What to block or interrupt."""
     step: int | None = None
-    """The step whose reply an interrupt cuts, in place of calls."""
+    """The step whose reply an interrupt cuts, in place of calls; or a wrap-up's final step, if not the next."""
     rate: float | None = None
     """A throttle's calls per second. Without it the throttle is a cool-down: nothing passes until it ends."""
     jitter: float = 0.0
     """Each waiter stays up to this many seconds past a cool-down, so that they do not return together."""
     releases: str | None = None
     """The id of the command that a release lifts."""
+    within: float | None = None
+    """Seconds that a wrap-up allows for the work under way, and again for the final step."""
+    follows: str | None = None
+    """Of a cancel: the id of the wrap-up that did not end the run."""
     finding_id: str | None = None
     as_of: float | None = None
     """When the evidence ended, on the agent's own monotonic clock. It lets the agent tell that a verdict is stale."""
@@ -62,6 +72,6 @@ class Delivery(Struct, kw_only=True, omit_defaults=True):
     command: Command | None = None
     finding: AnyFinding | None = None
     interim: bool = False
-    """The sender takes a `accepted` receipt for a nudge, and a second one when the model has had it, or never will."""
+    """The sender takes an `accepted` receipt, and a second one when the command has had its effect, or never will."""
     joined: bool = False
     """The answer to a `joining` heartbeat, after the commands that it asked for. It is sent once, with no receipt."""
