@@ -46,7 +46,9 @@ def judge(paths: list[str]) -> Iterable[Judged]:
             for (nudge, cancel), policy in policies.items():
                 commands = play(events, policy).commands
                 judged.acted[nudge] = bool(commands)
-                judged.saved[cancel] = next((calls - 1 - at for at, one in commands if one.action == "cancel"), None)
+                judged.saved[cancel] = next(
+                    (calls - 1 - at for at, one in commands if one.action in ("wrap_up", "cancel")), None
+                )
             yield judged
 
 

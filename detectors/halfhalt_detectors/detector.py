@@ -33,6 +33,8 @@ class Escalate(Struct, frozen=True):
 
     finding: Finding
     ladder: tuple[Rung, ...]
+    at_once: bool = False
+    """The run has no work to keep, so no wrap-up goes before its cancel."""
 
 
 class Answered(Struct, frozen=True):
@@ -80,6 +82,11 @@ class Detector(ABC, Generic[S, W]):
     """What it wants to see. A heartbeat is shown once for each open call, or once if there is none."""
     per_tree: ClassVar[bool] = False
     """Whether the settings of the root's agent hold for its whole tree."""
+    outage_kinds: ClassVar[tuple[str, ...]] = ()
+    """The kinds of its findings that a dependency's outage would explain. Once many runs share one, they are lifted."""
+    paces: ClassVar[bool] = False
+    """It slows the callers of a failing dependency. So it is shown an outage that no breaker holds, where others see
+    refused calls, and its `outage_kinds` then stay, but lead to no cancel."""
     settings: type[S]
     window: type[W]
     """A Struct of bounded size whose fields all have defaults. There is one for each execution."""
@@ -87,3 +94,7 @@ class Detector(ABC, Generic[S, W]):
     @abstractmethod
     def observe(self, event: Event, window: W, settings: S, context: Context) -> Verdicts:
         """Judge one event. `settings` are those for the event's namespace, agent and tool."""
+
+    def lost(self, silence: float, threshold: float) -> Finding | None:
+        """What to report of an execution that has given no sign of life for too long. It never leads to a command."""
+        return None

@@ -63,5 +63,8 @@ class RetryStormDetected(Finding, tag="retry_storm_detected", kw_only=True):
 class BudgetExceeded(Finding, tag="budget_exceeded", kw_only=True):
     """A tree has spent what the policy allows: `kind` names the budget."""
 
+    steps_left: int | None = None
+    """Of a budget that is not yet exceeded: how many steps it allows after the one under way."""
+
 
 AnyFinding = Finding | LoopDetected | StallDetected | RetryStormDetected | BudgetExceeded

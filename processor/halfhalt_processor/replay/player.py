@@ -7,8 +7,8 @@ from msgspec import Struct, field
 from halfhalt_detectors.engine.embedded import Embedded
 from halfhalt_detectors.policy import Policy
 from halfhalt_processor.replay.pulse import Pulse
-from halfhalt_protocol.audit import CommandRecord, FindingRecord
-from halfhalt_protocol.commands import Command
+from halfhalt_protocol.audit import STOPS, CommandRecord, FindingRecord
+from halfhalt_protocol.commands import STOPS, Command
 from halfhalt_protocol.content import seal
 from halfhalt_protocol.events import (
     Event,
@@ -62,13 +62,15 @@ class Verdict(Struct):
     moments: list[Moment] = []
     total: Work = field(default_factory=Work)
     saved: Work = field(default_factory=Work)
-    """What the recording has after a cancel."""
+    """What the recording has after a stop."""
     faults: dict[str, str] = {}
     """What raised, and its first error."""
 
     @property
     def cancelled(self) -> bool:
-        return any(command.action == "cancel" for _, command in self.commands)
+        """Whether the run would have been stopped. A wrap-up for a later step stops only a run that goes past it."""
+        cut = bool(self.saved.calls or self.saved.steps)
+        return any(command.action in STOPS and (command.step is None or cut) for _, command in self.commands)
 
     @property
     def commands(self) -> list[tuple[int, Command]]:
@@ -93,6 +95,7 @@ class Player:
         self._began: float | None = None
         self._now = self._judged_until = 0.0
         self._cancelled: set[str | None] = set()
+        self._final_steps: dict[str | None, int] = {}
         self._blocks: dict[str, tuple[float, Command]] = {}
         self._refused: dict[tuple[str | None, str], str] = {}
 
@@ -116,6 +119,10 @@ class Player:
             self._began = now
         self._now = max(self._now, now)
         self._verdict.total.count(event)
+        if (final := self._final_steps.get(event.execution_id)) and event.step >= final + (
+            type(event) is not ToolStarted
+        ):
+            self._cancelled.add(event.execution_id)
         if self._cancelled and not self._cancelled.isdisjoint(
             (event.execution_id, event.parent_execution_id, event.root_execution_id)
         ):
@@ -182,7 +189,9 @@ class Player:
                 return
 
     def _obey(self, command: Command, now: float) -> None:
-        if command.action == "cancel":
+        if command.action == "wrap_up" and command.step:
+            self._final_steps[command.target.execution_id] = command.step
+        elif command.action in STOPS:  # the recording cannot show the final step that a wrap-up asks for
             self._cancelled.add(command.target.execution_id)
         elif command.action == "block":
             self._blocks = {id: block for id, block in self._blocks.items() if now < block[0]}

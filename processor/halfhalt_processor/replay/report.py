@@ -15,7 +15,7 @@ from halfhalt_processor.terminal import counted, plain
 
 _MAX_MOMENTS = 8
 _MAX_EVIDENCE = 3
-_COLOURS = {"cancel": "bold red", "report": "dim"}
+_COLOURS = {"wrap_up": "bold red", "cancel": "bold red", "report": "dim"}
 _FATES = ("left alone", "reported only", "stepped in, not cancelled", "cancelled")
 
 
@@ -53,7 +53,7 @@ def describe(file: str, run: Run, verdict: Verdict) -> Text:
 def _describe_moment(moment: Moment) -> Text:
     action = moment.command.action if moment.command else "report"
     where = f"call {moment.call + 1}" if moment.call >= 0 else "start"
-    withheld = {None: "", "cap": " (not sent: max_cancels_per_minute)"}.get(
+    withheld = {None: "", "cap": " (not sent: max_cancels_per_minute)", "holdout": " (not sent: holdout)"}.get(
         moment.withheld, f" (not sent in {moment.withheld} mode)"
     )
     return Text.assemble(

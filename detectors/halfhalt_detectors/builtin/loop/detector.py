@@ -53,6 +53,7 @@ class LoopDetector(Detector[LoopSettings, LoopWindow]):
         Progress,
         Waiting,
     )
+    outage_kinds = wording.FAILING_KINDS
     settings = LoopSettings
     window = LoopWindow
 

@@ -8,7 +8,7 @@ from msgspec.structs import force_setattr
 from halfhalt_detectors.settings import Rung, Settings
 
 NUDGE_AT, BLOCK_AT, CANCEL_AT = 2.5, 5.5, 8.3
-_USUAL = {"report": NUDGE_AT, "nudge": NUDGE_AT, "pause": CANCEL_AT, "cancel": CANCEL_AT}
+_USUAL = {"report": NUDGE_AT, "nudge": NUDGE_AT, "pause": CANCEL_AT, "wrap_up": CANCEL_AT, "cancel": CANCEL_AT}
 
 
 class LoopSettings(Settings, frozen=True, kw_only=True):
