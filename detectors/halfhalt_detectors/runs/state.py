@@ -89,6 +89,8 @@ class Execution(Struct, kw_only=True, omit_defaults=True):
     """Those that brought nothing new."""
     fruitless_cost: float = 0.0
     calls: dict[str, OpenCall] = {}
+    uses: list[str] = []
+    """Its first tools, models and dependencies, by which people find it."""
     step_relies_on: str | None = None
     """The dependency of the open step."""
     retrying: str | None = None
@@ -97,6 +99,8 @@ class Execution(Struct, kw_only=True, omit_defaults=True):
     last_finding: AnyFinding | None = None
     last_action: str | None = None
     """Of the last command that it applied."""
+    wrapped_up: str | None = None
+    """Once it has ended, whose `wrap_up` it obeyed."""
 
     windows: dict[str, Any] = {}
     escalations: dict[tuple[str, str], Escalation] = field(default_factory=dict, name="climbs")  # so in snapshots

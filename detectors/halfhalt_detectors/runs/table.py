@@ -26,6 +26,7 @@ from halfhalt_protocol.events import (
 from halfhalt_protocol.limits import MAX_NUMBER, MAX_PREVIEW_CHARS
 from halfhalt_protocol.log import Batch
 
+_MAX_USES = 32
 _KEEP_ENDED = 30.0  # for events that come late, and children that come after their parent's end
 _KEEP_LOST = 3600.0
 _SPARE_CURSORS = 16
@@ -178,6 +179,7 @@ class RunTable:
         if type(event) is StepStarted:
             execution.step = event.step
             _next_turn(tree, execution)
+            _note_use(execution, event.model or "model", event.dependency)
         elif type(event) is StepCompleted:
             execution.answered_turn = execution.turns
             tokens = event.input_tokens + event.output_tokens
@@ -190,6 +192,7 @@ class RunTable:
         elif type(event) is Waiting:
             execution.waiting = event.on
         elif type(event) is ExecutionEnded:
+            execution.wrapped_up = event.wrapped_up
             self.set_status(tree, execution, event.status if event.status in ("completed", "cancelled") else "error")
         return None
 
@@ -199,6 +202,7 @@ class RunTable:
             _next_turn(tree, execution)
         execution.answered_turn = execution.turns
         execution.call_count += 1
+        _note_use(execution, event.tool_name, event.dependency)
         if event.tool_call_id not in execution.calls:
             index = self._indexes[tree.namespace]
             if len(execution.calls) >= (MAX_OPEN_CALLS if index.open_calls < self._limits.open_calls else 1):
@@ -282,6 +286,12 @@ def _brief(fingerprint: Fingerprint | None) -> Fingerprint | None:
     if fingerprint and len(fingerprint.preview) > MAX_PREVIEW_CHARS:
         return replace(fingerprint, preview=fingerprint.preview[:MAX_PREVIEW_CHARS])
     return fingerprint
+
+
+def _note_use(execution: Execution, *names: str | None) -> None:
+    for name in names:
+        if name and name not in execution.uses and len(execution.uses) < _MAX_USES:
+            execution.uses.append(name)
 
 
 def _next_turn(tree: Tree, execution: Execution) -> None:
