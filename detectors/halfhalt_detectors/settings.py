@@ -7,7 +7,8 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 Mode = Literal["observe", "nudge", "enforce"]
-Rung = Literal["report", "nudge", "block", "throttle", "interrupt", "pause", "cancel"]
+Rung = Literal["report", "nudge", "block", "throttle", "interrupt", "pause", "wrap_up", "cancel"]
+WRAP_UP_WITHIN = 120.0
 
 _UNITS = {
     name: seconds
@@ -38,6 +39,18 @@ class Duration(float):
         return cls(seconds)
 
 
+class Share(float):
+    """A part of a whole, written as in "5%"."""
+
+    @classmethod
+    def parse(cls, value: object) -> "Share":
+        # A bare number could be a fraction or a percentage, and the two differ a hundredfold.
+        found = re.fullmatch(r"(\d{1,3}(?:\.\d{1,9})?) ?%|0(?:\.0)?", str(value).strip())
+        if not found or float(found[1] or 0) > 100:
+            raise ValueError(f'{str(value)[:40]!r} is not a share; write it like "5%"')
+        return cls(float(found[1] or 0) / 100)
+
+
 def describe_seconds(seconds: float) -> str:
     if seconds < 10:
         return f"{seconds:.2g} s" if seconds < 9.95 else "10 s"
@@ -57,6 +70,9 @@ class Settings(Struct, frozen=True, kw_only=True):
     pause_for: Duration = Duration(3600)
     throttle_for: Duration = Duration(30)
     throttle_rate: Annotated[float, Meta(gt=0)] = 0.5
+    wrap_up: bool = False
+    """Whether a `cancel` rung gives the run a last step first."""
+    wrap_up_within: Duration = Duration(WRAP_UP_WITHIN)
 
     @property
     def active(self) -> bool:

@@ -1,64 +1,22 @@
 """Finds the processes that a command is for, also those that turn up while it is in force. All commands pass here."""
 
-from collections import OrderedDict
 from collections.abc import Iterable, Iterator
-from itertools import chain
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from halfhalt_detectors.journal import Journal
-from halfhalt_detectors.limits import MAX_JOINED, Limits, Quota
+from halfhalt_detectors.limits import MAX_JOINED, Limits
+from halfhalt_detectors.respond.in_force import ActiveCommand as ActiveCommand
+from halfhalt_detectors.respond.in_force import InForce
 from halfhalt_detectors.respond.outbox import UNDELIVERED_AFTER, Address, Outbox, Parcel
 from halfhalt_detectors.runs.state import Execution, Tree
 from halfhalt_detectors.runs.table import RunTable, matches
 from halfhalt_protocol.audit import LiftRecord
-from halfhalt_protocol.commands import Command, Target, stamped_id
-from halfhalt_protocol.findings import AnyFinding
+from halfhalt_protocol.commands import HOLDS, INHERITED, STOPS, Command, stamped_id
+from halfhalt_protocol.findings import AnyFinding, Finding
 
 CANCEL_STANDS_FOR = 24 * 3600.0
 _START_ON_ITS_WAY = UNDELIVERED_AFTER
-_LASTING = ("block", "throttle", "pause")
-_INHERITED = ("cancel", "pause")
-# The order in which commands make room. Most cancels stand long after their runs have ended.
-_RANKS = _AUTOMATIC_CANCEL, _CANCEL_OF_ONE, _OTHER = range(3)
-
-
-class ActiveCommand(Struct, kw_only=True, omit_defaults=True):
-    """A command in force."""
-
-    namespace: str
-    command: Command
-    expires_at: float
-    matches_until: float
-    """Executions that start later than this are reached only as descendants."""
-    root_id: str | None = None
-    covered: dict[str, None] = {}
-    """Ids of the executions that it holds for. Dicts, not sets, so that a successor goes through in the same order."""
-    sent: dict[Address, None] = {}
-    stamped: dict[Address, None] = {}
-    """The executions that were sent it with its stamp. Whole processes always are."""
-    made_in: int = 0
-    """The sequence of the entry that made it."""
-    outlived: bool = False
-    """The id in its target has passed to a new run. It stands only for what the earlier one left behind."""
-    offered: dict[Address, None] = {}
-    """Processes with no run here that were sent it, and have not answered."""
-
-    @property
-    def holds_processes(self) -> bool:
-        return self.command.target.execution_id is None and self.command.action in _LASTING
-
-
-class _Shelf:
-    """One namespace's commands in force, oldest first."""
-
-    def __init__(self) -> None:
-        self.ranks: list[OrderedDict[str, ActiveCommand]] = [OrderedDict() for _ in _RANKS]
-        self.wide: dict[str, ActiveCommand] = {}
-
-    def __iter__(self) -> Iterator[ActiveCommand]:
-        return chain.from_iterable(rank.values() for rank in self.ranks)
 
 
 class Dispatcher:
@@ -72,28 +30,17 @@ class Dispatcher:
         joined: Iterable[Address] = (),
     ) -> None:
         self._journal = journal
-        self._limits = limits
         self._runs = runs
         self._outbox = outbox
-        self.active: dict[str, ActiveCommand] = {}
+        self.commands = InForce(journal, limits, runs, active)
+        self.active, self.quota = self.commands.by_id, self.commands.quota
         self.joined = dict.fromkeys(joined)
         """The latest processes to join here. An idle one sends nothing, so it stays until it ignores an offer."""
-        self.quota = Quota()
-        self._shelves: dict[str, _Shelf] = {}
-        self._by_execution: dict[tuple[str, str], dict[str, ActiveCommand]] = {}
-        for command in active:
-            self._add(command)
 
     standing = property(lambda self: self.active, doc="Its name in the first release.")
 
     def in_force(self, namespace: str) -> Iterator[ActiveCommand]:
-        """Those that matter most, and the latest, first."""
-        shelf = self._shelves.get(namespace)
-        return chain.from_iterable(reversed(rank.values()) for rank in reversed(shelf.ranks if shelf else []))
-
-    def pauses(self, namespace: str) -> list[ActiveCommand]:
-        shelf = self._shelves.get(namespace)
-        return [one for one in shelf.ranks[_OTHER].values() if one.command.action == "pause"] if shelf else []
+        return self.commands.of(namespace)
 
     def issue(self, namespace: str, command: Command, since: float, root_id: str | None = None) -> None:
         """Send a command that was given at the time `since`. `root_id` saves a search for its execution."""
@@ -105,15 +52,15 @@ class Dispatcher:
             found = self._runs.find(namespace, root_id, command.target.execution_id)
             targets = [found] if found else []
         tree = self._runs.trees.get((namespace, command.target.execution_id or ""))
-        if tree and command.action in _INHERITED and tree.root_id not in tree.executions:
+        if tree and command.action in INHERITED and tree.root_id not in tree.executions:
             # The root was evicted or never seen, and all of its tree descends from it.
             targets += [(tree, execution) for execution in tree.executions.values()]
         until = expires_at = since + (command.duration or 0.0)
-        if command.action == "cancel":
+        if command.action in STOPS:
             expires_at = max(until, since + CANCEL_STANDS_FOR)
         elif command.action == "nudge" and command.target.execution_id and not targets:
             expires_at = since + UNDELIVERED_AFTER  # the run's start may still be on its way
-        elif command.action not in _LASTING:
+        elif command.action not in HOLDS:
             for tree, execution in targets:
                 if not execution.ended:
                     self._outbox.post_command(
@@ -129,8 +76,7 @@ class Dispatcher:
             made_in=self._journal.sequence,
         )
         if expires_at > self._journal.now:
-            self._make_room(namespace)
-            self._add(active)
+            self.commands.add(active)
             for tree, execution in targets:
                 if command.target.execution_id or not execution.ended:
                     self._reach(active, tree, execution)
@@ -159,8 +105,7 @@ class Dispatcher:
         self.joined[address] = None
         if len(self.joined) > MAX_JOINED:
             del self.joined[next(iter(self.joined))]
-        shelf = self._shelves.get(address.namespace)
-        for active in shelf.wide.values() if shelf else ():
+        for active in self.commands.wide(address.namespace):
             if active.holds_processes and self._journal.now < active.expires_at:
                 self._offer(active, address)
 
@@ -168,14 +113,14 @@ class Dispatcher:
         address, active = parcel.address, self.active.get(parcel.id)
         if active and address in active.offered:  # from now on it is owed a release like any other
             active.sent[address] = active.offered.pop(address)
-        elif active and status == "stale" and active.command.action in _LASTING:
+        elif active and status == "stale" and active.command.action in HOLDS:
             # The process may remember the release of an earlier command with this id.
             found = self._runs.find(address.namespace, address.root_id, address.execution_id)
             if found and not found[1].ended:
                 self._send_stamped(active, address)
 
-    def adopt(self, address: Address, command: Command) -> None:
-        """Pass a cancel that an execution has already taken on to its descendants."""
+    def adopt(self, address: Address, command: Command, finding: Finding | None = None) -> None:
+        """Pass a stop that an execution has already taken on to its descendants."""
         if command.id not in self.active and (
             found := self._runs.find(address.namespace, address.root_id, address.execution_id)
         ):
@@ -187,15 +132,14 @@ class Dispatcher:
                 matches_until=now,
                 root_id=address.root_id,
                 sent={address: None},
+                finding=finding,
                 made_in=self._journal.sequence,
             )
-            self._make_room(address.namespace)
-            self._add(active)
+            self.commands.add(active)
             self._reach(active, *found)
 
     def is_cancelled(self, tree: Tree, execution: Execution) -> bool:
-        holding = self._by_execution.get((tree.namespace, execution.id))
-        return holding is not None and any(active.command.action == "cancel" for active in holding.values())
+        return self.commands.has(tree.namespace, execution.id, "cancel")
 
     def part(self, tree: Tree, execution: Execution, began: float) -> list[ActiveCommand]:
         """Free an execution that has just started from what was given to an earlier run under its id.
@@ -203,30 +147,28 @@ class Dispatcher:
         `began` is by the agent's clock. Returns the commands that have nothing left to hold.
         """
         spent = []
-        for active in self._holding(tree.namespace, execution.id):
+        for active in self.commands.holding(tree.namespace, execution.id):
             if execution.id != tree.root_id and tree.opened_in < active.made_in:
                 continue  # a job that is tried again in the same run
             if self._is_meant_for(active, execution, began):
                 active.made_in = self._journal.sequence + 1
                 continue
-            active.covered.pop(execution.id, None)
-            active.outlived |= active.command.target.execution_id == execution.id
-            self._unindex(active, execution.id)
+            self.commands.uncover(active, execution.id)
             active.sent.pop(Address.of(tree, execution), None)
             self._outbox.withdraw(Address.of(tree, execution), active.command.id)
-            if active.outlived and active.command.action in _LASTING and not self._holds_anyone(active):
+            if active.outlived and active.command.action in HOLDS and not self._holds_anyone(active):
                 spent.append(active)
         return spent
 
     def _is_meant_for(self, active: ActiveCommand, execution: Execution, began: float) -> bool:
         now, command = self._journal.now, active.command
-        if command.action == "cancel" and now < active.matches_until:  # its duration is for runs that start later
+        if command.action in STOPS and now < active.matches_until:  # its duration is for runs that start later
             return matches(command.target, execution)
         if active.sent or active.root_id or command.target.execution_id != execution.id:
             return False
-        # It has met no run yet. A cancel stands for a day, and must not lie in wait for tomorrow's.
+        # It has met no run yet. A stop stands for a day, and must not lie in wait for tomorrow's.
         given_at = active.matches_until
-        return command.action != "cancel" or now - given_at <= _START_ON_ITS_WAY or 0 < began <= given_at
+        return command.action not in STOPS or now - given_at <= _START_ON_ITS_WAY or 0 < began <= given_at
 
     def _holds_anyone(self, active: ActiveCommand) -> bool:
         held = (
@@ -236,29 +178,24 @@ class Dispatcher:
         )
         return any(found and not found[1].ended for found in held)
 
-    def _holding(self, namespace: str, execution_id: str | None) -> list[ActiveCommand]:
-        holding = self._by_execution.get((namespace, execution_id or ""))
-        # Sorted, since a successor builds the index in another order.
-        return sorted(holding.values(), key=lambda one: (one.matches_until, one.command.id)) if holding else []
-
     def send_again(self, tree: Tree, execution: Execution) -> None:
-        """An operator's cancel may have gone out under an id that the process has met before."""
-        for active in self._holding(tree.namespace, execution.id):
-            if active.command.action == "cancel":
+        """An operator's stop may have gone out under an id that the process has met before."""
+        for active in self.commands.holding(tree.namespace, execution.id):
+            if active.command.action in STOPS:
                 self._send_stamped(active, Address.of(tree, execution))
 
     def welcome(self, tree: Tree, execution: Execution, restarted: bool = False) -> None:
         """Give an execution that has just started, or come back, all that is in force for it."""
-        if (shelf := self._shelves.get(tree.namespace)) is None:
+        if tree.namespace not in self.quota.held:
             return
         now = self._journal.now
-        for active in shelf.wide.values():
+        for active in self.commands.wide(tree.namespace):
             if now < active.matches_until and matches(active.command.target, execution):
                 self._reach(active, tree, execution)
         # Whatever holds for an ancestor further up has covered the parent.
         for execution_id in dict.fromkeys([execution.id, tree.root_id, execution.parent_id]):
-            for active in self._holding(tree.namespace, execution_id):
-                if now < active.expires_at and (execution_id == execution.id or active.command.action in _INHERITED):
+            for active in self.commands.holding(tree.namespace, execution_id):
+                if now < active.expires_at and (execution_id == execution.id or active.command.action in INHERITED):
                     if restarted:
                         active.sent.pop(Address.of(tree, execution), None)
                     self._reach(active, tree, execution)
@@ -273,7 +210,7 @@ class Dispatcher:
     def lift(self, active: ActiveCommand, cause: str, by: Command | None = None) -> None:
         """End a command early. `by` is the operator's release or resume, whose id the receipts then carry."""
         command = active.command
-        self._remove(active)
+        self.commands.remove(active)
         if active.root_id or active.sent:  # otherwise it is another partition's to record
             self._journal.record(
                 LiftRecord(
@@ -292,64 +229,40 @@ class Dispatcher:
         for address in active.sent | active.offered:
             self._outbox.withdraw(address, command.id)
             found = self._runs.find(address.namespace, address.root_id, address.execution_id)
-            if command.action in _LASTING and (address.execution_id is None or (found and not found[1].ended)):
+            if command.action in (*HOLDS, "wrap_up") and (
+                address.execution_id is None or (found and not found[1].ended)
+            ):
                 plain = address.execution_id and address not in active.stamped
                 own = replace(release, releases=command.id) if plain else release
                 own = _unstamped(own) if found and found[1].unbroken else own
                 self._outbox.post_command(address, own, offer=address not in active.sent)
 
     def sweep(self) -> None:
-        for active in [s for s in self.active.values() if s.expires_at <= self._journal.now]:
-            self._remove(active)
-        for namespace, shelf in sorted(self._shelves.items()):
-            reached = sum(len(one.covered) + len(one.sent) + len(one.offered) for one in shelf)
-            if reached > self._limits.reached:
-                self._thin(namespace, shelf, reached - self._limits.reached // 2)
-
-    def _thin(self, namespace: str, shelf: _Shelf, excess: int) -> None:
-        """Forget executions and processes that are gone. A child that one of them starts later is not reached."""
-        executions = [execution for _, execution in self._runs.matching(namespace, Target())]
-        ids, emitters = {one.id for one in executions}, {one.emitter for one in executions}
-        dropped = 0
-        for active in shelf:
-            dropped += len(active.offered)
-            active.offered.clear()
-            target = active.command.target.execution_id
-            for execution_id in [id for id in active.covered if id not in ids and (id != target or active.outlived)]:
-                del active.covered[execution_id]
-                self._unindex(active, execution_id)
-                dropped += 1
-            for address in list(active.sent):
-                if address.emitter not in emitters or (address.execution_id and address.execution_id not in ids):
-                    del active.sent[address]
-                    active.stamped.pop(address, None)
-                    dropped += 1
-            if dropped >= excess:
-                break
-        if dropped:
-            self._journal.exceed("descendants_evicted", namespace, dropped)
+        self.commands.sweep()
 
     def _reach(self, active: ActiveCommand, tree: Tree, execution: Execution) -> None:
         command = active.command
-        if command.action != "cancel" and command.target.execution_id is None:
+        if command.action not in STOPS and command.target.execution_id is None:
             self._send(active, Address(tree.namespace, execution.emitter, execution.json))
             return
         reached = [execution]
-        if command.action in _INHERITED and execution.id not in active.covered:
+        if command.action in INHERITED and execution.id not in active.covered:
             # Or a line that is cancelled from the bottom up would be gone through once for each of its members.
-            needless = _rank(command) == _AUTOMATIC_CANCEL
+            needless = (command.action, "cancel") if active.is_automatic_stop else ()
             reached += self._runs.descendants(
-                tree, execution, lambda one: one.id in active.covered or (needless and self.is_cancelled(tree, one))
+                tree,
+                execution,
+                lambda one: one.id in active.covered or self.commands.has(tree.namespace, one.id, *needless),
             )
         for one in reached:
-            self._cover(active, one.id)
+            self.commands.cover(active, one.id)
             if not one.ended:
                 self._send(active, Address.of(tree, one), stamped=not one.unbroken)
 
     def _send(self, active: ActiveCommand, address: Address, stamped: bool = True) -> None:
         if address not in active.sent:
             active.sent[address] = None
-            expires_at = active.expires_at if active.command.action in _LASTING else None
+            expires_at = active.expires_at if active.command.action in HOLDS else None
             stamped |= address in active.stamped
             command = active.command if stamped else _unstamped(active.command)
             if command.stamp and address.execution_id:
@@ -365,58 +278,7 @@ class Dispatcher:
         active.offered[address] = None
         self._outbox.post_command(address, active.command, active.expires_at, offer=True)
 
-    def _cover(self, active: ActiveCommand, execution_id: str) -> None:
-        active.covered[execution_id] = None
-        self._index(active, execution_id)
-
-    def _index(self, active: ActiveCommand, execution_id: str) -> None:
-        self._by_execution.setdefault((active.namespace, execution_id), {})[active.command.id] = active
-
-    def _unindex(self, active: ActiveCommand, execution_id: str) -> None:
-        holding = self._by_execution[active.namespace, execution_id]
-        del holding[active.command.id]
-        if not holding:
-            del self._by_execution[active.namespace, execution_id]
-
-    def _make_room(self, namespace: str) -> None:
-        payer = self.quota.payer(namespace, self._limits.commands)
-        if payer and (shelf := self._shelves.get(payer)):
-            self._remove(next(iter(shelf)))
-            self._journal.exceed("commands_evicted", payer)
-
-    def _add(self, active: ActiveCommand) -> None:
-        command, namespace = active.command, active.namespace
-        shelf = self._shelves.get(namespace) or self._shelves.setdefault(namespace, _Shelf())
-        self.active[command.id] = shelf.ranks[_rank(command)][command.id] = active
-        self.quota.add(namespace, 1)
-        if command.target.execution_id is None:
-            shelf.wide[command.id] = active
-        for execution_id in _named(active):
-            self._index(active, execution_id)
-
-    def _remove(self, active: ActiveCommand) -> None:
-        command, namespace = active.command, active.namespace
-        shelf = self._shelves[namespace]
-        del self.active[command.id], shelf.ranks[_rank(command)][command.id]
-        self.quota.add(namespace, -1)
-        shelf.wide.pop(command.id, None)
-        if not any(shelf.ranks):
-            del self._shelves[namespace]
-        for execution_id in _named(active):
-            self._unindex(active, execution_id)
-
 
 def _unstamped(command: Command) -> Command:
     """For an execution whose whole life is in this log. It began with no answers, so it cannot have met the id."""
     return replace(command, stamp="")
-
-
-def _rank(command: Command) -> int:
-    if command.action != "cancel" or command.target.execution_id is None:
-        return _OTHER
-    return _AUTOMATIC_CANCEL if command.finding_id or command.issuer == "agent" else _CANCEL_OF_ONE
-
-
-def _named(active: ActiveCommand) -> dict[str, None]:
-    target = active.command.target.execution_id
-    return active.covered if target is None or active.outlived else {target: None} | active.covered

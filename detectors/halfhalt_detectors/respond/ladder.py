@@ -13,20 +13,23 @@ from halfhalt_detectors.detector import Answered
 from halfhalt_detectors.journal import Journal
 from halfhalt_detectors.policy import Policy
 from halfhalt_detectors.respond.dispatch import Dispatcher
+from halfhalt_detectors.respond.holdout import CONTROL
 from halfhalt_detectors.respond.outbox import Address, Parcel
 from halfhalt_detectors.respond.rungs import command_for
 from halfhalt_detectors.respond.silences import Silence
+from halfhalt_detectors.respond.wrap_ups import NO_RECEIPT, NOT_KNOWN, WrapUps
 from halfhalt_detectors.runs.state import Escalation, Execution, Tree
 from halfhalt_detectors.runs.table import RunTable
 from halfhalt_detectors.settings import Rung, Settings
 from halfhalt_protocol import subjects
 from halfhalt_protocol.audit import AnswerRecord, CommandRecord, FindingRecord, LiftRecord
-from halfhalt_protocol.commands import Command
+from halfhalt_protocol.commands import STOPS, Command
 from halfhalt_protocol.findings import AnyFinding, Finding
 from halfhalt_protocol.log import CancelAnswer, CancelRequest
 
 _ASK_AGAIN_AFTER = 10.0
 _ANSWER_WITHIN = 60.0
+_WHILE_WRAPPING_UP = ("report", "interrupt")  # ending a hung call helps the run to its final step
 
 
 class AskedCancel(Struct, frozen=True):
@@ -35,6 +38,8 @@ class AskedCancel(Struct, frozen=True):
     address: Address
     command_id: str
     asked_at: float
+    wrap_up: Command | None = None
+    """What is sent in its place."""
 
 
 class _Response(Struct):
@@ -68,10 +73,12 @@ class Ladders:
         dispatcher: Dispatcher,
         silences: list[Silence],
         asked: list[AskedCancel],
+        wrap_ups: WrapUps | None = None,
     ) -> None:
         self._journal = journal
         self._runs = runs
         self._dispatcher = dispatcher
+        self._wrap_ups = wrap_ups or WrapUps(journal, runs, dispatcher, ())
         self.silences = {silence.id: silence for silence in silences}
         self.asked = {cancel.command_id: cancel for cancel in asked}
 
@@ -84,16 +91,24 @@ class Ladders:
         policy: Policy,
         spared: bool = False,
         ladder: tuple[Rung, ...] | None = None,
+        at_once: bool = False,
     ) -> None:
-        """`spared` if the trouble is not of the run's own making, so that it may be slowed but not cancelled."""
+        """`spared` if the trouble is not of the run's own making, so that it may be slowed but not stopped.
+
+        `at_once` if the run has no work to keep, so that a cancel needs no wrap-up.
+        """
         escalation = execution.escalations.get((detector, finding.key))
         if (escalation and escalation.awaiting) or self._dispatcher.is_cancelled(tree, execution):
             return
         settings = policy.resolve(tree.namespace, execution.agent, finding.tool_name).settings[detector]
         ladder = ladder or settings.ladder
         rung = self._next_rung(escalation, execution, finding, ladder)
-        if rung is None or (spared and ladder[rung] == "cancel"):
+        if rung is None or (spared and ladder[rung] in STOPS):
             return
+        if ladder[rung] not in _WHILE_WRAPPING_UP and self._wrap_ups.awaits(tree, execution):
+            return
+        if at_once:
+            settings = replace(settings, wrap_up=False)
         finding = self._stamp(tree, execution, detector, finding)
         escalation = execution.escalations.setdefault((detector, finding.key), Escalation(finding=finding))
         command = command_for(ladder[rung], finding, settings, execution)
@@ -118,20 +133,25 @@ class Ladders:
 
     def _withhold(self, response: _Response) -> bool:
         command, mode = response.due, response.settings.mode
-        if withheld := mode == "observe" or (mode == "nudge" and command.action != "nudge"):
-            self._record_command(response.address, command, withheld=mode)
+        by_mode = mode == "observe" or (mode == "nudge" and command.action != "nudge")
+        if why := "holdout" if response.tree.group == CONTROL else mode if by_mode else None:
+            self._record_command(response.address, command, withheld=why)
             self._taken(response.escalation, response.execution, command)
-        return withheld
+        return why is not None
 
     def _ask_leave(self, response: _Response) -> bool:
-        """Only the fleet engine can count cancels. `answer_cancel` sends this one, if it may go."""
+        """Only the fleet engine can count stops. `answer_cancel` sends this one, if it may go."""
         command = response.escalation.awaiting = response.due
-        if command.action == "cancel":
-            self.asked[command.id] = AskedCancel(response.address, command.id, self._journal.now)
+        if command.action in STOPS:
+            settings = response.settings
+            wrap_up = (
+                command_for("wrap_up", response.finding, settings, response.execution) if settings.wrap_up else None
+            )
+            self.asked[command.id] = AskedCancel(response.address, command.id, self._journal.now, wrap_up)
             most = response.policy.max_cancels_per_minute
             request = CancelRequest(namespace=response.tree.namespace, command_id=command.id, per_minute=most)
             self._journal.forward(subjects.FLEET, request)
-        return command.action == "cancel"
+        return command.action in STOPS
 
     def _send(self, response: _Response) -> bool:
         command, escalation, tree = response.due, response.escalation, response.tree
@@ -167,32 +187,49 @@ class Ladders:
         asked = self.asked.pop(answer.command_id, None)
         escalation = asked and self._awaiting(asked.address, answer.command_id)
         if asked and escalation and escalation.awaiting:
-            self._record_command(asked.address, escalation.awaiting, withheld=None if answer.granted else "cap")
             if answer.granted:
-                self._dispatcher.send(asked.address, escalation.awaiting)
+                self._stop(asked.address, escalation, asked.wrap_up or escalation.awaiting)
             else:
+                self._record_command(asked.address, escalation.awaiting, withheld="cap")
                 escalation.awaiting, escalation.repeat_at = None, self._journal.now + _ASK_AGAIN_AFTER
 
-    def settle(self, parcel: Parcel, status: str) -> None:
+    def _stop(self, address: Address, escalation: Escalation, command: Command) -> None:
+        escalation.awaiting = command
+        self._record_command(address, command)
+        self._dispatcher.send(address, command)
+
+    def settle(self, parcel: Parcel, status: str, mono: float | None = None) -> None:
         """Take a command's receipt, or the news that none will come."""
         address, command = parcel.address, parcel.command
         found = self._runs.find(address.namespace, address.root_id, address.execution_id)
         if found and (found[1].emitter != address.emitter or found[1].started_at > parcel.posted_at):
             return  # the id has passed to a new run
-        if command and found and status == "applied":
+        if command and found and (status == "applied" or (status == "accepted" and command.action == "wrap_up")):
             found[1].last_action = command.action
-        if command is None or command.finding_id is None:
-            return
-        if command.action == "cancel" and status == "applied":
-            # Only now: a cancel that proves stale must not have ended the descendants.
-            self._dispatcher.adopt(address, replace(command, as_of=None))
+        if command is None or found is None or (parcel.accepted and status != "accepted"):
+            return  # a second receipt changes nothing but the record
+        tree, execution = found
         escalation = self._awaiting(address, command.id)
-        if escalation and found:
-            escalation.awaiting = None
-            if status in ("applied", "accepted", "unsupported"):
-                self._taken(escalation, found[1], command)
-            else:
-                escalation.rungs -= 1
+        if command.action in STOPS and command.finding_id and status in ("applied", "accepted"):
+            # Only now: a stop that proves stale must not have ended the descendants.
+            finding = escalation.finding if escalation else execution.last_finding
+            matchable = _matchable(finding) if finding and command.action == "wrap_up" else None
+            self._dispatcher.adopt(address, replace(command, as_of=None), matchable)
+            if matchable and self._silence_for(tree, matchable) and (active := self._dispatcher.active.get(command.id)):
+                self._dispatcher.lift(active, "silenced")  # the silence crossed the receipt
+        if command.action == "wrap_up":
+            self._wrap_ups.settle(tree, execution, command, status, mono)
+        if escalation is None:
+            return
+        escalation.awaiting = None
+        if command.action == "wrap_up" and status in ("unsupported", "undelivered") and command.step is None:
+            # It has the wrap-up's leave, and is as stale as that would have been.
+            cancel = self._wrap_ups.cancel_after(command, address, NOT_KNOWN if status == "unsupported" else NO_RECEIPT)
+            self._stop(address, escalation, replace(cancel, id=f"{command.finding_id}-cancel", as_of=command.as_of))
+        elif status in ("applied", "accepted", "unsupported"):
+            self._taken(escalation, execution, command)
+        else:
+            escalation.rungs -= 1
 
     def clear(self, tree: Tree, execution: Execution, key: tuple[str, str], cause: str = "recovered") -> None:
         """Start one ladder afresh, and take back what it has in force or on the way."""
@@ -223,6 +260,10 @@ class Ladders:
                 for key, escalation in list(execution.escalations.items()):
                     if test(tree.namespace, escalation.finding):
                         self.clear(tree, execution, key, cause)
+        # A wrap-up outlasts its ladder, since the final step looks like a recovery.
+        for active in self._wrap_ups.under_way():
+            if active.finding and test(active.namespace, active.finding):
+                self._dispatcher.lift(active, cause)
 
     def sweep(self, awake_since: float) -> None:
         now = self._journal.now
@@ -301,3 +342,9 @@ class Ladders:
                 namespace=address.namespace, root_execution_id=address.root_id, command=command, withheld=withheld
             )
         )
+
+
+def _matchable(finding: Finding) -> Finding:
+    """Without its evidence, since a stop stands for a day."""
+    kept = ("kind", "detector", "execution_id", "root_execution_id", "agent", "tool_name", "dependency")
+    return Finding(message="", **{name: getattr(finding, name) for name in kept})

@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from halfhalt_detectors.respond.rungs import WRAP_UP
 from halfhalt_detectors.respond.silences import Silence
 from halfhalt_protocol.commands import Command, Target
 from halfhalt_protocol.findings import Evidence
@@ -14,6 +15,7 @@ def command_of(order: Order) -> Command:
     control = order.control
     names_call = order.action in ("block", "interrupt")
     call = Evidence(tool_name=control.tool_name or "", tool_call_id=control.tool_call_id or "")
+    text = control.text or control.reason
     return Command(
         id=order.id,
         action=order.action,
@@ -21,7 +23,7 @@ def command_of(order: Order) -> Command:
         reason=control.reason,
         issuer=control.issuer,
         duration=control.duration or _DEFAULT_SECONDS.get(order.action),
-        text=control.text or control.reason,
+        text=f"{text} {WRAP_UP}".strip() if order.action == "wrap_up" else text,
         calls=[call] if names_call else [],
         rate=control.rate,
         jitter=control.jitter,

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from halfhalt_detectors.journal import Journal
 from halfhalt_detectors.limits import MAX_JOINED, MAX_RESENDS, Limits, Quota
 from halfhalt_detectors.runs.state import Execution, Tree
+from halfhalt_detectors.runs.table import RunTable
 from halfhalt_protocol import subjects
 from halfhalt_protocol.audit import ReceiptRecord
 from halfhalt_protocol.codec import WIRE_VERSION
@@ -20,7 +21,7 @@ from halfhalt_protocol.findings import AnyFinding
 UNDELIVERED_AFTER = 30.0
 # Until then a late receipt still corrects the record, and what has not lost its point is still sent.
 _FORGET_AFTER = 900.0
-_SHORT_LIVED = ("nudge", "interrupt")
+_SHORT_LIVED = ("nudge", "interrupt", "wrap_up")
 _JOINER_WAITS = 5.0  # at the very most
 
 _Key = tuple[str, str, str, str | None]
@@ -55,7 +56,7 @@ class Parcel(Struct, kw_only=True, omit_defaults=True):
     sending: bool = True
     recorded: bool = False
     accepted: bool = False
-    """The agent has the nudge, and will send a second receipt when its model has had it, or never will."""
+    """The agent has the command, and will send a second receipt when it has had its effect, or never will."""
     offer: bool = False
     """For a process that has no run here and may have exited. Without a receipt it is soon dropped, unrecorded."""
 
@@ -65,8 +66,9 @@ class Parcel(Struct, kw_only=True, omit_defaults=True):
 
 
 class Outbox:
-    def __init__(self, journal: Journal, limits: Limits, parcels: list[Parcel]) -> None:
+    def __init__(self, journal: Journal, limits: Limits, parcels: list[Parcel], runs: RunTable | None = None) -> None:
         self.quota = Quota()
+        self._runs = runs
         self._journal = journal
         self._limits = limits
         self._parcels: dict[str, OrderedDict[_Key, Parcel]] = {}
@@ -84,9 +86,9 @@ class Outbox:
         self, address: Address, command: Command, expires_at: float | None = None, offer: bool = False
     ) -> None:
         if address.execution_id not in (None, command.target.execution_id):
-            # A copy for a descendant: `as_of` tells of another execution, perhaps by another process's clock.
+            # A copy for a descendant: `as_of` and `step` tell of another execution.
             target = replace(command.target, execution_id=address.execution_id, agent=None)
-            command = replace(command, target=target, as_of=None)
+            command = replace(command, target=target, as_of=None, step=None)
         twin = self._find((address.namespace, address.emitter, command.id, address.execution_id))
         if command.releases and twin and twin.command and twin.command.releases != command.releases:
             # One resume lifts several pauses here. A receipt names only an id, so each needs its own.
@@ -178,7 +180,7 @@ class Outbox:
         if command and command.stamp:
             command = replace(command, id=stamped_id(command), stamp="")
         delivery = Delivery(v=WIRE_VERSION, reply=self._reply(address), command=command, finding=parcel.finding)
-        delivery.interim = command is not None and command.action == "nudge"
+        delivery.interim = command is not None and (command.action in ("nudge", "wrap_up") or command.step is not None)
         return Addressed(address, delivery)
 
     def _reply(self, address: Address) -> str:
@@ -231,6 +233,7 @@ class Outbox:
     def _record(self, parcel: Parcel, status: str) -> None:
         if parcel.command:
             address = parcel.address
+            found = self._runs and self._runs.find(address.namespace, address.root_id, address.execution_id)
             self._journal.record(
                 ReceiptRecord(
                     namespace=address.namespace,
@@ -239,6 +242,7 @@ class Outbox:
                     action=parcel.command.action,
                     emitter=address.emitter,
                     execution_id=address.execution_id,
+                    agent=found[1].agent if found else "",
                     status=status,
                 )
             )

@@ -3,9 +3,13 @@
 from halfhalt_detectors.runs.state import Execution
 from halfhalt_detectors.settings import Rung, Settings
 from halfhalt_protocol.commands import Command, Target
-from halfhalt_protocol.findings import Finding
+from halfhalt_protocol.findings import BudgetExceeded, Finding
 
 _MAX_COOL_DOWN = 3600.0
+WRAP_UP = (
+    "This run is being stopped, and no more tool calls will run. Give your final answer now: "
+    "say what you have done and found, and what is left to do."
+)
 
 
 def command_for(rung: Rung, finding: Finding, settings: Settings, execution: Execution) -> Command | None:
@@ -45,4 +49,8 @@ def command_for(rung: Rung, finding: Finding, settings: Settings, execution: Exe
             return None
     elif rung == "pause":
         command.duration = float(settings.pause_for)
+    elif rung == "wrap_up":  # the finding's advice is about going on
+        command.text, command.within = f"{finding.message} {WRAP_UP}", float(settings.wrap_up_within)
+        if isinstance(finding, BudgetExceeded) and finding.steps_left is not None:
+            command.step = execution.step + finding.steps_left
     return command

@@ -1,0 +1,14 @@
+"""The control group: a share of runs that is only observed, to show what stepping in is worth."""
+
+from hashlib import blake2b
+
+CONTROL, GUARDED = "control", "guarded"
+
+
+def group_of(root_id: str, share: float) -> str | None:
+    """None if nothing is held out. A larger share keeps all that a smaller one had."""
+    if not share:
+        return None
+    # A hash of its own, or the control group would fill whole partitions.
+    digest = blake2b(root_id.encode(errors="replace"), digest_size=6, person=b"holdout").digest()
+    return CONTROL if int.from_bytes(digest) < share * 2**48 else GUARDED

@@ -1,0 +1,166 @@
+"""All that an engine does about findings, orders and receipts, behind one door."""
+
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from halfhalt_detectors.journal import Journal
+from halfhalt_detectors.limits import Limits
+from halfhalt_detectors.policy import Policy
+from halfhalt_detectors.respond.dispatch import Dispatcher
+from halfhalt_detectors.respond.holdout import CONTROL, group_of
+from halfhalt_detectors.respond.in_force import ActiveCommand
+from halfhalt_detectors.respond.ladder import AskedCancel, Ladders
+from halfhalt_detectors.respond.orders import command_of, silence_of
+from halfhalt_detectors.respond.outbox import Address, Outbox, Parcel
+from halfhalt_detectors.respond.silences import Silence, make_room
+from halfhalt_detectors.respond.wrap_ups import Notice, WrapUps
+from halfhalt_detectors.runs.state import Execution, Tree
+from halfhalt_detectors.runs.table import RunTable
+from halfhalt_protocol import subjects
+from halfhalt_protocol.audit import CommandRecord
+from halfhalt_protocol.commands import Command, Target
+from halfhalt_protocol.control import Control
+from halfhalt_protocol.events import ExecutionEnded, ExecutionEvent, ExecutionStarted, Receipt
+from halfhalt_protocol.findings import Finding
+from halfhalt_protocol.log import Batch, Order
+
+
+class ResponderState(Struct):
+    """Its part of a snapshot."""
+
+    parcels: list[Parcel] = []
+    active: list[ActiveCommand] = msgspec.field(default_factory=list, name="standing")  # its name in snapshots
+    silences: list[Silence] = []
+    asked: list[AskedCancel] = []
+    joined: list[Address] = []
+    notices: list[Notice] = []
+
+
+class Responder:
+    def __init__(self, journal: Journal, limits: Limits, runs: RunTable, state: ResponderState) -> None:
+        self._journal = journal
+        self._runs = runs
+        self.outbox = Outbox(journal, limits, state.parcels, runs)
+        self.dispatcher = Dispatcher(journal, limits, runs, self.outbox, state.active, state.joined)
+        self.wrap_ups = WrapUps(journal, runs, self.dispatcher, state.notices)
+        self.ladders = Ladders(journal, runs, self.dispatcher, state.silences, state.asked, self.wrap_ups)
+
+    def save(self) -> dict[str, Any]:
+        """The fields of a `ResponderState`."""
+        return {
+            "parcels": list(self.outbox),
+            "active": list(self.dispatcher.active.values()),
+            "silences": list(self.ladders.silences.values()),
+            "asked": list(self.ladders.asked.values()),
+            "joined": list(self.dispatcher.joined),
+            "notices": list(self.wrap_ups.notices.values()),
+        }
+
+    def begin(self, tree: Tree, execution: Execution, event: ExecutionEvent, policy: Policy) -> None:
+        """An execution has been added to its tree, by this event."""
+        self.wrap_ups.forget(tree, execution)
+        if execution.id == tree.root_id or len(tree.executions) == 1:
+            tree.group = _group(tree, policy)
+        if type(event) is ExecutionStarted and not event.resumed:
+            for spent in self.dispatcher.part(tree, execution, event.time):
+                self._retire(spent)
+        self.dispatcher.welcome(tree, execution, restarted=isinstance(event, ExecutionStarted))
+
+    def end(self, tree: Tree, execution: Execution, event: ExecutionEnded) -> None:
+        self.ladders.clear_execution(tree, execution, "ended")
+        self.wrap_ups.end(tree, execution)
+        by = event.cancelled_by
+        if (
+            not by
+            or self.dispatcher.is_cancelled(tree, execution)
+            or self.wrap_ups.take_own_cancel(tree, execution, by)
+        ):
+            return
+        command = Command(
+            id=self._journal.make_id(tree.namespace, execution.id) + "-cancel",
+            action="cancel",
+            target=Target(execution_id=execution.id),
+            reason=f"{execution.agent or execution.id} was cancelled in its own process",
+            issuer="agent",
+        )
+        self._journal.record(CommandRecord(namespace=tree.namespace, root_execution_id=tree.root_id, command=command))
+        self.dispatcher.adopt(Address.of(tree, execution), command)
+
+    def take_receipt(self, batch: Batch, receipt: Receipt) -> None:
+        if parcel := self.outbox.answer(batch.namespace, batch.emitter, receipt):
+            self.dispatcher.answered(parcel, receipt.status)
+            self.ladders.settle(parcel, receipt.status, receipt.mono)
+
+    def give_up(self, parcels: list[Parcel]) -> None:
+        for parcel in parcels:
+            self.dispatcher.gave_up(parcel)
+            self.ladders.settle(parcel, "undelivered")
+
+    def sweep(self, awake_since: float) -> None:
+        self.give_up(self.outbox.sweep(awake_since))
+        self.dispatcher.sweep()
+        self.ladders.sweep(awake_since)
+        self.wrap_ups.sweep(awake_since)
+
+    def change_policy(self, before: Policy, policy: Policy) -> None:
+        def changed(namespace: str, finding: Finding) -> bool:
+            old, new = (p.resolve(namespace, finding.agent, finding.tool_name).settings for p in (before, policy))
+            return old.get(finding.detector) != new.get(finding.detector)
+
+        self.ladders.clear_where("policy", changed)
+        for tree in self._runs.trees.values():
+            if tree.group == CONTROL and _group(tree, policy) != CONTROL:
+                tree.group = None  # guarded for only a part of its life, it tells nothing of either group
+                for execution in tree.executions.values():
+                    self.ladders.clear_execution(tree, execution, "policy")
+
+    def obey(self, order: Order) -> None:
+        if order.action == "silence":
+            make_room(self.ladders.silences, self._journal)
+            silence = self.ladders.silences[order.id] = silence_of(order)
+            self.ladders.clear_where("silenced", silence.mutes)
+        elif order.action == "release":
+            self._release(order)
+        else:
+            namespace, command = order.control.namespace or subjects.DEFAULT_NAMESPACE, command_of(order)
+            if order.action == "resume":
+                self._resume(namespace, command)
+            self.dispatcher.issue(namespace, command, order.time)
+
+    def _release(self, order: Order) -> None:
+        released = order.control.command_id or ""
+        self.ladders.silences.pop(released, None)
+        active = self.dispatcher.active.get(released)
+        if active and order.control.namespace in (None, active.namespace):
+            self.dispatcher.lift(active, "released", command_of(order))
+            self._overrule(active)
+
+    def _resume(self, namespace: str, resume: Command) -> None:
+        named = {execution.id for _, execution in self._runs.matching(namespace, resume.target)}
+        for active in self.dispatcher.commands.pauses(namespace):
+            if active.command.target == resume.target or active.command.target.execution_id in named:
+                self.dispatcher.lift(active, "resumed", resume)
+                self._overrule(active)
+
+    def _overrule(self, active: ActiveCommand) -> None:
+        """A person has undone a verdict, so the evidence for it must not bring on the next rung."""
+        found = self._runs.find(active.namespace, active.root_id, active.command.target.execution_id)
+        if found and active.command.finding_id:
+            found[1].windows.clear()
+            self.ladders.clear_execution(*found, "released")
+
+    def _retire(self, active: ActiveCommand) -> None:
+        """Every partition has its own copy of an operator's command, and would go on listing it."""
+        self.dispatcher.lift(active, "ended")
+        if active.root_id is None:
+            reason = "A new run has begun under this id."
+            control = Control(
+                namespace=active.namespace, command_id=active.command.id, issuer="halfhalt", reason=reason
+            )
+            self._journal.forward(subjects.FLEET, Order(action="release", control=control))
+
+
+def _group(tree: Tree, policy: Policy) -> str | None:
+    return group_of(tree.root_id, policy.resolve(tree.namespace, tree.agent).holdout)
