@@ -40,6 +40,8 @@ def _of_rule(policy: Policy, rule: Rule, sections: Sections) -> Iterator[str]:
         yield '`kind` has no `tool`, so it holds for every tool; if you mean that, add tool = "*"'
     if BREAKER in sections and "*" not in patterns(rule.agent):
         yield f"`{BREAKER}` holds every agent alike, so it has no effect in a rule with `agent`"
+    if rule.holdout is not None and rule.tool is not None:
+        yield "`holdout` is for whole runs, so it has no effect in a rule with `tool`"
     for detector in policy.detectors:
         if detector.per_tree and rule.tool is not None and detector.name in sections:
             yield f"`{detector.name}` is for whole runs, so it has no effect in a rule with `tool`"
@@ -51,12 +53,15 @@ def _of_settings(resolved: Resolved) -> Iterator[str]:
     for name, settings in resolved.settings.items():
         if "cancel" in settings.ladder[:-1]:
             yield f"`{name}.ladder` goes on after `cancel`, which is final"
+        if "wrap_up" in settings.ladder[:-1] and settings.ladder[-2:] != ("wrap_up", "cancel"):
+            yield f"`{name}.ladder` goes on after `wrap_up`, which ends the run"
 
 
 def _keys(policy: Policy, rule: Rule, sections: Sections) -> set[tuple[str, str]]:
     keys = {(name, key) for name, section in sections.items() for key in section}
     keys |= {(name, "mode") for name in (BREAKER, *(detector.name for detector in policy.detectors)) if rule.mode}
-    return keys | ({("", "kind")} if rule.kind else set())
+    keys |= {(detector.name, "wrap_up") for detector in policy.detectors if rule.wrap_up is not None}
+    return keys | {("", key) for key in ("kind", "holdout") if getattr(rule, key) is not None}
 
 
 def _matchers(rule: Rule) -> list[tuple[str, ...]]:

@@ -20,17 +20,10 @@ from halfhalt_detectors.engine.watchers import Watchers, watching
 from halfhalt_detectors.limits import MAX_NAMESPACES, MAX_TROUBLES, Limits
 from halfhalt_detectors.policy import policy_in
 from halfhalt_detectors.policy.registry import BUILT_IN, Detectors
-from halfhalt_detectors.respond.dispatch import ActiveCommand, Dispatcher
-from halfhalt_detectors.respond.ladder import AskedCancel, Ladders
-from halfhalt_detectors.respond.orders import command_of, silence_of
-from halfhalt_detectors.respond.outbox import Address, Addressed, Outbox, Parcel
-from halfhalt_detectors.respond.silences import Silence, make_room
+from halfhalt_detectors.respond.outbox import Address, Addressed
+from halfhalt_detectors.respond.responder import Responder, ResponderState
 from halfhalt_detectors.runs.state import Execution, OpenCall, Tree
 from halfhalt_detectors.runs.table import RunTable
-from halfhalt_protocol import subjects
-from halfhalt_protocol.audit import CommandRecord
-from halfhalt_protocol.commands import Command, Target
-from halfhalt_protocol.control import Control
 from halfhalt_protocol.events import (
     Event,
     ExecutionEnded,
@@ -57,17 +50,12 @@ from halfhalt_protocol.log import (
 _OUTAGE = 5.0
 
 
-class _State(Struct):
+class _State(ResponderState):
     policy: PolicyChanged = msgspec.field(default_factory=PolicyChanged)
     ticked_at: float = 0.0
     awake_since: float = 0.0
-    trees: list[Tree] = []
-    parcels: list[Parcel] = []
-    active: list[ActiveCommand] = msgspec.field(default_factory=list, name="standing")  # its name in snapshots
-    silences: list[Silence] = []
-    asked: list[AskedCancel] = []
+    trees: list[Tree] = msgspec.field(default_factory=list)
     relay: RelayState = msgspec.field(default_factory=RelayState)
-    joined: list[Address] = []
 
 
 class Engine(BaseEngine):
@@ -83,9 +71,8 @@ class Engine(BaseEngine):
         self._set_policy(state.policy)
         self._ticked_at, self._awake_since = state.ticked_at, state.awake_since
         self.runs = RunTable(self.journal, self._limits, state.trees)
-        self.outbox = Outbox(self.journal, self._limits, state.parcels)
-        self.dispatcher = Dispatcher(self.journal, self._limits, self.runs, self.outbox, state.active, state.joined)
-        self.ladders = Ladders(self.journal, self.runs, self.dispatcher, state.silences, state.asked)
+        self.responder = responder = Responder(self.journal, self._limits, self.runs, state)
+        self.outbox, self.dispatcher, self.ladders = responder.outbox, responder.dispatcher, responder.ladders
         self.relay = Relay(
             self.journal, self.runs, self.dispatcher, lambda *key: self.policy.breaker(*key), state.relay
         )
@@ -106,7 +93,7 @@ class Engine(BaseEngine):
         elif isinstance(entry, Tick):
             self._tick()
         elif isinstance(entry, Order):
-            self._obey(entry)
+            self.responder.obey(entry)
         elif isinstance(entry, CancelAnswer):
             self.ladders.answer_cancel(entry)
         elif isinstance(entry, TallyRequest):
@@ -116,9 +103,11 @@ class Engine(BaseEngine):
         elif isinstance(entry, Probe):
             self.relay.probe(entry)
         elif isinstance(entry, PolicyChanged) and entry != self._policy_entry:
-            self._change_policy(entry)
+            before = self.policy
+            self._set_policy(entry)
+            self.responder.change_policy(before, self.policy)
         if evicted := self.outbox.take_evicted():
-            self._give_up(evicted)
+            self.responder.give_up(evicted)
 
     def _admits(self, namespace: str) -> bool:
         held = self.runs.quota.held, self.dispatcher.quota.held, self.outbox.quota.held
@@ -135,11 +124,8 @@ class Engine(BaseEngine):
                     self._read_event(batch, event)
                 elif isinstance(event, Heartbeat):
                     self._read_heartbeat(batch, event)
-                elif isinstance(event, Receipt) and (
-                    parcel := self.outbox.answer(batch.namespace, batch.emitter, event)
-                ):
-                    self.dispatcher.answered(parcel, event.status)
-                    self.ladders.settle(parcel, event.status)
+                elif isinstance(event, Receipt):
+                    self.responder.take_receipt(batch, event)
             except Exception as error:
                 self.journal.skip(type(event).__name__, error)
 
@@ -167,10 +153,7 @@ class Engine(BaseEngine):
             if execution:
                 self.ladders.clear_execution(tree, execution)
             execution = self.runs.begin(tree, batch, event)
-            if type(event) is ExecutionStarted and not event.resumed:
-                for spent in self.dispatcher.part(tree, execution, event.time):
-                    self._retire(spent)
-            self.dispatcher.welcome(tree, execution, restarted=isinstance(event, ExecutionStarted))
+            self.responder.begin(tree, execution, event, self.policy)
         elif execution.emitter != batch.emitter:
             return  # a worker whose job another has taken over
         elif execution.status != "running":
@@ -184,6 +167,7 @@ class Engine(BaseEngine):
         tool = getattr(event, "tool_name", None)
         kind, watchers = self._watching(type(event), tree.namespace, tree.agent, execution.agent, tool)
         call = self.runs.update(tree, execution, event, kind)
+        self.responder.wrap_ups.observe(tree, execution, event)
         if type(event) is UserMessage:
             self.ladders.clear_execution(tree, execution)
         excuse = self.relay.observe(batch, execution, event, call)
@@ -227,16 +211,6 @@ class Engine(BaseEngine):
         if interval is not None and execution.unbroken and (execution.missed or execution.freezes.silences):
             execution.unbroken = False
             self.dispatcher.send_again(tree, execution)
-
-    def _retire(self, active: ActiveCommand) -> None:
-        """Every partition has its own copy of an operator's command, and would go on listing it."""
-        self.dispatcher.lift(active, "ended")
-        if active.root_id is None:
-            reason = "A new run has begun under this id."
-            control = Control(
-                namespace=active.namespace, command_id=active.command.id, issuer="halfhalt", reason=reason
-            )
-            self.journal.forward(subjects.FLEET, Order(action="release", control=control))
 
     def _observe(self, event: Event, watchers: Watchers, context: Context) -> None:
         windows = context.execution.windows
@@ -299,21 +273,9 @@ class Engine(BaseEngine):
         self.dispatcher.welcome(tree, execution)
 
     def _end(self, tree: Tree, execution: Execution, event: ExecutionEnded) -> None:
-        self.ladders.clear_execution(tree, execution, "ended")
         execution.windows.clear()
         self.runs.close_calls(tree, execution)
-        if event.cancelled_by and not self.dispatcher.is_cancelled(tree, execution):
-            command = Command(
-                id=self.journal.make_id(tree.namespace, execution.id) + "-cancel",
-                action="cancel",
-                target=Target(execution_id=execution.id),
-                reason=f"{execution.agent or execution.id} was cancelled in its own process",
-                issuer="agent",
-            )
-            self.journal.record(
-                CommandRecord(namespace=tree.namespace, root_execution_id=tree.root_id, command=command)
-            )
-            self.dispatcher.adopt(Address.of(tree, execution), command)
+        self.responder.end(tree, execution, event)
 
     def _tick(self) -> None:
         now = self.journal.now
@@ -324,15 +286,8 @@ class Engine(BaseEngine):
         lost_before = now - lost_after if now - self._awake_since > lost_after else 0.0
         for tree, execution in self.runs.sweep(lost_before):
             self.ladders.report(tree, execution, StallDetector.name, lost(now - execution.seen_at, lost_after))
-        self._give_up(self.outbox.sweep(self._awake_since))
-        self.dispatcher.sweep()
-        self.ladders.sweep(self._awake_since)
+        self.responder.sweep(self._awake_since)
         self.relay.sweep()
-
-    def _give_up(self, parcels: list[Parcel]) -> None:
-        for parcel in parcels:
-            self.dispatcher.gave_up(parcel)
-            self.ladders.settle(parcel, "undelivered")
 
     def _change_breaker(self, change: BreakerChanged) -> None:
         if self.relay.change(change):
@@ -342,51 +297,6 @@ class Engine(BaseEngine):
                     escalation := execution.escalations.get((LoopDetector.name, ""))
                 ) and escalation.finding.kind in FAILING_KINDS:
                     self.ladders.clear(tree, execution, (LoopDetector.name, ""))
-
-    def _obey(self, order: Order) -> None:
-        if order.action == "silence":
-            make_room(self.ladders.silences, self.journal)
-            silence = self.ladders.silences[order.id] = silence_of(order)
-            self.ladders.clear_where("silenced", silence.mutes)
-        elif order.action == "release":
-            self._release(order)
-        else:
-            namespace, command = order.control.namespace or subjects.DEFAULT_NAMESPACE, command_of(order)
-            if order.action == "resume":
-                self._resume(namespace, command)
-            self.dispatcher.issue(namespace, command, order.time)
-
-    def _release(self, order: Order) -> None:
-        released = order.control.command_id or ""
-        self.ladders.silences.pop(released, None)
-        active = self.dispatcher.active.get(released)
-        if active and order.control.namespace in (None, active.namespace):
-            self.dispatcher.lift(active, "released", command_of(order))
-            self._overrule(active)
-
-    def _resume(self, namespace: str, resume: Command) -> None:
-        named = {execution.id for _, execution in self.runs.matching(namespace, resume.target)}
-        for active in self.dispatcher.pauses(namespace):
-            if active.command.target == resume.target or active.command.target.execution_id in named:
-                self.dispatcher.lift(active, "resumed", resume)
-                self._overrule(active)
-
-    def _overrule(self, active: ActiveCommand) -> None:
-        """A person has undone a verdict, so the evidence for it must not bring on the next rung."""
-        found = self.runs.find(active.namespace, active.root_id, active.command.target.execution_id)
-        if found and active.command.finding_id:
-            found[1].windows.clear()
-            self.ladders.clear_execution(*found, "released")
-
-    def _change_policy(self, entry: PolicyChanged) -> None:
-        before = self.policy
-        self._set_policy(entry)
-
-        def changed(namespace: str, finding: Finding) -> bool:
-            old, new = (p.resolve(namespace, finding.agent, finding.tool_name).settings for p in (before, self.policy))
-            return old.get(finding.detector) != new.get(finding.detector)
-
-        self.ladders.clear_where("policy", changed)
 
     def _set_policy(self, entry: PolicyChanged) -> None:
         self._policy_entry = entry
@@ -400,12 +310,8 @@ class Engine(BaseEngine):
             ticked_at=self._ticked_at,
             awake_since=self._awake_since,
             trees=list(self.runs.trees.values()),
-            parcels=list(self.outbox),
-            active=list(self.dispatcher.active.values()),
-            silences=list(self.ladders.silences.values()),
-            asked=list(self.ladders.asked.values()),
             relay=self.relay.state,
-            joined=list(self.dispatcher.joined),
+            **self.responder.save(),
         )
 
     def _load(self, state: Raw) -> None:

@@ -15,7 +15,7 @@ from halfhalt_detectors.journal import Journal
 from halfhalt_detectors.limits import MAX_EXECUTIONS
 from halfhalt_detectors.policy.registry import BUILT_IN, Detectors
 from halfhalt_detectors.policy.values import BadValue, checked, closest, convert, fields, show
-from halfhalt_detectors.settings import Duration, Mode, Settings
+from halfhalt_detectors.settings import Duration, Mode, Settings, Share
 from halfhalt_protocol.log import PolicyChanged
 
 T = TypeVar("T", bound=Struct)
@@ -34,6 +34,8 @@ class PolicyError(ValueError):
 class _Top(Struct):
     version: Literal[1] = 1
     mode: Mode | None = None
+    wrap_up: bool | None = None
+    holdout: Share | None = None
     max_cancels_per_minute: Annotated[int, Meta(ge=0)] = 60
     max_executions: Annotated[int, Meta(ge=100)] = MAX_EXECUTIONS
     lost_after: Duration = Duration(60)
@@ -47,6 +49,8 @@ class Rule(Struct):
     agent: _Patterns = "*"
     tool: _Patterns | None = None
     mode: Mode | None = None
+    wrap_up: bool | None = None
+    holdout: Share | None = None
     kind: Literal["read", "write", "poll", "human"] | None = None
 
     def matches(self, namespace: str, agent: str, tool: str | None) -> bool:
@@ -67,6 +71,7 @@ class Resolved(Struct, frozen=True):
     conflicts: tuple[str, ...] = ()
     """Rules that are valid alone may clash together. The detector then only observes, with the top's settings."""
     breaker: BreakerSettings = BreakerSettings()
+    holdout: float = 0.0
 
 
 class Policy:
@@ -84,7 +89,9 @@ class Policy:
         self.max_cancels_per_minute = top.max_cancels_per_minute
         self.max_executions = top.max_executions
         self.lost_after = top.lost_after
-        self.layers: list[tuple[Rule, Sections]] = [(Rule(mode=top.mode), sections)]
+        self.layers: list[tuple[Rule, Sections]] = [
+            (Rule(mode=top.mode, wrap_up=top.wrap_up, holdout=top.holdout), sections)
+        ]
         """The top of the file, then each rule under its number."""
         self.layers += [self._split(rule, Rule, f"rule {n}: ") for n, rule in enumerate(top.rule, 1)]
         self.merge = lru_cache(maxsize=1024)(self._merge)
@@ -147,12 +154,14 @@ class Policy:
 
     def _merge(self, rules: tuple[int, ...]) -> Resolved:
         merged: Sections = {name: {} for name in self._types}
-        kind = None
+        kind, holdout = None, 0.0
         for number in (0, *rules):
             rule, sections = self.layers[number]
             kind = rule.kind or kind
+            holdout = holdout if rule.holdout is None else rule.holdout
+            for_all = {key: value for key in ("mode", "wrap_up") if (value := getattr(rule, key)) is not None}
             for name, values in merged.items():
-                values |= ({"mode": rule.mode} if rule.mode else {}) | sections.get(name, {})
+                values |= for_all | sections.get(name, {})
         settings, conflicts = {}, []
         for name, values in merged.items():
             try:
@@ -163,7 +172,7 @@ class Policy:
         if self.observe:
             settings = {name: replace(section, mode="observe") for name, section in settings.items()}
         breaker = settings.pop(BREAKER)
-        return Resolved(settings, kind, rules, tuple(conflicts), breaker)
+        return Resolved(settings, kind, rules, tuple(conflicts), breaker, holdout)
 
 
 def policy_in(entry: PolicyChanged, detectors: Detectors, journal: Journal) -> Policy:

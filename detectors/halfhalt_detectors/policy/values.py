@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct, inspect
 
-from halfhalt_detectors.settings import Duration
+from halfhalt_detectors.settings import Duration, Share
 
 _LARGEST = 2**53  # anything more would not survive the wire
 _OTHER_WORDS = {"yes": True, "on": True, "true": True, "no": False, "off": False, "false": False}
@@ -37,7 +37,7 @@ def closest(word: str, choices: Iterable[str]) -> str | None:
 
 
 def convert(value: Any, annotation: Any) -> Any:
-    return msgspec.convert(value, annotation, dec_hook=_duration)
+    return msgspec.convert(value, annotation, dec_hook=_parsed)
 
 
 def checked(value: Any, annotation: Any, kind: inspect.Type) -> Any:
@@ -57,10 +57,10 @@ def show(value: Any) -> str:
     return text if len(text) <= 60 else f"{text[:60]}…"
 
 
-def _duration(annotation: type, value: Any) -> Duration:
-    if annotation is not Duration:
+def _parsed(annotation: Any, value: Any) -> Any:
+    if annotation not in (Duration, Share):
         raise TypeError(f"a setting cannot have the type {annotation.__name__}")
-    return Duration.parse(value)
+    return annotation.parse(value)
 
 
 def _options(kind: inspect.Type) -> list[inspect.Type]:
@@ -118,6 +118,8 @@ def _describe(kind: inspect.Type) -> str | None:
         return f"a list of {size}, each {item}" if size else f"a list, each item {item}"
     if isinstance(kind, inspect.CustomType) and kind.cls is Duration:
         return 'a duration above zero, such as "30s", "5m" or "1h30m"'
+    if isinstance(kind, inspect.CustomType) and kind.cls is Share:
+        return 'a share from "0%" to "100%", in quotes'
     if isinstance(kind, inspect.StrType) and kind == inspect.StrType():
         return "text in quotes"
     return "true or false" if isinstance(kind, inspect.BoolType) else None

@@ -109,6 +109,11 @@ class Execution(Struct, kw_only=True, omit_defaults=True):
     climbs = property(lambda self: self.escalations, doc="Its name in the first release.")
 
     @property
+    def observed(self) -> bool:
+        """It is known only from its traces, which come late, so no command can reach it."""
+        return self.labels is not None and self.labels.get("via") == "otlp"
+
+    @property
     def ended(self) -> bool:
         return self.status not in ("running", "lost")
 
@@ -128,6 +133,8 @@ class Tree(Struct, kw_only=True, omit_defaults=True):
     """The sequence of the entry with its root's start; 0 if that was not seen."""
     agent: str = ""
     """The root's; until the root is seen, that of the first execution."""
+    group: str | None = None
+    """Under a holdout, control (it is only observed) or guarded."""
     executions: dict[str, Execution] = {}
     running_children: dict[str, int] = {}
     """By parent id, since a child may arrive before its parent."""
