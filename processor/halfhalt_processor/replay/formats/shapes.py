@@ -4,7 +4,7 @@ from difflib import get_close_matches
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from halfhalt_processor.replay.formats.fields import first, result_of, seconds, table, tables, word
+from halfhalt_processor.replay.formats.fields import count, first, result_of, seconds, table, tables, word
 
 _ROLES = {
     **dict.fromkeys(("system", "developer"), "system"),
@@ -107,6 +107,36 @@ def answer_of(holder: dict[str, Any]) -> Answer:
     return Answer(
         word(holder, *_IDS), result_of(first(holder, "content", "response", "result", "output")), bool(failed)
     )
+
+
+def call_of_item(item: dict[str, Any]) -> Asked:
+    """For an item of the Responses API whose type ends in `_call`."""
+    tool = word(item, "name") or word(item, "type").removesuffix("_call")
+    return Asked(word(item, "call_id"), tool, first(item, "arguments", "input", "action", "operation"))
+
+
+def answer_of_item(item: dict[str, Any]) -> Answer:
+    output, failed = first(item, "output", "tools"), item.get("status") == "failed"
+    if isinstance(output, dict) and "success" in output and "content" in output:
+        output, failed = output["content"], output["success"] is False
+    return Answer(word(item, "call_id"), result_of(output), failed)
+
+
+def tokens_in(usage: dict[str, Any]) -> dict[str, int]:
+    """Under the names of a step's fields. Only Anthropic counts the cache's tokens apart from the input."""
+    read = table(first(usage, "prompt_tokens_details", "input_tokens_details", "input_token_details"))
+    wrote = table(first(usage, "completion_tokens_details", "output_tokens_details", "output_token_details"))
+    cached, written = count(usage, "cache_read_input_tokens"), count(usage, "cache_creation_input_tokens")
+    return {
+        "input_tokens": count(usage, "prompt_tokens") or count(usage, "input_tokens") + cached + written,
+        "output_tokens": count(usage, "completion_tokens", "output_tokens"),
+        "cached_tokens": cached
+        or count(read, "cached_tokens", "cache_read")
+        or count(usage, "cached_input_tokens", "prompt_cache_hit_tokens"),
+        "cache_write_tokens": written or count(read, "cache_write_tokens", "cache_creation"),
+        "reasoning_tokens": count(wrote, "reasoning_tokens", "reasoning", "thinking_tokens")
+        or count(usage, "reasoning_output_tokens"),
+    }
 
 
 def holds_call(value: Any, depth: int = 0) -> bool:
