@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from halfhalt._errors import Refused
+from halfhalt._errors import ExecutionCancelled, Refused
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Stop:
     """The command's id, or "agent"."""
     reason: str
     cause: str = "agent"
-    """The detector's name, "operator", or "agent" for the run's own `cancel()`."""
+    """As on `ExecutionCancelled`."""
 
 
 Answer = GoOn | Wait | Refuse | Stop
@@ -47,4 +47,4 @@ GO_ON = GoOn()
 
 def refusal_text(refusal: BaseException) -> str:
     """What the model should read in place of a result."""
-    return str(refusal) or "This call was refused."
+    return (refusal.reason if isinstance(refusal, ExecutionCancelled) else str(refusal)) or "This call was refused."

@@ -53,15 +53,24 @@ class ExecutionCancelled(Exception):
     """Raised from the block of the outermost execution that was cancelled."""
 
     def __init__(
-        self, reason: str = "", execution_id: str = "", cause: str = "", messages: list[Any] | None = None
+        self,
+        reason: str = "",
+        execution_id: str = "",
+        cause: str = "",
+        messages: list[Any] | None = None,
+        where: str = "",
     ) -> None:
         super().__init__(reason)
         self.reason = reason
         self.execution_id = execution_id
         self.cause = cause
-        """The detector's name, "operator", or "agent" for the run's own `cancel()`."""
+        """The detector's name, "operator", "agent" (a run's own `cancel()`), or "parent" (told only by its headers)."""
         self.messages = messages
         """The conversation so far, if the run was given it with `keep`."""
+        self._where = where
+
+    def __str__(self) -> str:
+        return f"{self.reason} ({self._where})" if self._where else super().__str__()
 
 
 class CannotAttach(RuntimeError):

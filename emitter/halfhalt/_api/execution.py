@@ -287,9 +287,7 @@ class Execution(Scope):
 
     def take_nudges(self) -> list[str]:
         """Remove and return the waiting nudges, to give them to the model. For an agent that reports no steps."""
-        nudges = self._state.nudges
-        nudges.confirm("applied", texts := nudges.take())
-        return texts
+        return self._state.take_nudges()
 
     def cancel(self, reason: str = "cancelled by the agent") -> None:
         """End the run and all its descendants."""

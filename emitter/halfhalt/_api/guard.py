@@ -204,7 +204,7 @@ class _Call:
     def _pass_on(self, item: object) -> list[object]:
         """The last item is the result, and there may be only one. So while a nudge waits, each awaits the next."""
         ready, self._held = [*self._held, item], []
-        if state_of(self._run).run.nudges.waiting:
+        if state_of(self._run).run.has_nudges:
             self._held = [ready.pop()]
         return ready
 
@@ -258,7 +258,7 @@ class _Call:
             raise
 
     def _with_nudges(self, result: Any) -> Any:
-        if state_of(self._run).run.nudges.waiting:
+        if state_of(self._run).run.has_nudges:
             with _log.swallowing("adding a nudge to a result"):
                 if (add := room_in(result, self._application)) is None:
                     _log.warn(
@@ -267,6 +267,6 @@ class _Call:
                         type(result).__name__,
                         self._call.name,
                     )
-                elif nudges := self._run.take_nudges():
+                elif nudges := [text for text in self._run.take_nudges() if text is not result]:  # a wrap-up's refusal
                     return add("\n\n".join(nudges))
         return result

@@ -5,14 +5,16 @@ from time import monotonic
 from typing import Literal, Self, cast
 
 from halfhalt import _hooks, _values
-from halfhalt._answers import GO_ON, Answer, Wait
+from halfhalt._answers import GO_ON, Answer, Refuse, Wait
 from halfhalt._api.place import shielded
 from halfhalt._api.scope import Gated, Scope, current_scope, from_state, state_of
+from halfhalt._errors import ReplyInterrupted
 from halfhalt._host.loops import running_loop
 from halfhalt._state.gate import Excuse, Gate
 from halfhalt._state.holds import VERDICT
 from halfhalt._state.run import Run
-from halfhalt._state.work import CallState, StepState, Work
+from halfhalt._state.step import StepState
+from halfhalt._state.work import CallState, Work
 from halfhalt_protocol.events import Retry
 
 Kind = Literal["read", "write", "poll", "human"]
@@ -95,6 +97,7 @@ class Step(_WorkScope):
         self,
         response: object = None,
         *,
+        model: str | None = None,
         input_tokens: int | None = None,
         output_tokens: int | None = None,
         cached_tokens: int | None = None,
@@ -105,10 +108,13 @@ class Step(_WorkScope):
         """Note the model's reply and what it cost. What is left out stays as it was.
 
         `input_tokens` includes those read from a cache or written to one, and `output_tokens` those of reasoning.
+        `model` is the one that the reply names, for its price. The step's dependency stays as it was.
         """
         state = self._state
         if response is not None:
             state.response = response
+        if model is not None and (named := _values.optional_name(model)):
+            state.model, state.dependency = named, state.relies_on
         state.input_tokens = _values.count(input_tokens) or state.input_tokens
         state.output_tokens = _values.count(output_tokens) or state.output_tokens
         state.cached_tokens = _values.count(cached_tokens) or state.cached_tokens
@@ -144,7 +150,13 @@ class Step(_WorkScope):
         # A reply that has begun is past the gate: no pause or throttle holds it.
         if state.run.cancel and not shielded.get():
             return state.run.cancel, None
-        return state.cut(state.interrupt) if state.interrupt and not state.ended else _listen(state), None
+        if not state.interrupt or state.ended:
+            return _listen(state), None
+        state.cut(state.interrupt)
+        # The chunks may come in a callback, whose error would never reach the task that reads the stream.
+        if (canceller := state.canceller) and not canceller.is_callers:
+            canceller.stop(state.interrupt)
+        return Refuse(ReplyInterrupted(state.interrupt.reason)), None
 
 
 class ToolCall(_WorkScope):

@@ -50,6 +50,10 @@ class AsyncioCanceller:
         self._cancels = task.cancelling() if task else 0
         self._cancels_at_stop: int | None = None
 
+    @property
+    def is_callers(self) -> bool:
+        return self._task is running_task()
+
     def stop(self, stop: Stop) -> None:
         if task := self._task:
             call_soon(task.get_loop(), lambda: self._cancel(stop))
@@ -98,6 +102,10 @@ class TrioCanceller:
     def __init__(self, trio: Any, past_shields: bool) -> None:
         self._loop, self._task, self._past_shields = running_loop(), running_task(), past_shields
         self._scope = trio.CancelScope().__enter__()
+
+    @property
+    def is_callers(self) -> bool:
+        return self._task is running_task()
 
     def stop(self, stop: Stop) -> None:
         if self._loop:

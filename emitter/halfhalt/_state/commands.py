@@ -12,7 +12,8 @@ from halfhalt._state.holds import Hold
 from halfhalt._state.nudges import receipt_of
 from halfhalt._state.registry import Registry
 from halfhalt._state.run import Callbacks, Run
-from halfhalt._state.work import CallState, StepState
+from halfhalt._state.step import StepState
+from halfhalt._state.work import CallState
 from halfhalt._state.wrap_up import stop_of
 from halfhalt_protocol.commands import ACTIONS, Command, Delivery
 from halfhalt_protocol.events import Event, Receipt
@@ -84,7 +85,7 @@ def receive(registry: Registry[Run], delivery: Delivery, effects: Effects) -> Re
 def _apply(command: Command, run: Run, effects: Effects, delivery: Delivery) -> str:
     action, reply = command.action, delivery.reply if delivery.interim else None
     if action == "interrupt" and not run.ended:
-        return _interrupt(command, run, effects) if command.step is None else _cut_reply(command, run, reply)
+        return _interrupt(command, run, effects) if command.step is None else _cut_reply(command, run, effects, reply)
     if run.ended or _has_moved_on(run, command) or (action in _LASTING and command.id in run.registry.released):
         return "stale"
     if run.shielded and action in ("cancel", *_LASTING):
@@ -92,11 +93,9 @@ def _apply(command: Command, run: Run, effects: Effects, delivery: Delivery) -> 
     if action == "nudge":
         return run.nudges.add(command.text or command.reason, command.id, reply)
     if action == "wrap_up":
-        if run.cancel:
+        if run.cancel or (wrap_up := run.wrap_up_family(command)).command.id != command.id:
             return "stale"
-        run.wrap_up_family(command)
-        assert run.wrap_up
-        return run.nudges.accept(run.wrap_up.text, command.id, reply)
+        return "applied" if wrap_up.told else run.nudges.accept(wrap_up.text, command.id, reply)
     if action == "cancel":
         effects.callbacks += run.cancel_family(stop_of(command))
     elif action == "resume":
@@ -145,14 +144,17 @@ def _release(registry: Registry[Run], command_id: str) -> None:
     registry.wake_gates()
 
 
-def _cut_reply(command: Command, run: Run, reply: str | None) -> str:
+def _cut_reply(command: Command, run: Run, effects: Effects, reply: str | None) -> str:
     for step in list(run.open_work):
         if isinstance(step, StepState) and step.step == command.step:
-            if not step.streams:
+            if not (step.streams or step.callbacks or step.disturbed):
                 return "unsupported"
             step.interrupt = step.interrupt or Stop(command.id, command.text or command.reason or _CUT)
             run.registry.wake_gates()
-            return run.nudges.accept(step.interrupt.reason, command.id, reply)
+            if callbacks := step.take_callbacks():
+                effects.callbacks += callbacks
+                step.cut(step.interrupt)
+            return "applied" if step.was_cut else run.nudges.accept(step.interrupt.reason, command.id, reply)
     return "stale"
 
 

@@ -40,6 +40,9 @@ class Transport(Protocol):
     def hurry(self) -> float:
         """Send what is queued at once. Returns the seconds to allow for a verdict on it."""
 
+    def where(self, execution_id: str) -> str:
+        """Where a person can read what was done to a run."""
+
     def expect(self, deadline: float) -> None:
         """A call becomes overdue at this monotonic time."""
 

@@ -78,6 +78,8 @@ class Run(Activity):
         self.prompt: object = None
         self.response: object = None
         self.messages: Iterable[Any] | Callable[[], Iterable[Any]] | None = None
+        self.child_messages: list[Any] | None = None
+        """Those of the latest child whose cancel went on to this execution."""
         self.resumed = False
         self.max_wait: float | None = None
         self.hooks: _hooks.Hooks | None = None
@@ -95,6 +97,10 @@ class Run(Activity):
         self._children: dict[Run, None] = {}
         self.open_work: dict[Activity, bool] = {}
         self.step = 0
+        self.batch: list[object] = []
+        """What tells the latest step's calls apart."""
+        self.batch_verdict = 0, 0.0
+        """The latest step whose copies of a call have waited for a verdict, and until when."""
         self.call_numbers = itertools.count(1)
         self.begun_at: float | None = None
         """When the latest step or call began."""
@@ -114,7 +120,19 @@ class Run(Activity):
 
     @property
     def wrapped_up(self) -> str | None:
-        return self.wrap_up.stop.cause if self.wrap_up and self.wrap_up.obeyed else None
+        return self.wrap_up.stop.cause if self.wrap_up and self.wrap_up.obeyed and not self.cancel else None
+
+    @property
+    def has_nudges(self) -> bool:
+        return bool(self.nudges.waiting or (self.wrap_up and self.wrap_up.in_force and not self.wrap_up.told))
+
+    def take_nudges(self) -> list[str]:
+        """For a model that gets them outside a step. The text of a wrap-up is among them once."""
+        self.nudges.confirm("applied", texts := self.nudges.take())
+        if (wrap_up := self.wrap_up) and wrap_up.in_force and not wrap_up.told:
+            wrap_up.confirm()
+            texts.append(wrap_up.text)
+        return texts
 
     def emit(
         self,
@@ -194,7 +212,7 @@ class Run(Activity):
             self._parent, parent._children[self] = parent, None
             for pause in parent.holds.pauses():
                 self.holds.add(pause)
-            if (outer := parent.wrap_up) and outer.from_step is None and not self.shielded:
+            if (outer := parent.wrap_up) and outer.in_force and not self.shielded:
                 self.wrap_up = WrapUp(outer.command, self.nudges, outer)
         if not self.shielded:
             self.cancel = self.cancel or (parent and parent.cancel) or None
@@ -206,16 +224,27 @@ class Run(Activity):
         if self.cancel is None or self.shielded:
             return error
         if self._enclosed and self._parent and self._parent.is_stopped:
+            self._parent.child_messages = self._messages()
             cancelled = cancel_error(self.cancel)
             return error if isinstance(error, asyncio.CancelledError) and not task_stopped else cancelled
-        return ExecutionCancelled(self.cancel.reason, self.id, self.cancel.cause, self._messages())
+        cancel = self.cancel
+        return ExecutionCancelled(cancel.reason, self.id, cancel.cause, self._messages(), self._where(cancel.cause))
+
+    def _where(self, cause: str) -> str:
+        """For the person whose run was stopped."""
+        transport = self.registry.transport
+        if transport is None or cause in ("agent", "parent"):
+            return ""
+        by = "an operator" if cause == "operator" else f"halfhalt's {cause} detector"
+        return f"Stopped by {by}; see {transport.where(self.id)}."
 
     def _messages(self) -> list[Any] | None:
         with _log.swallowing("reading the messages of a cancelled run"):
             messages = self.messages() if callable(self.messages) else self.messages
-            self.messages = None if messages is None else list(messages)
-            return self.messages
-        return None
+            if messages is not None:
+                self.messages = list(messages)
+                return self.messages
+        return self.child_messages
 
     def close(self, error: BaseException | None, refused: str | None = None) -> _hooks.Due | None:
         with lock:
@@ -238,9 +267,9 @@ class Run(Activity):
             duration=time.monotonic() - (self.started or 0.0),
         )
         try:
-            if event.wrapped_up and self.wrap_up:
-                values = self.agent, self.id, event.wrapped_up, self.wrap_up.command.reason
-                _log.log(logging.WARNING, "%r (%r) was told to wrap up by %s, and has ended early: %r", *values)
+            if event.wrapped_up and (wrap_up := self.wrap_up) and not wrap_up.outer:
+                values = self.agent, self.id, wrap_up.command.reason, self._where(wrap_up.stop.cause)
+                _log.log(logging.WARNING, "%r (%r) was wrapped up, so its work may be unfinished: %r %s", *values)
             for work in reversed(list(self.open_work)):
                 _hooks.run(work.close(error if status == "cancelled" else None, "cancelled"))
             self.nudges.confirm("unread")
@@ -260,7 +289,7 @@ class Run(Activity):
                 parent._children.update(self._children)
             for child in self._children:
                 child._parent, child._enclosed = parent, False
-            self._children, self.callbacks = {}, ()
+            self._children, self.callbacks, self.batch = {}, (), []
             if self.holds:
                 self.resume(own_only=True)
 
@@ -291,18 +320,19 @@ class Run(Activity):
             self._wake_family()
         return tuple(callbacks)
 
-    def wrap_up_family(self, command: Command) -> None:
-        """One that names a later step stays with this execution until that step begins. Hold the lock."""
+    def wrap_up_family(self, command: Command) -> WrapUp:
+        """Returns the one that holds: the first to come into force, which descendants then share. Hold the lock."""
         own = self.wrap_up
-        if own is None or own.from_step is not None:
+        if own is None or (command.step or 0) < (own.from_step or 0):
             own = self.wrap_up = WrapUp(command, self.nudges)
-        if own.from_step is None or own.from_step <= self.step:
+        if (own.from_step or 0) <= self.step:
             own.from_step = None
             for run in self._family():
-                if run.wrap_up is None or run.wrap_up.from_step is not None:
-                    outer = run._parent and run._parent.wrap_up
-                    run.wrap_up = WrapUp(own.command, run.nudges, outer) if outer and not run.shielded else None
+                outer = run._parent and run._parent.wrap_up
+                if outer and outer.in_force and not run.shielded and not (run.wrap_up and run.wrap_up.in_force):
+                    run.wrap_up = WrapUp(outer.command, run.nudges, outer)
             self._wake_family()
+        return own
 
     def hold(self, hold: Hold) -> None:
         with lock:

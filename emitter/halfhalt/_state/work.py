@@ -1,4 +1,7 @@
-"""The lives of steps and calls. What is rarely set has its default on the class, which makes each one cheaper."""
+"""What steps and calls share, and the life of a call.
+
+What is rarely set has its default on the class, which makes each one cheaper.
+"""
 
 import asyncio
 from time import monotonic
@@ -6,23 +9,17 @@ from typing import Any
 
 from halfhalt import _hooks, _values
 from halfhalt._answers import Refuse, Stop
-from halfhalt._errors import Refused, ReplyInterrupted, ToolBlocked, ToolInterrupted
+from halfhalt._errors import Refused, ToolBlocked, ToolInterrupted
 from halfhalt._failures import describe_error
 from halfhalt._host.tasks import cancel_error
-from halfhalt._host.threads import lock
 from halfhalt._state.progress import ProgressLog
 from halfhalt._state.run import Activity, Callbacks, Run
 from halfhalt._state.wrap_up import WrapUp
 from halfhalt_protocol.commands import Command
 from halfhalt_protocol.content.copy import Copy, copy_of
 from halfhalt_protocol.content.fingerprint import fingerprint_input
-from halfhalt_protocol.content.repetition import Repetition
 from halfhalt_protocol.events import (
-    ReplyRepeating,
     Retry,
-    StepCompleted,
-    StepFailed,
-    StepStarted,
     ToolCompleted,
     ToolFailed,
     ToolStarted,
@@ -30,11 +27,13 @@ from halfhalt_protocol.events import (
 
 _UNSEEN = Copy("", 0, partial=True)
 _MAX_LAYERS = 16
+_COMPARED = 32  # of a batch's latest calls
 
 
 class Work(Activity):
     """What steps and calls share: a gate, and a clock that shows a stall."""
 
+    interrupted: type[Refused]
     tool: str | None = None
     dependency: str | None = None
     deadline: float | None = None
@@ -101,7 +100,7 @@ class Work(Activity):
         # Whatever a tool returns or raises after we have broken into it, such as a killed process's status, is noise.
         if self.run.cancel and not self.shielded:
             return cancel_error(self.run.cancel)
-        return ToolInterrupted(self.interrupt.reason) if self.interrupt else error
+        return self.interrupted(self.interrupt.reason) if self.interrupt else error
 
     def _failure(self, error: object, refused: str | None) -> dict[str, Any]:
         """The fields that `StepFailed` and `ToolFailed` share."""
@@ -130,137 +129,8 @@ class Work(Activity):
         }
 
 
-class StepState(Work):
-    response: object = None
-    input_tokens = output_tokens = cached_tokens = cache_write_tokens = reasoning_tokens = 0
-    cost = 0.0
-    takes_nudges = True
-    nudges_read = completed = streams = was_cut = False
-    wrap_up: WrapUp | None = None
-    """Set if this is the final step."""
-    final_read = False
-    _repetition: Repetition | None = None
-
-    def __init__(self, run: Run, model: object, dependency: object) -> None:
-        self.run = run
-        self.model = _values.optional_name(model)
-        if dependency is not None:
-            self.dependency = _values.dependency(dependency)
-        self.nudges: list[str] = []
-
-    @property
-    def relies_on(self) -> str:
-        return self.dependency or self.model or "model"
-
-    def open(self) -> _hooks.Due | None:
-        run = self.run
-        if self.ended:  # it is entered again
-            self.streams = self.was_cut = self.completed = False
-            self.interrupt = self.wrap_up = self.since = None
-        with lock:
-            self.step = run.step = run.step + 1
-        run.open_work[self], self.ended = True, False
-        event = StepStarted(
-            execution_id=run.id, root_execution_id=run.root_id, model=self.model, dependency=self.dependency
-        )
-        hooks = run.emit(event, self.step)
-        run.begun_at = event.mono
-        return hooks
-
-    def meet(self, wrap_up: WrapUp) -> None:
-        if self.since is not None or not self.takes_nudges or self.step < (wrap_up.from_step or 0):
-            return
-        if wrap_up.is_spent:
-            _hooks.call_each(self.run.cancel_family(wrap_up.stop))
-        elif wrap_up.from_step is not None:
-            with lock:
-                self.run.wrap_up_family(wrap_up.command)
-
-    def pass_gate(self) -> None:
-        super().pass_gate()
-        run = self.run
-        if self.takes_nudges:
-            if run.nudges.waiting:
-                self.nudges += run.nudges.take()
-            if (wrap_up := run.wrap_up) and wrap_up.from_step is None and not (self.shielded or self.wrap_up):
-                self.wrap_up = wrap_up
-                self.nudges.append(wrap_up.text)
-                wrap_up.obey()
-
-    def note_chunk(self, text: object) -> _hooks.Due | None:
-        """The reply is still arriving. If it has just fallen into repeating itself, that is reported."""
-        self.since, self.streams, run = monotonic(), True, self.run
-        if not issubclass(type(text), str) or self.ended:
-            return None
-        repetition = self._repetition = self._repetition or Repetition()
-        if repetition.unit is not None or not repetition.feed(str.__str__(text)):
-            return None
-        event = ReplyRepeating(
-            execution_id=run.id,
-            root_execution_id=run.root_id,
-            model=self.model,
-            dependency=self.dependency,
-            attempt=self.attempt,
-            text=repetition.unit,
-        )
-        hooks = run.emit(event, self.step)
-        self.listens_until = verdict_due(run)
-        return hooks
-
-    def cut(self, interrupt: Stop) -> Refuse:
-        """The interrupt takes effect. The model is told why in its next step."""
-        if not self.was_cut:
-            self.was_cut = True
-            self.run.nudges.confirm("applied", [interrupt.reason])
-            self.run.nudges.put_back([interrupt.reason])
-        return Refuse(ReplyInterrupted(interrupt.reason))
-
-    def confirm_nudges(self) -> None:
-        """The model has had them if the agent has looked at them, and the model has replied."""
-        if self.nudges_read and self.completed:
-            self.run.nudges.confirm("applied", self.nudges)
-        if self.wrap_up and self.completed and (self.nudges_read or self.final_read):
-            self.wrap_up.confirm()
-
-    def close(self, error: BaseException | None, refused: str | None = None) -> _hooks.Due | None:
-        run = self.run
-        if not run.open_work.pop(self, False):
-            return None
-        self.ended, self._repetition, wrap_up = True, None, self.wrap_up
-        if self.was_cut:
-            refused = "interrupted"
-        elif self.interrupt:
-            run.nudges.confirm("stale", [self.interrupt.reason])
-        if error is not None or refused or self.disturbed:
-            run.nudges.put_back([text for text in self.nudges if not wrap_up or text != wrap_up.text])
-            if wrap_up:
-                wrap_up.failures += 1
-            return run.emit(StepFailed(model=self.model, **self._failure(error, refused)), self.step)
-        run.failed = run.attempts = None
-        self.completed = True
-        if wrap_up:
-            wrap_up.answered = True
-        if self.nudges or wrap_up:
-            self.confirm_nudges()
-        event = StepCompleted(
-            execution_id=run.id,
-            root_execution_id=run.root_id,
-            model=self.model,
-            dependency=self.dependency,
-            attempt=self.attempt,
-            response=self.response,
-            duration=None if self.started is None else monotonic() - self.started,
-            input_tokens=self.input_tokens,
-            output_tokens=self.output_tokens,
-            cached_tokens=self.cached_tokens,
-            cache_write_tokens=self.cache_write_tokens,
-            reasoning_tokens=self.reasoning_tokens,
-            cost=self.cost,
-        )
-        return run.emit(event, self.step)
-
-
 class CallState(Work):
+    interrupted = ToolInterrupted
     tool: str
     kind: str | None = None
     result: object = _UNSEEN
@@ -287,7 +157,7 @@ class CallState(Work):
         return self._masked in named
 
     def meet(self, wrap_up: WrapUp) -> Refuse | None:
-        if wrap_up.from_step is not None:
+        if not wrap_up.in_force:
             return None
         if not self.run.step:
             if wrap_up.is_spent:
@@ -317,7 +187,31 @@ class CallState(Work):
         )
         hooks = run.emit(event, self.step, self._copy)
         run.begun_at = event.mono
+        # Where no steps are reported, a batch is the calls that overlap.
+        if run.step or len(run.open_work) > 1:
+            self._join_batch()
         return hooks
+
+    def _join_batch(self) -> None:
+        """The third copy of a call in one batch waits for a verdict, or all would have run before it came."""
+        run, copy = self.run, self._copy
+        if copy and copy.partial:
+            return
+        batch, call = run.batch, self._likeness()
+        if not run.step:
+            others = list(run.open_work)[-_COMPARED:]
+            batch = [other._likeness() for other in others if type(other) is CallState and other is not self]
+        if len(batch) >= 2 and batch.count(call) >= 2:
+            if run.batch_verdict[0] != run.step or not run.step:
+                run.batch_verdict = run.step, verdict_due(run)
+            self.listens_until = run.batch_verdict[1]
+        batch.append(call)
+        if len(batch) > _COMPARED:
+            del batch[:-_COMPARED]
+
+    def _likeness(self) -> object:
+        """The size is first, since it tells most calls apart at once."""
+        return self._copy and self._copy.size, self.tool, self._copy
 
     def close(self, error: BaseException | None, refused: str | None = None) -> _hooks.Due | None:
         run = self.run
@@ -382,6 +276,8 @@ def verdict_due(run: Run) -> float:
     """Ask for a verdict on what the run has just reported. Returns the time until which it is worth waiting for."""
     transport = run.registry.transport
     seconds = transport.hurry() if transport else 0.0
+    if run.max_wait is not None:
+        seconds = min(seconds, run.max_wait)
     return monotonic() + seconds if seconds else 0.0
 
 

@@ -1,5 +1,7 @@
 """A run's last step: from the `wrap_up` command to the final answer, or to the cancel of a run that goes on."""
 
+from collections.abc import Iterator
+
 from halfhalt._answers import Stop
 from halfhalt._state.nudges import Nudges
 from halfhalt_protocol.commands import Command
@@ -7,21 +9,25 @@ from halfhalt_protocol.commands import Command
 _TEXT = "This run has to end now, and no more tools will run. Say what you have done, and what is left to do."
 _MAX_FAILURES = 3
 _MAX_REFUSALS = 20
-"""A run with no steps cannot show that it goes on in any other way. This is more than the calls of a usual batch."""
+"""For a run with no steps, which can show in no other way that it goes on. A usual batch has fewer calls."""
 
 
 class WrapUp:
-    """What one execution has made of a wrap-up. The execution that the command names shares it with its descendants."""
+    """What one execution has made of a wrap-up. That of a descendant has its parent's as `outer`."""
 
     def __init__(self, command: Command, nudges: Nudges, outer: "WrapUp | None" = None) -> None:
-        self.command, self._nudges, self._outer = command, nudges, outer
+        self.command, self._nudges, self.outer = command, nudges, outer
         self.text = command.text or _TEXT
         self.stop = stop_of(command)
         """The cancel, should it come to that."""
         self.from_step = None if outer else command.step
         """Set while it is not yet in force."""
-        self.obeyed = self.answered = False
+        self.obeyed = self.told = self.answered = False
         self.failures = self.refusals = 0
+
+    @property
+    def in_force(self) -> bool:
+        return self.from_step is None
 
     @property
     def is_spent(self) -> bool:
@@ -30,19 +36,24 @@ class WrapUp:
 
     def obey(self) -> None:
         """A call was refused, or a step is final."""
-        wrap_up: WrapUp | None = self
-        while wrap_up and not wrap_up.obeyed:
-            wrap_up.obeyed, wrap_up = True, wrap_up._outer
+        for wrap_up in self._outwards():
+            wrap_up.obeyed = True
 
     def confirm(self) -> None:
         """The model has had the text."""
+        self.told = True
+        self.obey()
+        for wrap_up in self._outwards():
+            wrap_up._nudges.confirm("applied", [self.text])
+
+    def _outwards(self) -> Iterator["WrapUp"]:
         wrap_up: WrapUp | None = self
         while wrap_up:
-            wrap_up._nudges.confirm("applied", [self.text])
-            wrap_up = wrap_up._outer
+            yield wrap_up
+            wrap_up = wrap_up.outer
 
 
 def stop_of(command: Command) -> Stop:
     kind, _, detector = command.issuer.partition(":")
-    cause = detector if kind == "detector" and detector else "agent" if kind == "agent" else "operator"
+    cause = detector if kind == "detector" and detector else "agent" if command.issuer == "agent" else "operator"
     return Stop(command.id, command.reason or f"cancelled by {command.issuer or 'command'}", cause)

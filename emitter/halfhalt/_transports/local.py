@@ -75,6 +75,9 @@ class LocalTransport:
     def hurry(self) -> float:
         return 0.0
 
+    def where(self, execution_id: str) -> str:
+        return f"the warnings about {execution_id!r} in the `halfhalt` log"
+
     def expect(self, deadline: float) -> None:
         if self._pulse.expect(deadline):
             self._woken.set()

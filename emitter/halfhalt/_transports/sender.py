@@ -10,6 +10,7 @@ import logging
 import math
 import os
 import re
+import shlex
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -123,6 +124,9 @@ class Sender:
     def hurry(self) -> float:
         self._soon(self._encode_now)
         return _VERDICT_WITHIN if self.answering else 0.0
+
+    def where(self, execution_id: str) -> str:
+        return f"`halfhalt show {shlex.quote(execution_id)}`"
 
     def expect(self, deadline: float) -> None:
         if self._pulse.expect(deadline):

@@ -41,10 +41,12 @@ def send(
     dependency: str | None = None,
     duration: float | None = None,
     rate: float | None = None,
+    step: int | None = None,
 ) -> str:
     """Give a run, or the open one with this id, a command, as an operator would. Returns the receipt's status.
 
-    A block refuses every call of `tool_name`. An interrupt without a `tool_call_id` is for every open call.
+    A block refuses every call of `tool_name`. An interrupt without a `tool_call_id` is for every open call; if there is
+    none, or with `step`, it cuts the reply that is being streamed. For a wrap-up, `step` is the final one.
     """
     if action == "block" and not tool_name:
         raise ValueError("block needs `tool_name`")
@@ -58,6 +60,8 @@ def send(
     if action == "interrupt" and not tool_call_id:
         open_calls = [work for work in list(state.open_work) if isinstance(work, CallState)]
         calls = [Evidence(tool_name=call.tool, tool_call_id=call.id) for call in open_calls]
+        if step is None and not calls:
+            step = state.step
     command = Command(
         id=os.urandom(8).hex(),
         action=action,
@@ -68,6 +72,7 @@ def send(
         text=text,
         calls=calls,
         rate=rate,
+        step=step,
     )
     effects = commands.Effects()
     receipt = commands.receive(state.registry, Delivery(v=WIRE_VERSION, reply="", command=command), effects)
