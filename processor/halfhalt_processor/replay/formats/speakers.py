@@ -16,6 +16,7 @@ _WHOLE_MESSAGES = (
     # compactions
     "This session is being continued from a previous conversation",
     "Another language model started to solve this problem",
+    "Continue if you have next steps, or stop and ask for clarification",
     # stop hooks, and other ways to put the model back to work
     "Stop hook feedback:",
     "SubagentStop hook feedback:",

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from halfhalt_processor.replay.formats import shapes
-from halfhalt_processor.replay.formats.fields import arguments, count, first, number, result_of, table, text_of, word
+from halfhalt_processor.replay.formats.fields import arguments, first, number, result_of, table, text_of, word
 from halfhalt_processor.replay.formats.prose import command_in
 from halfhalt_processor.replay.formats.shapes import is_message as is_message
 from halfhalt_processor.replay.run import Call, Run, Step
@@ -130,21 +130,15 @@ class Transcript:
             self._add_item(item, time)
 
     def _add_item(self, item: dict[str, Any], time: float | None) -> None:
-        kind, id = word(item, "type"), word(item, "call_id")
-        if kind.endswith("_call"):
-            args = first(item, "arguments", "input", "action", "operation")
-            self.call(id, word(item, "name") or kind.removesuffix("_call"), args, time)
-            return
-        output, failed = first(item, "output", "tools"), item.get("status") == "failed"
-        if isinstance(output, dict) and "success" in output and "content" in output:
-            output, failed = output["content"], output["success"] is False
-        self.answer(id, result_of(output), failed, time)
+        if word(item, "type").endswith("_call"):
+            self.call(*shapes.call_of_item(item), time)
+        else:
+            self.answer(*shapes.answer_of_item(item), time)
 
 
 def _add_spend(step: Step, message: dict[str, Any]) -> None:
     extra = table(message.get("extra"))
     if usage := table(first(message, "usage", "usage_metadata") or table(extra.get("response")).get("usage")):
-        cached = count(usage, "cache_read_input_tokens") + count(usage, "cache_creation_input_tokens")
-        step.input_tokens = count(usage, "prompt_tokens") or count(usage, "input_tokens") + cached
-        step.output_tokens = count(usage, "completion_tokens", "output_tokens")
+        for name, tokens in shapes.tokens_in(usage).items():
+            setattr(step, name, tokens)
     step.cost = number(extra.get("cost"))
