@@ -6,6 +6,7 @@ MAX_EXECUTIONS = 20_000
 MAX_NAMESPACES = 1024
 MAX_OPEN_CALLS = 256  # of one execution
 MAX_TROUBLES = 2 * MAX_OPEN_CALLS  # of one execution, in which each open call may hang
+MAX_MODELS = 256  # whose prices are held
 MAX_SILENCES = 1000
 MAX_JOINED = 1024  # processes that are remembered from their joining
 MAX_RESENDS = 1000  # for one namespace at one tick

@@ -123,7 +123,34 @@ class Probe(Entry, tag="probe", kw_only=True):
     replaces: str
 
 
-Forwardable = Order | CancelRequest | CancelAnswer | Tally | TallyRequest | BreakerChanged | Probe
+class Rates(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
+    """Dollars per million tokens."""
+
+    input: float
+    output: float
+    cached: float | None = None
+    cache_write: float | None = None
+    """These two are `input` if they are left out."""
+    reasoning: float | None = None
+    """`output` if it is left out."""
+    above: int = 0
+    """They hold for the whole of a step with more input tokens than this."""
+
+
+Price = tuple[Rates, ...]
+"""By rising `above`. Empty for a model whose price is unknown."""
+
+
+class Quote(Entry, tag="quote", kw_only=True):
+    """A partition's note to itself, and to all who read its log, of what it charges a step from `time` on."""
+
+    names: tuple[str, ...]
+    """The step's model and dependency, as far as it has them."""
+    price: Price = ()
+    time: float
+
+
+Forwardable = Order | CancelRequest | CancelAnswer | Tally | TallyRequest | BreakerChanged | Probe | Quote
 
 
 class Forwarded(Entry, tag="forwarded", kw_only=True):

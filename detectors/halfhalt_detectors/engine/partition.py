@@ -24,6 +24,7 @@ from halfhalt_detectors.respond.outbox import Address, Addressed
 from halfhalt_detectors.respond.responder import Responder, ResponderState
 from halfhalt_detectors.runs.state import Execution, OpenCall, Tree
 from halfhalt_detectors.runs.table import RunTable
+from halfhalt_detectors.spend.quotes import Quotes
 from halfhalt_protocol.events import (
     Event,
     ExecutionEnded,
@@ -31,6 +32,7 @@ from halfhalt_protocol.events import (
     ExecutionStarted,
     Heartbeat,
     Receipt,
+    StepCompleted,
     UserMessage,
 )
 from halfhalt_protocol.findings import Finding, RetryStormDetected
@@ -42,6 +44,7 @@ from halfhalt_protocol.log import (
     Order,
     PolicyChanged,
     Probe,
+    Quote,
     TallyRequest,
     Tick,
 )
@@ -56,6 +59,7 @@ class _State(ResponderState):
     awake_since: float = 0.0
     trees: list[Tree] = msgspec.field(default_factory=list)
     relay: RelayState = msgspec.field(default_factory=RelayState)
+    quotes: list[Quote] = msgspec.field(default_factory=list)
 
 
 class Engine(BaseEngine):
@@ -73,6 +77,7 @@ class Engine(BaseEngine):
         self.runs = RunTable(self.journal, self._limits, state.trees)
         self.responder = responder = Responder(self.journal, self._limits, self.runs, state)
         self.outbox, self.dispatcher, self.ladders = responder.outbox, responder.dispatcher, responder.ladders
+        self._quotes = Quotes(self.journal, state.quotes)
         self.relay = Relay(
             self.journal, self.runs, self.dispatcher, lambda *key: self.policy.breaker(*key), state.relay
         )
@@ -100,12 +105,16 @@ class Engine(BaseEngine):
             self.relay.tallies.reply(entry)
         elif isinstance(entry, BreakerChanged):
             self._change_breaker(entry)
+        elif isinstance(entry, Quote):
+            self._quotes.read(entry)
         elif isinstance(entry, Probe):
             self.relay.probe(entry)
         elif isinstance(entry, PolicyChanged) and entry != self._policy_entry:
             before = self.policy
             self._set_policy(entry)
             self.responder.change_policy(before, self.policy)
+            if before.prices != self.policy.prices:
+                self._quotes.by_names.clear()
         if evicted := self.outbox.take_evicted():
             self.responder.give_up(evicted)
 
@@ -164,6 +173,8 @@ class Engine(BaseEngine):
             self._since_gap[tree.root_id].append(execution)
 
         self._note_life(tree, execution, event.mono)
+        if type(event) is StepCompleted:
+            event = self._quotes.priced(execution, event, self.policy)
         tool = getattr(event, "tool_name", None)
         kind, watchers = self._watching(type(event), tree.namespace, tree.agent, execution.agent, tool)
         call = self.runs.update(tree, execution, event, kind)
@@ -311,6 +322,7 @@ class Engine(BaseEngine):
             awake_since=self._awake_since,
             trees=list(self.runs.trees.values()),
             relay=self.relay.state,
+            quotes=list(self._quotes.by_names.values()),
             **self.responder.save(),
         )
 

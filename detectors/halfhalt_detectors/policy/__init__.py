@@ -4,6 +4,7 @@ import re
 import tomllib
 from fnmatch import fnmatchcase
 from functools import lru_cache
+from itertools import chain
 from typing import Annotated, Any, Literal, TypeVar
 
 from msgspec import Meta, Struct
@@ -13,10 +14,13 @@ from halfhalt_detectors.breaker.settings import NAME as BREAKER
 from halfhalt_detectors.breaker.settings import BreakerSettings
 from halfhalt_detectors.journal import Journal
 from halfhalt_detectors.limits import MAX_EXECUTIONS
+from halfhalt_detectors.policy.prices import read_prices
 from halfhalt_detectors.policy.registry import BUILT_IN, Detectors
 from halfhalt_detectors.policy.values import BadValue, checked, closest, convert, fields, show
 from halfhalt_detectors.settings import Duration, Mode, Settings, Share
-from halfhalt_protocol.log import PolicyChanged
+from halfhalt_detectors.spend.prices import own_price
+from halfhalt_detectors.spend.table import list_price
+from halfhalt_protocol.log import PolicyChanged, Price
 
 T = TypeVar("T", bound=Struct)
 Sections = dict[str, dict[str, Any]]
@@ -39,6 +43,7 @@ class _Top(Struct):
     max_cancels_per_minute: Annotated[int, Meta(ge=0)] = 60
     max_executions: Annotated[int, Meta(ge=100)] = MAX_EXECUTIONS
     lost_after: Duration = Duration(60)
+    prices: Any = {}
     rule: Any = []
 
 
@@ -86,6 +91,10 @@ class Policy:
         top, sections = self._split(_parse(text), _Top, "")
         if not isinstance(top.rule, list) or not all(isinstance(rule, dict) for rule in top.rule):
             raise PolicyError("each rule begins with [[rule]], in double brackets")
+        try:
+            self.prices = read_prices(top.prices)
+        except BadValue as error:
+            raise PolicyError(str(error)) from None
         self.max_cancels_per_minute = top.max_cancels_per_minute
         self.max_executions = top.max_executions
         self.lost_after = top.lost_after
@@ -103,6 +112,11 @@ class Policy:
     def breaker(self, namespace: str, dependency: str) -> BreakerSettings:
         """A breaker holds every agent alike, so rules for some agents do not apply. `tool` matches the dependency."""
         return self.resolve(namespace, "", dependency).breaker
+
+    def price(self, names: tuple[str, ...], now: float) -> Price:
+        """Of a model that goes by these names. `[prices]` comes before the table."""
+        prices = chain((own_price(self.prices, name) for name in names), (list_price(name, now) for name in names))
+        return next(filter(None, prices), ())
 
     def _split(self, table: dict[str, Any], shape: type[T], where: str) -> tuple[T, Sections]:
         own, sections = {}, {}
@@ -134,6 +148,7 @@ class Policy:
     def _fix_for(self, key: str, shape: type[Struct], prefix: str) -> str:
         here = [*fields(shape), *(() if prefix else self._types)]
         elsewhere = dict.fromkeys(fields(_Top), "it belongs at the top of the file, before the first [table]")
+        elsewhere["prices"] = "prices hold for every agent, in a [prices] table outside the rules"
         elsewhere |= dict.fromkeys(fields(Rule), "it belongs in a [[rule]], before its [rule.…] tables")
         for detector, settings in self._types.items():
             hints = {name: f"did you mean `{detector}.{name}`?" for name in fields(settings)}

@@ -21,7 +21,7 @@ BUILT_IN: Detectors = (LoopDetector(), StallDetector(), RetryStormDetector(), Bu
 _GROUP = "halfhalt.detectors"
 # A detector's name is a key of the policy, beside these.
 _KEYS = ("version", "mode", "wrap_up", "holdout", "max_cancels_per_minute", "max_executions", "lost_after", "rule")
-RESERVED = (*_KEYS, "namespace", "agent", "tool", "kind", BREAKER)
+RESERVED = (*_KEYS, "namespace", "agent", "tool", "kind", "prices", BREAKER)
 
 
 class DetectorError(ValueError):

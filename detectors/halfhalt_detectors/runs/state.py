@@ -85,6 +85,13 @@ class Execution(Struct, kw_only=True, omit_defaults=True):
     finding_count: int = 0
     tokens: int = 0
     cost: float = 0.0
+    """In dollars, as reported or else priced from the tokens."""
+    unpriced_steps: int = 0
+    """Those with tokens, and neither a cost nor a price."""
+    unpriced_model: str | None = None
+    """Of the latest of them; empty if it named none."""
+    uncounted_steps: int = 0
+    """Those that completed with no tokens and no cost."""
     fruitless_steps: int = 0
     """Those that brought nothing new."""
     fruitless_cost: float = 0.0

@@ -187,6 +187,7 @@ class RunTable:
             execution.cost += event.cost
             tree.tokens = min(tree.tokens + tokens, MAX_NUMBER)
             tree.cost += event.cost
+            execution.uncounted_steps += not (tokens or event.cost or event.cached_tokens)
         elif type(event) is Retry:
             return execution.calls.get(event.tool_call_id or "")
         elif type(event) is Waiting:

@@ -6,11 +6,13 @@ from nats.js.errors import NotFoundError
 
 from halfhalt_detectors.journal import Output
 from halfhalt_detectors.respond.outbox import Addressed
+from halfhalt_detectors.spend.quotes import quote_subject
 from halfhalt_processor.daemon.link import Link
 from halfhalt_processor.daemon.report import Report
 from halfhalt_processor.stream_names import AUDIT
 from halfhalt_protocol import codec, subjects
 from halfhalt_protocol.audit import Record
+from halfhalt_protocol.log import Quote
 
 
 class Publisher:
@@ -42,7 +44,8 @@ class Publisher:
                 if await self._store(subject, codec.encode_record(record), record.position, stamp):
                     self._recorded(record)
         for destination, forwarded in output.forwards:
-            await self._store(subjects.internal(destination), codec.encode_entry(forwarded), forwarded.position, stamp)
+            subject = quote_subject(destination) if type(forwarded.entry) is Quote else subjects.internal(destination)
+            await self._store(subject, codec.encode_entry(forwarded), forwarded.position, stamp)
 
     async def deliver(self, deliveries: list[Addressed]) -> None:
         for one in deliveries:

@@ -1,0 +1,1 @@
+"""What runs spend: prices, and the budgets that many runs share."""
