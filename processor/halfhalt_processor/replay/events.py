@@ -22,7 +22,7 @@ from halfhalt_protocol.limits import MAX_NAME_CHARS
 
 
 def sealed_events(run: Run) -> Iterator[ExecutionEvent]:
-    return map(seal, _Narrator(run).events())
+    return map(seal, Narrator(run).events())
 
 
 def is_timed(run: Run) -> bool:
@@ -41,7 +41,7 @@ def _replied(step: Step) -> float | None:
     return step.calls[0].start if step.replied is None and step.calls else step.replied
 
 
-class _Narrator:
+class Narrator:
     """Tells a run in order of time. `mono` is the recording's clock; `time` leaves out the waits for a user."""
 
     def __init__(self, run: Run) -> None:
@@ -57,13 +57,19 @@ class _Narrator:
         self._open: list[tuple[float, int, float, int, Call]] = []
 
     def events(self) -> Iterator[ExecutionEvent]:
-        yield ExecutionStarted(**self._common())
+        yield from self.begin()
         for step in self._run.steps:
-            yield from self._tell_step(step)
+            yield from self.tell_step(step)
+        yield from self.end()
+
+    def begin(self) -> Iterator[ExecutionEvent]:
+        yield ExecutionStarted(**self._common())
+
+    def end(self) -> Iterator[ExecutionEvent]:
         yield from self._end_calls(float("inf"))
         yield ExecutionEnded(status="completed", **self._common())
 
-    def _tell_step(self, step: Step) -> Iterator[ExecutionEvent]:
+    def tell_step(self, step: Step) -> Iterator[ExecutionEvent]:
         replied = max(self._now, self._at(_replied(step)))
         yield from self._end_calls(replied)
         if step.user_before and self._step:

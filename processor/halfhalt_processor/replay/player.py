@@ -7,7 +7,7 @@ from msgspec import Struct, field
 from halfhalt_detectors.engine.embedded import Embedded
 from halfhalt_detectors.policy import Policy
 from halfhalt_processor.replay.pulse import Pulse
-from halfhalt_protocol.audit import STOPS, CommandRecord, FindingRecord
+from halfhalt_protocol.audit import CommandRecord, FindingRecord
 from halfhalt_protocol.commands import STOPS, Command
 from halfhalt_protocol.content import seal
 from halfhalt_protocol.events import (

@@ -7,12 +7,14 @@ from msgspec.structs import replace
 from halfhalt_protocol.content.copy import Copy, copy_of
 from halfhalt_protocol.content.fingerprint import fingerprint_input, fingerprint_output
 from halfhalt_protocol.content.preview import BUILT_IN, Masking, mask_label, preview
+from halfhalt_protocol.content.reply import Reply, read_reply
 from halfhalt_protocol.events import (
     EVENTS,
     Event,
     ExecutionEvent,
     Fingerprint,
     Retry,
+    StepCompleted,
     StepFailed,
     ToolEvent,
     ToolFailed,
@@ -36,7 +38,8 @@ def seal(event: E, capture: Capture = "preview", masking: Masking = BUILT_IN) ->
     if not isinstance(event, ExecutionEvent):
         return event
     fields = CONTENT_FIELDS[type(event)]
-    content = {name: copy_of(value) for name in fields if (value := getattr(event, name)) is not None}
+    take = read_reply if isinstance(event, StepCompleted) else copy_of
+    content = {name: take(value) for name in fields if (value := getattr(event, name)) is not None}
     sealed = replace(event, **dict.fromkeys(content))
     chars = CAPTURE_CHARS[capture]
     if event.labels:
@@ -59,6 +62,10 @@ def seal(event: E, capture: Capture = "preview", masking: Masking = BUILT_IN) ->
             status_code=getattr(event, "status_code", None),
             retry_after=getattr(event, "retry_after", None),
         )
+        if isinstance(got, Reply):
+            fingerprint.repeating = got.repeating
+            if got.intended is not None:
+                fingerprint.intended = preview(got.intended, min(chars, MAX_PREVIEW_CHARS), masking) if chars else ""
         sealed.output = _show(fingerprint, got, chars, masking)
     return sealed
 
