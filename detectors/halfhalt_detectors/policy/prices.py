@@ -24,7 +24,7 @@ def read_prices(table: Any) -> dict[str, Price]:
     """By pattern, in lower case. Raises BadValue."""
     if not isinstance(table, dict):
         raise BadValue(f'`prices` must be a table, with lines such as "my-model" = {_EXAMPLE}')
-    prices = {}
+    prices: dict[str, Price] = {}
     for model, rates in table.items():
         if model.lower() in prices:
             raise BadValue(f"`prices` has {show(model)} also in another letter case; spell it one way")
