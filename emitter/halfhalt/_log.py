@@ -29,6 +29,11 @@ def log(level: int, message: str, *values: object, error: BaseException | None =
     on_host(lambda: _logger.log(level, f"halfhalt: {message}", *values, exc_info=error))
 
 
+def verdict(level: int, message: str, *values: object) -> None:
+    """What befell a run. It has a logger of its own, for a host that tells of that in its own words."""
+    on_host(lambda: _logger.getChild("verdicts").log(level, f"halfhalt: {message}", *values))
+
+
 def warn(message: str, *values: object) -> bool:
     """Log a warning, at most once a minute for each `message`. Returns whether it did."""
     if due := _is_due(message):

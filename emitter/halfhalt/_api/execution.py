@@ -43,6 +43,8 @@ class Execution(Scope):
     agent: str = from_state("agent")
     correlation_id: str | None = from_state("correlation_id")
     session_id: str | None = from_state("session_id")
+    refuses_calls: bool = from_state("refuses_calls")
+    """Set it to False if you see calls but cannot stop them. A block is then `unsupported`, and becomes a nudge."""
 
     def __init__(
         self,
@@ -84,6 +86,13 @@ class Execution(Scope):
     def wrapped_up(self) -> str | None:
         """The detector, or "operator", whose wrap-up has cut the run short."""
         return self._state.wrapped_up
+
+    @property
+    def stop_reason(self) -> str | None:
+        """Why the run was cancelled or wrapped up, for the person whose run it is."""
+        run = self._state
+        stop = run.cancel or (run.wrap_up.stop if run.wrap_up and run.wrapped_up else None)
+        return stop.reason if stop else None
 
     def _prepare(self) -> None:
         if self._state.started is not None:

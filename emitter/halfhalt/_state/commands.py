@@ -92,6 +92,9 @@ def _apply(command: Command, run: Run, effects: Effects, delivery: Delivery) -> 
         return "unsupported"
     if action == "nudge":
         return run.nudges.add(command.text or command.reason, command.id, reply)
+    if action == "block" and not run.refuses_calls:
+        run.nudges.add(command.text or command.reason, command.id, None)
+        return "unsupported"
     if action == "wrap_up":
         if run.cancel or (wrap_up := run.wrap_up_family(command)).command.id != command.id:
             return "stale"

@@ -23,6 +23,7 @@ from halfhalt._state.wrap_up import WrapUp
 from halfhalt_protocol.commands import Command
 from halfhalt_protocol.content import CONTENT_FIELDS
 from halfhalt_protocol.content.copy import Copy, copy_of
+from halfhalt_protocol.content.reply import Reply
 from halfhalt_protocol.events import ExecutionEnded, ExecutionEvent, ExecutionStarted, Waiting
 
 Callbacks = tuple[Callable[[], object], ...]
@@ -81,6 +82,7 @@ class Run(Activity):
         self.child_messages: list[Any] | None = None
         """Those of the latest child whose cancel went on to this execution."""
         self.resumed = False
+        self.refuses_calls = True
         self.max_wait: float | None = None
         self.hooks: _hooks.Hooks | None = None
         self.loop: Loop | None = None
@@ -164,7 +166,7 @@ class Run(Activity):
                 for field in CONTENT_FIELDS[type(sent)]:
                     value = (args if field == "args" else result) or getattr(sent, field)
                     if value is not None:
-                        if type(value) is not Copy:
+                        if type(value) is not Copy and type(value) is not Reply:
                             value = copy_of(value)
                         size += value.size
                         setattr(sent, field, value)
@@ -269,7 +271,7 @@ class Run(Activity):
         try:
             if event.wrapped_up and (wrap_up := self.wrap_up) and not wrap_up.outer:
                 values = self.agent, self.id, wrap_up.command.reason, self._where(wrap_up.stop.cause)
-                _log.log(logging.WARNING, "%r (%r) was wrapped up, so its work may be unfinished: %r %s", *values)
+                _log.verdict(logging.WARNING, "%r (%r) was wrapped up, and may be unfinished: %r %s", *values)
             for work in reversed(list(self.open_work)):
                 _hooks.run(work.close(error if status == "cancelled" else None, "cancelled"))
             self.nudges.confirm("unread")

@@ -10,6 +10,7 @@ from halfhalt._state.run import Run
 from halfhalt._state.work import Work, verdict_due
 from halfhalt._state.wrap_up import WrapUp
 from halfhalt_protocol.content.repetition import Repetition
+from halfhalt_protocol.content.reply import read_reply
 from halfhalt_protocol.events import ReplyRepeating, StepCompleted, StepFailed, StepStarted
 
 
@@ -140,4 +141,5 @@ class StepState(Work):
             reasoning_tokens=self.reasoning_tokens,
             cost=self.cost,
         )
-        return run.emit(event, self.step)
+        is_read = run.registry.transport and self.response is not None
+        return run.emit(event, self.step, result=read_reply(self.response) if is_read else None)

@@ -151,9 +151,9 @@ class LocalTransport:
             if isinstance(record, FindingRecord):
                 finding = record.finding
                 values = finding.detector, finding.agent, finding.execution_id, finding.message
-                _log.log(logging.WARNING, "%s in %r (%r): %r", *values)
+                _log.verdict(logging.WARNING, "%s in %r (%r): %r", *values)
             elif isinstance(record, CommandRecord):
                 command = record.command
                 level = logging.INFO if command.issuer == "agent" else logging.WARNING
                 how = f"withheld ({record.withheld})" if record.withheld else "sent"
-                _log.log(level, "%s %s for %r", command.action, how, command.target.execution_id)
+                _log.verdict(level, "%s %s for %r", command.action, how, command.target.execution_id)
