@@ -11,5 +11,12 @@ def events(swallowed):
 
 
 @pytest.fixture
+def receipts(swallowed):
+    statuses = []
+    halfhalt.on(halfhalt.Receipt, lambda receipt: statuses.append(receipt.status))
+    return statuses
+
+
+@pytest.fixture
 def log(broker):
     return Log(broker.url).create()

@@ -31,11 +31,15 @@ def command(action, run=None, *, id=None, agent=None, dependency=None, **fields)
     return Command(id=id or f"command-{next(_ids)}", action=action, target=target, **fields)
 
 
-def deliver(command=None, finding=None):
+def deliver(command=None, finding=None, interim=False):
     """As the sender's thread does. Returns the receipt's status."""
     effects = commands.Effects()
-    receipt = commands.receive(registry, Delivery(v=1, reply="", command=command, finding=finding), effects)
-    effects.run_elsewhere()
+    delivery = Delivery(v=1, reply="", command=command, finding=finding, interim=interim)
+    receipt = commands.receive(registry, delivery, effects)
+    if interim:  # so that the hooks have the two receipts in order
+        effects.run_here()
+    else:
+        effects.run_elsewhere()
     return receipt.status
 
 

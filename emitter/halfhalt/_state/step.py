@@ -72,6 +72,10 @@ class StepState(Work):
                 self.nudges.append(wrap_up.text)
                 wrap_up.obey()
 
+    def try_again(self) -> None:
+        super().try_again()
+        self._repetition = None
+
     def confirm_nudges(self) -> None:
         """The model has had them if the agent has looked at them, and the model has replied."""
         if self.completed and self.nudges_read:

@@ -72,6 +72,10 @@ class Work(Activity):
         if self.deadline is not None:
             self.restart_clock()
 
+    def try_again(self) -> None:
+        self.attempt += 1
+        self.restart_clock()
+
     def restart_clock(self) -> None:
         if self.since is not None:
             self.since = monotonic()
@@ -253,8 +257,7 @@ def retry_event(
     if len(attempts) < _MAX_LAYERS or layer_name in attempts:
         attempts[layer_name] = number
     if work:
-        work.attempt += 1
-        work.restart_clock()
+        work.try_again()
     error_type, status_code, retry_after = describe_error(error)
     return Retry(
         execution_id=run.id,
