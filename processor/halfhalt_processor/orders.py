@@ -21,7 +21,7 @@ from halfhalt_processor.reading.status import read_status
 from halfhalt_processor.stream_names import AUDIT, EVENTS
 from halfhalt_processor.summaries import BreakerSummary, RunSummary
 from halfhalt_protocol import subjects
-from halfhalt_protocol.audit import CommandRecord, ReceiptRecord, SilenceRecord
+from halfhalt_protocol.audit import CommandRecord, FalseAlarmRecord, ReceiptRecord, SilenceRecord
 from halfhalt_protocol.commands import Command
 from halfhalt_protocol.control import Control, control_id, decode_control
 from halfhalt_protocol.errors import ProtocolError
@@ -78,7 +78,7 @@ async def plan(client: Client, action: str, control: Control, *, queue: bool = F
     processors = await read_processors(client)
     if not processors.running and not queue:
         raise Refused(processors.not_sent)
-    if action == "silence":
+    if action in ("silence", "wrong"):
         return Plan(action=action, control=control)
     if action == "release":
         return await _plan_release(client, control, processors)
@@ -150,7 +150,7 @@ def _with_runs(planned: Plan, runs: list[RunSummary], per_process: bool) -> Plan
 def _id_of(record: object) -> str | None:
     if isinstance(record, CommandRecord):
         return record.command.id
-    return record.id if isinstance(record, SilenceRecord) else None
+    return record.id if isinstance(record, SilenceRecord | FalseAlarmRecord) else None
 
 
 async def _reached(client: Client, action: str, control: Control, processors: Processors) -> list[RunSummary]:

@@ -62,9 +62,16 @@ class AnswerRecord(Record, tag="answer", kw_only=True):
     """How many more steps the answer buys."""
 
 
+class FalseAlarmRecord(Record, tag="false_alarm", kw_only=True):
+    """A person says that a run was doing good work, whatever was found in it."""
+
+    id: str
+    control: Control
+
+
 class SilenceRecord(Record, tag="silence", kw_only=True):
     id: str
     control: Control
 
 
-AnyRecord = FindingRecord | CommandRecord | ReceiptRecord | LiftRecord | AnswerRecord | SilenceRecord
+AnyRecord = FindingRecord | CommandRecord | ReceiptRecord | LiftRecord | AnswerRecord | FalseAlarmRecord | SilenceRecord

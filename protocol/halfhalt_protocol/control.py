@@ -11,7 +11,7 @@ from halfhalt_protocol.commands import ACTIONS
 from halfhalt_protocol.errors import ProtocolError
 from halfhalt_protocol.limits import MAX_NAME_CHARS
 
-CONTROL_ACTIONS = (*ACTIONS, "silence")
+CONTROL_ACTIONS = (*ACTIONS, "silence", "wrong")
 _MAX_CONTROL_BYTES = 64 * 1024
 _MAX_SECONDS = 366 * 24 * 3600
 
@@ -40,12 +40,18 @@ class Control(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=Tr
     command_id: _Name | None = None
 
 
-_NEEDS = {"nudge": "text", "block": "tool_name", "interrupt": "tool_call_id", "release": "command_id"}
+_NEEDS = {
+    "nudge": "text",
+    "block": "tool_name",
+    "interrupt": "tool_call_id",
+    "release": "command_id",
+    "wrong": "execution_id",
+}
 # These look as if they narrowed a command, so an action that would ignore one refuses it.
 _ONLY_FOR = {
     "tool_name": ("block", "interrupt", "silence"),
     "tool_call_id": ("block", "interrupt"),
-    "detector": ("silence",),
+    "detector": ("silence", "wrong"),
     "command_id": ("release",),
 }
 
