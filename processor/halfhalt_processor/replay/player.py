@@ -3,9 +3,11 @@
 from collections.abc import Iterable
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from halfhalt_detectors.engine.embedded import Embedded
 from halfhalt_detectors.policy import Policy
+from halfhalt_detectors.spend.prices import dollars, names_of, needs_price
 from halfhalt_processor.replay.pulse import Pulse
 from halfhalt_protocol.audit import CommandRecord, FindingRecord
 from halfhalt_protocol.commands import STOPS, Command
@@ -118,6 +120,9 @@ class Player:
         if self._began is None:
             self._began = now
         self._now = max(self._now, now)
+        if type(event) is StepCompleted and needs_price(event):  # also those after a stop, which no engine sees
+            price = self._engine.engine.policy.price(names_of(event), now)
+            event = replace(event, cost=dollars(event, price)) if price else event
         self._verdict.total.count(event)
         if (final := self._final_steps.get(event.execution_id)) and event.step >= final + (
             type(event) is not ToolStarted
