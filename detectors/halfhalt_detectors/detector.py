@@ -49,6 +49,8 @@ class Fruitless(Struct, frozen=True):
     """A step that cost so many dollars brought nothing new."""
 
     cost: float = 0.0
+    turn: int = 0
+    """Which, if not the latest."""
 
 
 Verdict = Finding | Escalate | Recovered | Answered | Unheeded | Fruitless
