@@ -70,7 +70,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     pause_for: Duration = Duration(3600)
     throttle_for: Duration = Duration(30)
     throttle_rate: Annotated[float, Meta(gt=0)] = 0.5
-    wrap_up: bool = False
+    wrap_up: bool = True
     """Whether a `cancel` rung gives the run a last step first."""
     wrap_up_within: Duration = Duration(WRAP_UP_WITHIN)
 

@@ -26,6 +26,7 @@ PATIENCE = 100  # seconds; only a fleet that has stopped for good runs out of it
 MIX = ("worker", "flaky", "poller", "slow", "lead", "looper", "looper")
 POLICY = """
 max_cancels_per_minute = 1000
+wrap_up = false  # the loopers never answer, and the ledger matches each end with one command
 lost_after = "10s"
 stall.report_after = "45s"  # under the minute of a cut link, so that silence taken for a hung call would show
 stall.interrupt_after = "45s"

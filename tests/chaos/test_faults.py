@@ -110,7 +110,7 @@ def test_a_stream_that_overflows_unread_loses_events_but_harms_no_run(rig):
 def test_the_cap_on_cancels_holds_across_partitions_processors_and_a_takeover(rig):
     cap = 5
     rig.start_brokers(1)
-    rig.start_processors(2, policy=f"max_cancels_per_minute = {cap}")
+    rig.start_processors(2, policy=f"max_cancels_per_minute = {cap}\nwrap_up = false")
     began = time.monotonic()
     rig.start_agents("steady", ["looper"] * 8)
 

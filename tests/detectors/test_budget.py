@@ -19,7 +19,7 @@ def test_budgets_are_off_until_set():
 
 
 @pytest.mark.parametrize("budget", ["steps = 4", "tokens = 399", "cost = 0.9"])
-def test_a_tree_shares_its_budget_and_the_root_is_cancelled_when_more_work_begins(budget):
+def test_a_tree_shares_its_budget_and_the_root_is_stopped_when_more_work_begins(budget):
     world = World(f"[budget]\n{budget}")
     root = world.start("root")
     child = world.start("child", parent=root, emitter="p2")
@@ -29,14 +29,14 @@ def test_a_tree_shares_its_budget_and_the_root_is_cancelled_when_more_work_begin
     child.begin_step()
     (finding,) = world.findings
     assert (type(finding), finding.kind, finding.execution_id) == (BudgetExceeded, budget.split()[0], "root")
-    assert [(c.action, c.target.execution_id) for c in world.commands()] == [("cancel", "root"), ("cancel", "child")]
+    assert [(c.action, c.target.execution_id) for c in world.commands()] == [("wrap_up", "root"), ("wrap_up", "child")]
 
 
 def test_a_child_cannot_escape_the_budget_of_its_roots_agent():
     world = World('[[rule]]\nagent = "lead"\nbudget.steps = 2')
     root = world.start("root", agent="lead")
     work(world.start("child", agent="helper", parent=root), 3)
-    assert world.actions() == ["cancel", "cancel"]
+    assert world.actions() == ["wrap_up", "wrap_up"]
 
 
 def test_a_childs_smaller_budget_is_not_charged_for_the_tree():
@@ -61,7 +61,7 @@ def test_time_runs_out_on_a_live_run_but_not_on_a_silent_one():
     world.start("live")
     world.start("silent", emitter="p2").alive = False
     world.wait(40)
-    assert (world.actions("p1"), world.actions("p2")) == (["cancel"], [])
+    assert (world.actions("p1"), world.actions("p2")) == (["wrap_up"], [])
 
 
 def test_depth():

@@ -102,7 +102,7 @@ def test_a_time_budget_waits_out_a_freeze_and_then_holds(freeze, before):
     world.wait(48)
     assert world.actions() == []
     world.wait(16)
-    assert world.actions() == ["cancel"]
+    assert world.actions() == ["wrap_up"]
 
 
 def test_a_client_without_heartbeats_still_runs_out_of_time():
@@ -110,7 +110,7 @@ def test_a_client_without_heartbeats_still_runs_out_of_time():
     run = world.start()
     for _ in range(6):
         run.step(took=20)
-    assert world.actions() == ["cancel"]
+    assert world.actions() == ["wrap_up"]
 
 
 @pytest.mark.parametrize(

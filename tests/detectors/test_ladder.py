@@ -9,13 +9,13 @@ from tests.support.alarm import alarmed, misbehave
 def test_each_rung_waits_for_a_step_and_names_its_evidence():
     world = alarmed()
     run = world.start()
-    for expected in (["nudge"], ["nudge", "block"], ["nudge", "block", "cancel"], ["nudge", "block", "cancel"]):
+    for expected in (["nudge"], ["nudge", "block"], ["nudge", "block", "wrap_up"], ["nudge", "block", "wrap_up"]):
         run.step()
         for _ in range(5):
             run.call("bad")
         assert world.actions() == expected
     assert [command.finding_id for command in world.commands()] == [finding.id for finding in world.findings]
-    assert world.outcomes == [("nudge", "applied"), ("block", "applied"), ("cancel", "applied")]
+    assert world.outcomes == [("nudge", "applied"), ("block", "applied"), ("wrap_up", "applied")]
 
 
 def test_a_step_that_began_before_the_receipt_is_no_chance_to_react():
@@ -37,7 +37,7 @@ def test_without_steps_each_call_is_one():
     run = world.start()
     for _ in range(3):
         run.call("bad")
-    assert world.actions() == ["nudge", "block", "cancel"]
+    assert world.actions() == ["nudge", "block", "wrap_up"]
 
 
 def test_a_backlog_earns_only_a_nudge_and_recovery_withdraws_it():
@@ -73,7 +73,7 @@ def test_a_stale_rung_is_taken_again_on_fresh_evidence():
 
 
 def test_a_stale_cancel_spares_the_children():
-    world = alarmed()
+    world = alarmed("wrap_up = false")
     run = world.start()
     world.start("child", parent=run, emitter="p2")
     misbehave(run, 2)
@@ -140,13 +140,13 @@ def test_the_cap_on_cancels_holds_for_each_namespace_and_frees_up():
     runs = [world.start(f"run-{n}") for n in range(4)] + [world.start("other", namespace="other", emitter="p2")]
     for run in runs:
         misbehave(run, 3)
-    assert world.actions("p1").count("cancel") == 2
-    assert world.actions("p2").count("cancel") == 1
+    assert world.actions("p1").count("wrap_up") == 2
+    assert world.actions("p2").count("wrap_up") == 1
     assert world.withheld == [("cancel", "cap")] * 2
     world.wait(60)
     for run in runs:
         misbehave(run, 1)
-    assert world.actions("p1").count("cancel") == 4
+    assert world.actions("p1").count("wrap_up") == 4
 
 
 def test_a_silence_lifts_mutes_and_runs_out():
@@ -157,7 +157,7 @@ def test_a_silence_lifts_mutes_and_runs_out():
     misbehave(muted, 5)
     misbehave(other, 3)
     assert world.actions("p1") == ["nudge", "block", "release"]
-    assert world.actions("p2") == ["nudge", "block", "cancel"]
+    assert world.actions("p2") == ["nudge", "block", "wrap_up"]
     assert [record.silenced_by for record in world.of(FindingRecord) if record.silenced_by] == [silence]
     world.wait(60)
     misbehave(muted, 1)

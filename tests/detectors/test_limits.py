@@ -46,7 +46,7 @@ def test_past_the_limit_new_executions_are_refused_and_the_old_ones_still_watche
     flood(world, 50, prefix="more")
     misbehave(old, 3)
     assert (len(held(world)), counts(world)) == (MOST, {"executions_refused": 50})
-    assert world.actions() == ["nudge", "block", "cancel"]
+    assert world.actions() == ["nudge", "block", "wrap_up"]
 
 
 def test_a_refused_execution_is_watched_once_there_is_room():
@@ -57,7 +57,7 @@ def test_a_refused_execution_is_watched_once_there_is_room():
     assert world.actions() == []
     send(world, [ended("flood-0")], emitter="flooder")
     misbehave(late, 3)
-    assert world.actions() == ["nudge", "block", "cancel"]
+    assert world.actions() == ["nudge", "block", "wrap_up"]
 
 
 def test_a_refused_child_is_no_gap_for_its_parent():
@@ -68,7 +68,7 @@ def test_a_refused_child_is_no_gap_for_its_parent():
     for _ in range(3):
         child.turn("good")
         misbehave(parent, 1)
-    assert world.actions() == ["nudge", "block", "cancel"]
+    assert world.actions() == ["nudge", "block", "wrap_up"]
 
 
 def test_a_parent_that_waits_for_a_refused_child_has_not_stalled():
@@ -113,7 +113,7 @@ def test_in_a_full_partition_the_largest_namespace_makes_room():
         flood(world, 2 * MOST, namespace, prefix="again")
     assert sorted(len(held(world, namespace)) for namespace in ("a", "b", "c", "small")) == [10, 63, 63, 64]
     misbehave(runs[0], 3)
-    assert world.actions() == ["nudge", "block", "cancel"]
+    assert world.actions() == ["nudge", "block", "wrap_up"]
 
 
 def test_a_namespace_too_many_is_refused_until_another_is_over():

@@ -11,7 +11,7 @@ from tests.support.script import World
 
 
 def loop(run):
-    for _ in range(10):
+    for _ in range(12):
         run.turn("search", {"query": "acme"}, "No results.")
 
 
@@ -69,7 +69,7 @@ def test_a_cancel_that_comes_before_the_start(after, began, duration, cancelled)
 
 @pytest.mark.parametrize("emitter", ["p1", "p2"])
 def test_a_cancel_with_no_receipt_yet_does_not_meet_the_next_run(emitter):
-    world = World()
+    world = World("wrap_up = false")
     run = world.start("job")
     while "block" not in world.actions():
         run.turn("search", {"query": "acme"}, "No results.")

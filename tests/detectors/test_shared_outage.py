@@ -17,7 +17,7 @@ def given(world):
 
 def assert_only_slowed(world):
     assert ("detector:retry_storm", "throttle") in given(world)
-    assert not {action for _, action in given(world)} & {"block", "cancel"}
+    assert not {action for _, action in given(world)} & {"block", "wrap_up", "cancel"}
 
 
 def hammer(world, runs, times=30, **outcome):
@@ -67,17 +67,17 @@ def test_a_retry_storms_ladder_stops_short_of_a_cancel(runs, cancelled):
 @pytest.mark.parametrize(
     ("runs", "outcome"), [(1, DOWN), (6, {"error": "bad request", "status_code": 400}), (6, {"result": "The same."})]
 )
-def test_a_run_alone_and_runs_that_each_loop_are_still_cancelled(runs, outcome):
-    assert hammer(World(), runs, **outcome).actions().count("cancel") == runs
+def test_a_run_alone_and_runs_that_each_loop_are_still_stopped(runs, outcome):
+    assert hammer(World(), runs, **outcome).actions().count("wrap_up") == runs
 
 
-def test_runs_that_fail_while_others_succeed_are_still_cancelled():
+def test_runs_that_fail_while_others_succeed_are_still_stopped():
     world = World()
     healthy, *failing = (world.start(f"run-{n}") for n in range(4))
     for page, run in enumerate(failing * 30):
         run.call("api", took=0, **DOWN)
         healthy.call("api", {"page": page}, f"The items of page {page}.", took=0)
-    assert world.actions().count("cancel") == 3
+    assert world.actions().count("wrap_up") == 3
 
 
 @pytest.mark.parametrize("engines", [World, Fleet])

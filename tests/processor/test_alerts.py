@@ -173,7 +173,7 @@ async def test_the_daemon_climbs_the_ladder_while_its_webhook_hangs(start_daemon
     receiver.answering.clear()
     daemon = await asyncio.to_thread(start_daemon, "--webhook", receiver.url, "--webhook-every", "50ms")
     await wire.start(RUN)
-    for action in ("nudge", "block", "cancel"):
+    for action in ("nudge", "block", "wrap_up"):
 
         async def commanded(action=action):
             await wire.repeat(RUN, 1)
@@ -183,5 +183,5 @@ async def test_the_daemon_climbs_the_ladder_while_its_webhook_hangs(start_daemon
         await until(lambda: receiver.bodies)
     await until(lambda: daemon.metric("reaction_seconds_count") == 3)
     receiver.answering.set()
-    await until(lambda: any(group["commands"].get("cancel") for body in receiver.bodies for group in body["groups"]))
+    await until(lambda: any(group["commands"].get("wrap_up") for body in receiver.bodies for group in body["groups"]))
     assert receiver.bodies[0]["groups"][0]["examples"][0]["execution_id"] == RUN

@@ -13,14 +13,14 @@ from halfhalt_protocol.log import Batch
 from tests.processor.wire import RUN, count, id_in, until
 
 
-async def test_a_loop_climbs_the_ladder_to_a_cancel(settings, wire):
+async def test_a_loop_climbs_the_ladder_to_a_wrap_up(settings, wire):
     with capture_logs() as logs:
         async with Daemon(settings()) as daemon:
             await wire.start(RUN)
-            for action in ("nudge", "block", "cancel"):
+            for action in ("nudge", "block", "wrap_up"):
                 await wire.repeat(RUN, 30)
                 await wire.answer(await wire.command(action))
-            await until(lambda: count(daemon, "command_outcomes_total", action="cancel", status="applied"))
+            await until(lambda: count(daemon, "command_outcomes_total", action="wrap_up", status="applied"))
 
     assert [record.command.id for record in await wire.records(CommandRecord)] == wire.automatic()
     assert [record.status for record in await wire.records(ReceiptRecord)] == ["applied"] * 3

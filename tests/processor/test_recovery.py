@@ -67,7 +67,7 @@ async def test_after_kill_no_command_is_lost_or_doubled_even_past_the_deduplicat
         commands = await until(lambda a=action: [command for command in wire.commands(a) if command.finding_id])
         await wire.answer(commands[0])
     await wire.repeat(RUN, 30)
-    cancel = await wire.command("cancel")
+    stop = await wire.command("wrap_up")
     before = await wire.records()
     daemon.kill()
     assert (await wire.head("3"))["sequence"] == 0
@@ -76,8 +76,8 @@ async def test_after_kill_no_command_is_lost_or_doubled_even_past_the_deduplicat
 
     await asyncio.to_thread(daemon.start)
     await wire.command("pause")
-    assert await wire.command("cancel") == cancel
-    assert {command.id for command in wire.commands()} == {cancel.id, while_down}
+    assert await wire.command("wrap_up") == stop
+    assert {command.id for command in wire.commands()} == {stop.id, while_down}
     *replayed, new = await wire.records()
     assert replayed == before
     assert new.command.id == while_down

@@ -70,7 +70,7 @@ async def test_processors_share_evenly_and_hand_over_without_waiting_for_a_lease
                 await wire.answer(nudge)
             for block in await loop_everywhere(wire, "block"):
                 await wire.answer(block)
-        await loop_everywhere(wire, "cancel")
+        await loop_everywhere(wire, "wrap_up")
         assert count(first, "partitions_owned") == 17
     await assert_each_recorded_once(wire)
 

@@ -47,12 +47,12 @@ def failing(calls, batch=1, user_every=0):
 
 RUNS = {
     "work": (run(WORK), []),
-    "repeat": (failing(WORK[:1] + [MISSING] * 10), ["nudge", "block", "cancel"]),
-    "batches": (failing([MISSING, DENIED] * 10, batch=2), ["nudge", "cancel"]),
+    "repeat": (failing(WORK[:1] + [MISSING] * 10), ["nudge", "block", "wrap_up"]),
+    "batches": (failing([MISSING, DENIED] * 10, batch=2), ["nudge", "wrap_up"]),
     "recovers": (failing([MISSING] * 4 + [("write", {"path": "a.txt"}, "Saved."), *WORK[:2]]), ["nudge", "block"]),
     "asked-again": (failing([MISSING] * 6, user_every=2), []),
     "nudge-only": (failing([MISSING] * 7), ["nudge"]),
-    "budget": (run(WORK + LOOP[:1]), ["cancel"]),
+    "budget": (run(WORK + LOOP[:1]), ["wrap_up"]),
 }
 
 
@@ -62,9 +62,7 @@ def act(name, settle):
 
     def note(receipt):
         action = receipt.id.rpartition("-")[2]
-        if receipt.status == {"nudge": "accepted", **dict.fromkeys(("block", "throttle", "cancel"), "applied")}.get(
-            action
-        ):
+        if receipt.status == {"nudge": "accepted", "wrap_up": "accepted", "block": "applied"}.get(action):
             taken.setdefault(receipt.id, (len(started) - 1, action))
 
     with contextlib.suppress(halfhalt.ExecutionCancelled), halfhalt.execution(name, id=name) as execution:

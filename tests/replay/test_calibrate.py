@@ -32,7 +32,7 @@ def test_persistent_good_runs_are_no_longer_stopped_and_worse_ones_still_are(hal
 
     policy = write(result.stdout.encode(), name="policy.toml")
     rows = map(json.loads, halfhalt("replay", "--json", good, "--policy", policy).stdout.splitlines())
-    assert [row["commands"][-1]["action"] for row in rows] == ["nudge"] * 9 + ["cancel"]
+    assert [row["commands"][-1]["action"] for row in rows] == ["nudge"] * 9 + ["wrap_up"]
     assert halfhalt("calibrate", good, "--share", "0.2", "--policy", policy).stdout == result.stdout
 
 

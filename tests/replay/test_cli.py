@@ -22,7 +22,7 @@ def rows(result):
 def test_json_has_the_documented_fields(halfhalt, write):
     good, bad = map(json.loads, halfhalt("replay", "--json", write(GOOD, BAD)).stdout.splitlines())
     assert (good["id"], good["calls"], good["findings"], good["commands"]) == ("good", 4, [], [])
-    assert [command["action"] for command in bad["commands"]] == ["nudge", "block", "cancel"]
+    assert [command["action"] for command in bad["commands"]] == ["nudge", "block", "wrap_up"]
     assert [(f["call"], f["detector"]) for f in bad["findings"]] == [(c["call"], "loop") for c in bad["commands"]]
     assert bad["saved"]["calls"] == 19 - bad["commands"][-1]["call"]
 
@@ -32,7 +32,7 @@ def test_the_report_says_where_why_and_what_it_saves(halfhalt, write):
     result = halfhalt("replay", write(GOOD, BAD), "--policy", policy)
     lines = [" ".join(line.split()) for line in result.stdout.splitlines()]
     assert lines[0].startswith("bad (") and lines[0].endswith("runs.jsonl:2, 20 calls)")
-    assert lines[3].startswith("call 7 cancel") and "`lookup`" in lines[3]
+    assert lines[3].startswith("call 7 wrap_up") and "`lookup`" in lines[3]
     assert {"The cancel would have saved 13 of 20 calls (65%).", "left alone 1 1", "cancelled 1 0"} <= set(lines)
     assert result.stderr == ""
 

@@ -36,7 +36,7 @@ def test_the_example_is_configured_by_the_policy_and_climbs_its_ladder(install, 
     policy = write(b'[big_results]\ncharacters = 100\nin_a_row = 2\nladder = ["nudge", "cancel"]', name="policy.toml")
     result = halfhalt("replay", "--json", "--policy", policy, write(run(big), run([big[0], WORK[1], big[2], WORK[3]])))
     flooded, mixed = (json.loads(line)["commands"] for line in result.stdout.splitlines())
-    assert [(command["call"], command["action"]) for command in flooded] == [(1, "nudge"), (3, "cancel")]
+    assert [(command["call"], command["action"]) for command in flooded] == [(1, "nudge"), (3, "wrap_up")]
     assert (flooded[0]["issuer"], mixed) == ("detector:big_results", [])
     misspelt = write(b"big_results.charaters = 1", name="policy.toml")
     assert "did you mean `big_results.characters`?" in halfhalt("check", misspelt).stderr

@@ -77,7 +77,7 @@ def test_an_envelope_that_was_cut_short_hides_no_loop(read):
     spans = tool_spans(openllmetry(fresh(), args, result) for _, args, result in LOOP)
     for one in spans:
         one["attributes"]["gen_ai.tool.call.arguments"] = one["attributes"]["gen_ai.tool.call.arguments"][:150]
-    assert commands(*read(*spans))[-1][1] == "cancel"
+    assert commands(*read(*spans))[-1][1] == "wrap_up"
 
 
 def test_what_only_resembles_an_envelope_stays(read):
@@ -119,7 +119,7 @@ def in_prose(reply, calls):
 @pytest.mark.parametrize("name", PROSE)
 def test_commands_in_prose_are_calls(read, name):
     [loop], [work] = read(in_prose(PROSE[name], LOOP)), read(*in_prose(PROSE[name], WORK))
-    assert (len(calls_of(loop)), commands(loop)[-1][1]) == (20, "cancel")
+    assert (len(calls_of(loop)), commands(loop)[-1][1]) == (20, "wrap_up")
     assert ([call.result for call in calls_of(work)], commands(work)) == ([result for *_, result in WORK], [])
     assert len({str(call.args) for call in calls_of(work)}) == len(WORK)
 
@@ -132,7 +132,7 @@ def test_code_that_is_only_shown_is_no_call(read):
 
 def test_one_real_call_hides_no_loop_in_prose(read):
     [found] = read(chat(WORK[:1]) + in_prose(PROSE["fenced"], LOOP))
-    assert (len(calls_of(found)), commands(found)[-1][1]) == (21, "cancel")
+    assert (len(calls_of(found)), commands(found)[-1][1]) == (21, "wrap_up")
 
 
 def test_mini_swe_agents_times_spend_and_limit(read):
@@ -224,7 +224,7 @@ def script_result(commands, seconds, output="No such file"):
 @pytest.mark.parametrize("seconds", [1e-5, 3])
 def test_codex_wall_times_hide_no_repeat(read, count, seconds):
     [loop] = read(*samples.codex([("exec", "cat a", script_result(count, seconds)) for _ in range(14)]))
-    assert commands(loop)[-1][1] == "cancel"
+    assert commands(loop)[-1][1] == "wrap_up"
 
 
 def is_noise(field):

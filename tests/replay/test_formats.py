@@ -30,7 +30,7 @@ def test_every_format_gives_the_same_calls_and_verdict(read, name):
     assert [(call.tool, call.args, call.result) for call in calls_of(run)] == WORK + LOOP
     assert len(run.steps) == len(WORK + LOOP)
     assert commands(run) == commands(*read(samples.run(WORK + LOOP)))
-    assert commands(run)[-1][1] == "cancel"
+    assert commands(run)[-1][1] == "wrap_up"
 
 
 def test_chat_results_find_their_calls(read):

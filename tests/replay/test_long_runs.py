@@ -60,7 +60,7 @@ def test_a_run_on_disk_gets_the_same_report(halfhalt, write, request, name):
     path = write(*FORMATS[name](WORK + LOOP * 2))
     in_memory = halfhalt("replay", "--json", path).stdout
     request.getfixturevalue("small")
-    assert halfhalt("replay", "--json", path).stdout == in_memory and '"cancel"' in in_memory
+    assert halfhalt("replay", "--json", path).stdout == in_memory and '"wrap_up"' in in_memory
 
 
 @pytest.mark.parametrize("name", STREAMED)

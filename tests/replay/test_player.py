@@ -67,13 +67,13 @@ def test_the_ladder_climbs_and_nothing_after_the_cancel_is_judged(read):
     for step in run.steps:
         step.input_tokens, step.cost = 10, 0.5
     verdict = judge(run, LADDER)
-    assert actions(verdict) == [(2, "nudge"), (4, "block"), (6, "cancel")]
+    assert actions(verdict) == [(2, "nudge"), (4, "block"), (6, "wrap_up")]
     assert (verdict.total.calls, verdict.saved) == (44, Work(calls=37, steps=37, tokens=370, cost=18.5))
 
 
 def test_a_blocked_call_does_not_get_its_recorded_result(read):
     [run] = read(samples.run(LOOP[:5] + [(*LOOP[0][:2], f"Found {name}.") for name in ("Ann", "Bo", "Cy")]))
-    assert [action for _, action in actions(judge(run, LADDER))] == ["nudge", "block", "cancel"]
+    assert [action for _, action in actions(judge(run, LADDER))] == ["nudge", "block", "wrap_up"]
     assert [action for _, action in actions(judge(run, f'{LADDER}mode = "nudge"'))] == ["nudge"]
 
 
@@ -112,7 +112,7 @@ def test_each_silent_step_is_found_but_not_a_wait_for_the_user():
 
 def test_a_time_budget_runs_out_in_mid_call():
     verdict = judge(timed((0, 1), (2, 200), (203, 1)), 'budget.time = "1m"')
-    assert (actions(verdict), round(verdict.saved.seconds)) == ([(1, "cancel")], 144)
+    assert (actions(verdict), round(verdict.saved.seconds)) == ([(1, "wrap_up")], 144)
 
 
 @pytest.mark.parametrize("times", [[(0, 9000), (None, 9000), (90000, 1)], [(7, 9000)] * 3], ids=["missing", "frozen"])
@@ -132,4 +132,4 @@ def test_a_cancel_reaches_the_whole_tree():
         event(ToolStarted, "grandchild", "child", tool_name="t", tool_call_id="1"),
     ]
     verdict = play(events, Policy("budget.depth = 1"))
-    assert (actions(verdict), verdict.saved.calls) == ([(-1, "cancel")], 1)
+    assert (actions(verdict), verdict.saved.calls) == ([(-1, "wrap_up")], 1)

@@ -53,7 +53,8 @@ def test_a_job_that_was_cancelled_runs_again_under_its_id(daemon):
     cli = Cli(daemon.url)
     halfhalt.connect(daemon.url)
     until_cancelled("report", "nightly-report")
-    assert "late descendants: 1" in wait_until(lambda: "--cancels" in (said := cli("commands").output) and said)
+    cli.until("commands", "--cancels", has="went on after its wrap-up")
+    assert "late descendants: 1" in wait_until(lambda: "No block" in (said := cli("commands").output) and said)
     for run in mended_job():
         cli.sees("nightly-report")
         cli("nudge", "nightly-report", "-f", "-t", "hello")  # whatever was sent at its start has come by now

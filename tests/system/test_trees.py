@@ -95,6 +95,6 @@ def test_a_loop_is_stopped_across_a_kill_of_the_daemon_with_each_command_applied
         daemon.restart()
         wait_until(lambda: turn(run))
     wait_until(lambda: any(line["action"] == "cancel" for line in daemon.logs("outcome")))
-    assert len(nudges) == 1
+    assert len(nudges) == 2  # the second is the wrap-up
     assert len({finding.id for finding in findings}) == len(findings) == 3
-    assert [line["action"] for line in daemon.logs("command")] == ["nudge", "block", "cancel"]
+    assert [line["action"] for line in daemon.logs("command")] == ["nudge", "block", "wrap_up", "cancel"]

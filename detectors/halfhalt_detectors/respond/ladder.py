@@ -127,12 +127,13 @@ class Ladders:
         return silence is not None
 
     def _announce(self, response: _Response) -> bool:
-        self._dispatcher.tell(response.address, response.finding)
+        if not response.execution.observed:
+            self._dispatcher.tell(response.address, response.finding)
         response.escalation.rungs, response.escalation.repeat_at = response.rung + 1, None
         return response.command is None
 
     def _withhold(self, response: _Response) -> bool:
-        command, mode = response.due, response.settings.mode
+        command, mode = response.due, "observe" if response.execution.observed else response.settings.mode
         by_mode = mode == "observe" or (mode == "nudge" and command.action != "nudge")
         if why := "holdout" if response.tree.group == CONTROL else mode if by_mode else None:
             self._record_command(response.address, command, withheld=why)

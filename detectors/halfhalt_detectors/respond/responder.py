@@ -62,7 +62,7 @@ class Responder:
         """An execution has been added to its tree, by this event."""
         self.wrap_ups.forget(tree, execution)
         if execution.id == tree.root_id or len(tree.executions) == 1:
-            tree.group = _group(tree, policy)
+            tree.group = None if execution.observed else _group(tree, policy)
         if type(event) is ExecutionStarted and not event.resumed:
             for spent in self.dispatcher.part(tree, execution, event.time):
                 self._retire(spent)

@@ -25,7 +25,7 @@ from halfhalt_processor.reading.processors import Processors, read_processors
 from halfhalt_processor.reading.status import processors_in, read_status, within
 from halfhalt_processor.summaries import CommandInForce, SilenceInForce
 from halfhalt_protocol.audit import SilenceRecord
-from halfhalt_protocol.commands import Command
+from halfhalt_protocol.commands import STOPS, Command
 
 _ROWS = 30
 _NAMES = Column("ID"), Column("NAMESPACE", spare=2), Column("ACTION"), Column("TARGET")
@@ -34,7 +34,9 @@ _NAMES = Column("ID"), Column("NAMESPACE", spare=2), Column("ACTION"), Column("T
 @operator_command("halfhalt commands", "halfhalt commands --since 12h --manual")
 @click.option("--since", type=DURATION, help="List all that were given in this time instead, with their outcomes.")
 @click.option("--manual", is_flag=True, help="Only those that people gave.")
-@click.option("--cancels", is_flag=True, help="Add cancels, which stay in force for a day, for late descendants.")
+@click.option(
+    "--cancels", is_flag=True, help="Add wrap-ups and cancels, which stay in force for a day, for late descendants."
+)
 @shared.limit_option(_ROWS)
 @click.option("-q", "--quiet", is_flag=True, help="Print only ids.")
 @shared.iso_option
@@ -52,7 +54,7 @@ def commands(
     screen, status = operator.screen, within(operator.run(read_status), operator.namespace)
     held = [one for one in status.commands if not manual or _is_manual(one.command)]
     listed: list[SilenceInForce | CommandInForce] = [*status.silences]
-    shown = [one for one in held if cancels or not _is_past_cancel(one, status.now)]
+    shown = [one for one in held if cancels or not _is_past_stop(one, status.now)]
     listed += sorted(shown, key=lambda one: not _is_manual(one.command))
     if _print_for_scripts(screen, listed[:most], quiet):
         pass
@@ -66,8 +68,9 @@ def commands(
         screen.note(f"{more}To lift one: halfhalt release ID")
     elif status.running:
         screen.note(f"No block, throttle, pause or silence is in force{operator.where}.")
-    if len(shown) < len(held) and not (screen.as_json or quiet):
-        screen.note(f"Cancels that still stop late descendants: {len(held) - len(shown):,}; --cancels lists them.")
+    stopped = {one.command.follows or one.command.id for one in held} - {one.command.id for one in shown}
+    if stopped and not (screen.as_json or quiet):
+        screen.note(f"Stops that still hold for late descendants: {len(stopped):,}; --cancels lists them.")
     if not status.running:
         raise click.ClickException(shared.no_processor(processors_in(status)))
     if status.left_out:
@@ -110,11 +113,11 @@ def _print_for_scripts(screen: Screen, listed: Sequence[_Listed], quiet: bool) -
     return screen.as_json or quiet
 
 
-def _is_past_cancel(held: CommandInForce, now: float) -> bool:
-    """A cancel with a duration stops the runs that start in that time, so it is listed like any other command."""
+def _is_past_stop(held: CommandInForce, now: float) -> bool:
+    """A stop with a duration ends the runs that start in that time, so it is listed like any other command."""
     duration = held.command.duration or 0.0
     given_at = held.expires_at - max(duration, CANCEL_STANDS_FOR)
-    return held.command.action == "cancel" and not (duration and now < given_at + duration)
+    return held.command.action in STOPS and not (duration and now < given_at + duration)
 
 
 def _is_manual(command: Command) -> bool:

@@ -19,7 +19,9 @@ def verdict(finding, actions):
 def live(cli):
     verdicts = {}
     for case in cli.json("findings"):
-        sent = [one["command"]["action"] for one in case["commands"] if not one["withheld"]]
+        # A replay ends at the wrap-up, and so has no cancel that follows one.
+        given = [one["command"] for one in case["commands"] if not one["withheld"]]
+        sent = [command["action"] for command in given if not command.get("follows")]
         verdicts.setdefault(case["finding"]["root_execution_id"], []).append(verdict(case["finding"], sent))
     return verdicts
 
@@ -55,11 +57,11 @@ def test_replay_of_an_export_agrees_with_the_daemon(cli, tmp_path, capture):
     assert "Wrote 4 trees" in cli("export", "--since", "1h", "-o", file).stderr
     assert (b"needle" in gzip.decompress(file.read_bytes())) == (capture == "preview")
     expected = live(cli)
-    assert [action for *_, sent in expected["cancelled"] for action in sent][-1] == "cancel"
+    assert [action for *_, sent in expected["cancelled"] for action in sent][-1] == "wrap_up"
     assert replayed(cli, str(file), "--policy", str(policy)) == expected | {"healthy": []}
 
     enforced = replayed(cli, str(file))["observed"]
-    assert [sent for *_, sent in enforced] == [["nudge"], ["block"], ["cancel"]]
+    assert [sent for *_, sent in enforced] == [["nudge"], ["block"], ["wrap_up"]]
 
     one = tmp_path / "one.jsonl"
     one.write_text(cli("export", "hung", "--no-text").stdout)
@@ -116,4 +118,4 @@ def test_a_large_tree_is_written_and_replayed_in_pieces_as_the_same_one_line(cli
     assert file.stat().st_size > 8000
     assert msgspec.json.decode(file.read_text(), type=ExportedTree).batches[: len(whole.batches)] == whole.batches
     [row] = cli.json("replay", str(file))
-    assert (row["calls"], row["commands"][-1]["action"]) == (spool.RECENT + 8, "cancel")
+    assert (row["calls"], row["commands"][-1]["action"]) == (spool.RECENT + 8, "wrap_up")
