@@ -4,6 +4,7 @@ from collections import Counter
 
 from msgspec import Struct
 
+from halfhalt_detectors.runs.state import Execution, Tree
 from halfhalt_protocol import subjects
 from halfhalt_protocol.audit import Record
 from halfhalt_protocol.log import Forwardable, Forwarded
@@ -19,6 +20,8 @@ class Output(Struct):
     """What was skipped because it raised, for the caller to log."""
     exceeded: list[tuple[str, str | None]] = []
     """The name of the count and the namespace, once for each limit that was met, for the caller to log."""
+    touched: dict[int, tuple[Tree, Execution]] = {}
+    """The executions that had an event, were lost or lost their id to a new run, each once, for the caller to count."""
 
     faults = property(lambda self: self.errors, doc="Its name in the first release.")
 
@@ -57,6 +60,9 @@ class Journal:
     def forward(self, partition: str, entry: Forwardable) -> None:
         forwarded = Forwarded(origin=self.partition, position=self._position(), entry=entry)
         self._output.forwards.append((partition, forwarded))
+
+    def touch(self, tree: Tree, execution: Execution) -> None:
+        self._output.touched[id(execution)] = tree, execution
 
     def skip(self, where: str, error: BaseException) -> None:
         self.counts["faults"] += 1

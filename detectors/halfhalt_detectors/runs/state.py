@@ -41,6 +41,8 @@ class Escalation(Struct, kw_only=True, omit_defaults=True):
     """When the last rung runs out and may be taken again."""
     in_force: list[str] = []
     silenced: bool = False
+    nudged: bool = False
+    """The last rung that the agent took was a nudge."""
 
 
 class Execution(Struct, kw_only=True, omit_defaults=True):
@@ -95,6 +97,10 @@ class Execution(Struct, kw_only=True, omit_defaults=True):
     fruitless_steps: int = 0
     """Those that brought nothing new."""
     fruitless_cost: float = 0.0
+    fruitless_turn: int = 0
+    """The latest of them."""
+    missing_results: int = 0
+    """Calls, other than writes, that completed with no result recorded."""
     calls: dict[str, OpenCall] = {}
     uses: list[str] = []
     """Its first tools, models and dependencies, by which people find it."""
@@ -106,6 +112,13 @@ class Execution(Struct, kw_only=True, omit_defaults=True):
     last_finding: AnyFinding | None = None
     last_action: str | None = None
     """Of the last command that it applied."""
+    nudge_waits_since: float | None = None
+    """By `mono`, since when a nudge has been with the agent and not with its model."""
+    turns_past_nudge: int = 0
+    recoveries: int = 0
+    """Nudges after which it needed no more."""
+    stop: str | None = None
+    """sent or withheld, once a detector has called for a stop."""
     wrapped_up: str | None = None
     """Once it has ended, whose `wrap_up` it obeyed."""
 

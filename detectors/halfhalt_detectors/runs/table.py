@@ -120,6 +120,7 @@ class RunTable:
             self._remove(tree, earlier)
             if not earlier.ended:
                 earlier.status = "error"  # for a summary that is still to be written
+                self._journal.touch(tree, earlier)
         execution = Execution(
             id=event.execution_id,
             emitter=batch.emitter,
@@ -169,12 +170,15 @@ class RunTable:
     def update(self, tree: Tree, execution: Execution, event: ExecutionEvent, kind: str | None) -> OpenCall | None:
         """Count the event in. Returns the call that it belongs to."""
         self.touch(tree, execution)
+        self._journal.touch(tree, execution)
         execution.mono = event.mono
         if type(event) is ToolStarted:
             return self._open_call(tree, execution, event, kind)
         if type(event) is ToolCompleted or type(event) is ToolFailed:
             if call := execution.calls.pop(event.tool_call_id, None):
                 self._indexes[tree.namespace].open_calls -= 1
+            if type(event) is ToolCompleted and (result := event.output) and result.partial and not result.size:
+                execution.missing_results += (kind or event.kind) != "write"
             return call
         if type(event) is StepStarted:
             execution.step = event.step
@@ -188,6 +192,7 @@ class RunTable:
             tree.tokens = min(tree.tokens + tokens, MAX_NUMBER)
             tree.cost += event.cost
             execution.uncounted_steps += not (tokens or event.cost or event.cached_tokens)
+            _pass_nudge(execution)
         elif type(event) is Retry:
             return execution.calls.get(event.tool_call_id or "")
         elif type(event) is Waiting:
@@ -201,6 +206,7 @@ class RunTable:
         if event.step > execution.step or not (event.step or execution.calls):
             execution.step = event.step
             _next_turn(tree, execution)
+            _pass_nudge(execution)
         execution.answered_turn = execution.turns
         execution.call_count += 1
         _note_use(execution, event.tool_name, event.dependency)
@@ -234,6 +240,7 @@ class RunTable:
                     self._retire(*found)
             while index.running and (found := first(index.running))[1].seen_at < lost_before:
                 self.set_status(*found, "lost")
+                self._journal.touch(*found)
                 lost.append(found)
         for tree in thinned.values():
             if len(tree.cursors) > 1:
@@ -298,3 +305,9 @@ def _note_use(execution: Execution, *names: str | None) -> None:
 def _next_turn(tree: Tree, execution: Execution) -> None:
     execution.turns += 1
     tree.steps += 1
+
+
+def _pass_nudge(execution: Execution) -> None:
+    """The model has had a turn. By the agent's clock, since a receipt may overtake earlier events."""
+    if execution.nudge_waits_since is not None and (execution.mono or 0.0) > execution.nudge_waits_since:
+        execution.turns_past_nudge += 1
