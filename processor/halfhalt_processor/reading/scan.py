@@ -4,16 +4,18 @@ import asyncio
 import contextlib
 import datetime
 import json
+from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from typing import Any, NamedTuple
 
 import nats.errors
 from nats.aio.client import Client
-from nats.aio.subscription import Subscription
+from nats.aio.msg import Msg
 from nats.js.api import DeliverPolicy
 from nats.js.errors import NotFoundError, ServiceUnavailableError
 
-from halfhalt_processor.connection import SetupError, Unreachable, delivery_numbers, heeding_cancel
+from halfhalt._transports.nats import StreamClient
+from halfhalt_processor.connection import SetupError, Unreachable, delivery_numbers
 from halfhalt_processor.consumers import Consumer, add_consumer, delete_consumer
 
 _BATCH = 1000
@@ -21,6 +23,7 @@ _WAIT = 2.0
 _BATCH_BYTES = 8 * 1024 * 1024
 _LOOK_AGAIN = 0.1
 _ASK_AGAIN_AFTER = 0.2
+_CHECK_EVERY = 0.5  # whether the connection is still open
 _ABANDONED_AFTER = 60.0
 
 
@@ -77,8 +80,7 @@ async def _read(
 ) -> AsyncGenerator[list[Message], None]:
     async with _consumer(client, stream, timeout, filter_subject=subject, **start) as consumer:
         try:
-            inbox = await client.subscribe(client.new_inbox())
-            try:
+            async with _inbox(client) as inbox:
                 puller = _Puller(client, stream, consumer, inbox, timeout)
                 messages, caught_up = await puller.all_there_is()
                 if consumer.pending and caught_up and not messages:
@@ -92,9 +94,6 @@ async def _read(
                     if caught_up:
                         yield []
                     messages, caught_up = await (puller.next() if caught_up else puller.all_there_is())
-            finally:
-                with contextlib.suppress(nats.errors.Error):
-                    await inbox.unsubscribe()
         except nats.errors.Error as error:
             raise Unreachable(f"NATS stopped answering ({error})") from None
 
@@ -136,10 +135,59 @@ async def _consumer(client: Client, stream: str, timeout: float, **settings: Any
         await delete_consumer(client, stream, consumer.name)
 
 
+class _Inbox:
+    """Where pulls are answered. A wait for each message, as nats-py has it, would cost more than all else together."""
+
+    def __init__(self, client: Client) -> None:
+        self._client, self.subject = client, client.new_inbox()
+        self._came: deque[Message | Msg] = deque()
+        self._news = asyncio.Event()
+
+    def put(self, subject: str, reply: bytes, data: bytes) -> None:
+        with contextlib.suppress(ValueError):  # not from the stream
+            sequence, _, stamp, _ = delivery_numbers(reply)
+            self._came.append(Message(subject, data, sequence, stamp / 1e9))
+            self._news.set()
+
+    async def receive(self, message: Msg) -> None:
+        if message.reply:
+            self.put(message.subject, message.reply.encode(), message.data)
+        else:
+            self._came.append(message)
+            self._news.set()
+
+    async def get(self, patience: float) -> Message | Msg | None:
+        """A stored message, or the server's word about a pull; None if nothing comes in time."""
+        while not self._came and patience > 0:
+            if self._client.is_closed:
+                raise nats.errors.ConnectionClosedError
+            self._news.clear()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(min(patience, _CHECK_EVERY)):
+                    await self._news.wait()
+            patience -= _CHECK_EVERY
+        return self._came.popleft() if self._came else None
+
+
+@contextlib.asynccontextmanager
+async def _inbox(client: Client) -> AsyncIterator[_Inbox]:
+    inbox = _Inbox(client)
+    subscription = await client.subscribe(inbox.subject, cb=inbox.receive)
+    if isinstance(client, StreamClient):
+        client.set_shortcut(subscription, inbox.put)
+    try:
+        yield inbox
+    finally:
+        if isinstance(client, StreamClient):
+            client.set_shortcut(subscription, None)
+        with contextlib.suppress(nats.errors.Error):
+            await subscription.unsubscribe()
+
+
 class _Puller:
     """Each pull gives the next messages, and whether the server then had no more."""
 
-    def __init__(self, client: Client, stream: str, consumer: Consumer, inbox: Subscription, timeout: float) -> None:
+    def __init__(self, client: Client, stream: str, consumer: Consumer, inbox: _Inbox, timeout: float) -> None:
         self._client, self._inbox, self._timeout = client, inbox, timeout
         self._subject = f"$JS.API.CONSUMER.MSG.NEXT.{stream}.{consumer.name}"
         self._batch = consumer.batch(_BATCH)
@@ -156,18 +204,16 @@ class _Puller:
         messages: list[Message] = []
         await self._ask(request)
         while len(messages) < request["batch"]:
-            try:
-                message = await heeding_cancel(self._inbox.next_msg(patience))
-            except nats.errors.TimeoutError:
+            message = await self._inbox.get(patience)
+            if message is None:
                 if patience >= self._timeout / 2:
-                    raise
+                    raise nats.errors.TimeoutError
                 # With its count too high, nats-server 2.9 leaves a pull unanswered. It corrects the count for the next.
                 patience *= 2
                 await self._ask(request)
                 continue
-            if message.reply:
-                sequence, _, stamp, _ = delivery_numbers(message.reply.encode())
-                messages.append(Message(message.subject, message.data, sequence, stamp / 1e9))
+            if isinstance(message, Message):
+                messages.append(message)
                 continue
             status, description = ((message.headers or {}).get(name, "") for name in ("Status", "Description"))
             if description == "Batch Completed":  # from a newer server, about a pull that we have counted out
