@@ -58,6 +58,18 @@ class RunSummary(Struct, kw_only=True, omit_defaults=True):
     last_finding: Trouble | None = None
     last_action: str | None = None
     """Of the last command that it applied."""
+    prompt: str = ""
+    """The start of its preview."""
+    uses: list[str] = []
+    """Its first tools, models and dependencies."""
+    stopping: str | None = None
+    """cancel or wrap_up, if it has been told to end and has not yet."""
+    pausing: bool = False
+    """A pause holds for it, whether or not it has come to a gate. Readers work this out."""
+    wrapped_up: str | None = None
+    """The detector, or "operator", whose wrap-up it ended by."""
+    group: str | None = None
+    """Under a holdout, control (it is only observed) or guarded."""
 
 
 class CommandInForce(Struct, kw_only=True, omit_defaults=True):

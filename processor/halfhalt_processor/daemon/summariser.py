@@ -29,7 +29,8 @@ from halfhalt_processor.summaries import (
     SilenceInForce,
     Trouble,
 )
-from halfhalt_protocol.audit import CommandRecord, FindingRecord, ReceiptRecord, Record
+from halfhalt_protocol.audit import AnswerRecord, CommandRecord, FindingRecord, ReceiptRecord, Record
+from halfhalt_protocol.commands import STOPS
 from halfhalt_protocol.events import ExecutionEnded, ExecutionEvent, ExecutionStarted, Heartbeat, Waiting
 from halfhalt_protocol.log import Batch, Entry, Forwarded
 
@@ -156,7 +157,11 @@ class _Summariser(Observer):
                 self._urgent.pop(key)
                 self._routine.pop(key, None)
             # An id that has passed to a new run is that run's to write.
-            made = [_run_summary(tree, one) for tree, one in runs.values() if tree.executions.get(one.id, one) is one]
+            made = [
+                _run_summary(tree, one, self._stopping(tree, one))
+                for tree, one in runs.values()
+                if tree.executions.get(one.id, one) is one
+            ]
             stored = (
                 self._link.put(summaries.run_subject(one), msgspec.json.encode(one), final=one.status != "running")
                 for one in made
@@ -168,6 +173,12 @@ class _Summariser(Observer):
         if self._changed:
             self._changed = False
             await self._write_partition()
+
+    def _stopping(self, tree: Tree, execution: Execution) -> str | None:
+        """A budget's wrap-up may name a step that is still to come."""
+        holding = [] if execution.ended else self._engine.dispatcher.commands.holding(tree.namespace, execution.id)
+        due = {one.command.action for one in holding if (one.command.step or 0) <= execution.step + 1}
+        return next((action for action in reversed(STOPS) if action in due), None)
 
     async def _write_partition(self) -> None:
         engine, now = self._engine, self._engine.journal.now
@@ -210,7 +221,7 @@ def _execution_of(record: Record) -> str | None:
         return record.finding.execution_id
     if isinstance(record, CommandRecord):
         return record.command.target.execution_id
-    return record.execution_id if isinstance(record, ReceiptRecord) else None
+    return record.execution_id if isinstance(record, ReceiptRecord | AnswerRecord) else None
 
 
 def _by_namespace(runs: Iterable[tuple[int, tuple[Tree, Execution]]]) -> Iterable[list[int]]:
@@ -234,7 +245,7 @@ def _live(trees: list[Tree]) -> _Runs:
     return {id(one): (tree, one) for tree in trees for one in tree.executions.values() if not one.ended}
 
 
-def _run_summary(tree: Tree, execution: Execution) -> RunSummary:
+def _run_summary(tree: Tree, execution: Execution, stopping: str | None) -> RunSummary:
     finding = execution.last_finding
     return RunSummary(
         v=summaries.SUMMARY_VERSION,
@@ -269,4 +280,9 @@ def _run_summary(tree: Tree, execution: Execution) -> RunSummary:
         if finding
         else None,
         last_action=execution.last_action,
+        prompt=execution.prompt.preview[:_MAX_MESSAGE_CHARS] if execution.prompt else "",
+        uses=execution.uses,
+        stopping=stopping,
+        wrapped_up=execution.wrapped_up,
+        group=tree.group,
     )

@@ -1,8 +1,9 @@
 """The audit stream: its records, and findings joined to their commands and receipts."""
 
 import contextlib
+from bisect import bisect_left, bisect_right
 from collections import deque
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import AsyncGenerator, Callable, Iterable
 
 from msgspec import Struct
 from nats.aio.client import Client
@@ -10,8 +11,17 @@ from nats.aio.client import Client
 from halfhalt_processor.reading.scan import Message, scan
 from halfhalt_processor.stream_names import AUDIT
 from halfhalt_protocol import codec, subjects
-from halfhalt_protocol.audit import CommandRecord, FindingRecord, LiftRecord, ReceiptRecord, Record, SilenceRecord
+from halfhalt_protocol.audit import (
+    AnswerRecord,
+    CommandRecord,
+    FindingRecord,
+    LiftRecord,
+    ReceiptRecord,
+    Record,
+    SilenceRecord,
+)
 from halfhalt_protocol.commands import Command
+from halfhalt_protocol.control import Control
 from halfhalt_protocol.errors import ProtocolError
 from halfhalt_protocol.findings import AnyFinding
 
@@ -31,10 +41,22 @@ class Intervention(Struct, kw_only=True):
     withheld: str | None = None
     """Why it was not sent: observe or nudge (the mode), or cap."""
     outcome: str = "pending"
-    """withheld, pending (no receipt), or the most telling of its receipts' statuses."""
+    """withheld, pending (no receipt), done (a release that no agent has to answer), or the most telling receipt's."""
     receipts: list[ReceiptRecord] = []
     """The latest for each execution or process."""
     lift: LiftRecord | None = None
+    ended_by: Command | None = None
+    """The operator's release or resume, which says who and why."""
+    ended_at: float | None = None
+    """When it was lifted or released, if it did not run out."""
+    released: Command | None = None
+    """What a release lifted, if that was a command."""
+    released_silence: Control | None = None
+
+    @property
+    def until(self) -> float:
+        """When it ceased to hold, or will."""
+        return self.ended_at or self.time + (self.command.duration or 0.0)
 
 
 class Case(Struct, kw_only=True):
@@ -45,6 +67,8 @@ class Case(Struct, kw_only=True):
     finding: AnyFinding
     silenced_by: str | None = None
     commands: list[Intervention] = []
+    answer: AnswerRecord | None = None
+    """The model's word that the repetition is meant."""
 
 
 class Trail(Struct, kw_only=True):
@@ -89,6 +113,31 @@ async def read_orders(client: Client, *, since: float | None = None, namespace: 
     return await _read(client, subjects.audit("*", "*", None), since, namespace, MAX_RECORDS)
 
 
+async def read_findings(
+    client: Client,
+    wanted: Callable[[AnyFinding], bool],
+    *,
+    since: float | None = None,
+    namespace: str | None = None,
+    root: str | None = None,
+) -> list[Record]:
+    """The newest records of the findings that are `wanted`, however many others lie between them."""
+    records: deque[Record] = deque(maxlen=MAX_RECORDS)
+    ids: set[str | None] = set()
+    async for messages in scan(client, AUDIT, audit_filter(namespace, root), since=since):
+        for record in decode_records(messages, namespace):
+            if isinstance(record, FindingRecord):
+                kept = wanted(record.finding)
+            elif isinstance(record, CommandRecord):
+                kept = record.command.finding_id in ids or record.command.releases in ids
+            else:
+                kept = id_of(record) in ids
+            if kept:
+                ids.add(id_of(record))
+                records.append(record)
+    return list(records)
+
+
 async def follow_records(
     client: Client, *, since: float | None = None, after: int | None = None, namespace: str | None = None
 ) -> AsyncGenerator[list[Record], None]:
@@ -126,13 +175,74 @@ def join(records: Iterable[Record]) -> Trail:
             receipts.setdefault(record.command_id, {})[record.emitter, record.execution_id] = record
         elif isinstance(record, LiftRecord):
             lifts.setdefault(record.command_id, record)
+        elif isinstance(record, AnswerRecord) and record.finding_id in cases:
+            cases[record.finding_id].answer = record
     for id, one in commands.items():
         one.receipts, one.lift = list(receipts.get(id, {}).values()), lifts.get(id)
         one.outcome = "withheld" if one.withheld else outcome_of(receipt.status for receipt in one.receipts)
+        one.ended_at = one.lift.time if one.lift else None
         if case := cases.get(one.command.finding_id or ""):
             case.commands.append(one)
     silences = [record for record in ordered if isinstance(record, SilenceRecord)]
+    _link_releases(commands, {silence.id: silence for silence in silences})
+    _link_resumes(list(commands.values()))
     return Trail(findings=list(cases.values()), commands=list(commands.values()), silences=silences)
+
+
+def _link_releases(commands: dict[str, Intervention], silences: dict[str, SilenceRecord]) -> None:
+    """A release names only an id. It belongs to the namespace of what it lifted."""
+    for one in commands.values():
+        id = one.command.releases or ""
+        held, silence = commands.get(id), silences.get(id)
+        lifted = held or silence
+        if one.command.action != "release" or lifted is None:
+            one.namespace = one.namespace or next((receipt.namespace for receipt in one.receipts), None)
+            continue
+        if one.namespace and lifted.namespace not in (None, one.namespace):
+            continue
+        one.namespace = lifted.namespace
+        if held:
+            one.released = held.command
+            _end(held, one)
+        elif silence:
+            one.released_silence = silence.control
+        # A breaker tells its processes under ids of its own.
+        by_breaker = held and held.command.finding_id and not held.command.target.execution_id
+        if not one.receipts and (by_breaker or not (held and held.receipts)):
+            one.outcome = "done"
+
+
+def _link_resumes(commands: list[Intervention]) -> None:
+    resumes = [one for one in commands if one.command.action == "resume"]
+    times = [one.time for one in resumes]
+    for pause in (one for one in commands if one.command.action == "pause" and resumes):
+        if pause.ended_by or (pause.lift and pause.lift.cause != "resumed"):
+            continue
+        during = resumes[bisect_left(times, pause.time) : bisect_right(times, pause.until)]
+        during = [one for one in during if one.namespace == pause.namespace]
+        same = [one for one in during if one.command.target == pause.command.target]
+        if resume := same[:1] or (during[-1:] if pause.lift else []):
+            _end(pause, resume[0])
+
+
+def _end(held: Intervention, by: Intervention) -> None:
+    if held.ended_by is None:
+        held.ended_by, held.ended_at = by.command, held.ended_at or by.time
+
+
+def id_of(record: Record) -> str:
+    """Of the finding, command or silence that a record is, or tells of."""
+    match record:
+        case FindingRecord(finding=about) | CommandRecord(command=about):
+            return about.id
+        case (
+            ReceiptRecord(command_id=id)
+            | LiftRecord(command_id=id)
+            | AnswerRecord(finding_id=id)
+            | SilenceRecord(id=id)
+        ):
+            return id
+    return ""
 
 
 def outcome_of(statuses: Iterable[str]) -> str:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from nats.aio.client import Client
 
 from halfhalt_processor.reading.audit import decode_records, join
+from halfhalt_processor.reading.prices import read_prices
 from halfhalt_processor.reading.scan import read_all, scan
 from halfhalt_processor.replay.exported import EXPORT_VERSION, ExportedTree, Sent, Stored
 from halfhalt_processor.replay.spool import Spool
@@ -98,6 +99,7 @@ async def _cut(
             one.tree.batches, one.tree.sent = one.batches.simplest(), sent.get((one.tree.namespace, one.tree.id), [])
         return [one.tree for one in kept]
 
+    prices = await read_prices(client, partition, since)
     sent = await _read_sent(client, subjects.audit(partition, *only) if only else _audit_of(partition), since)
     async with contextlib.aclosing(scan(client, EVENTS, subjects.log(partition), since=since)) as reading:
         async for messages in reading:
@@ -107,6 +109,8 @@ async def _cut(
                 if cuttings if shared else cutting or (message.time <= until and subject in (None, message.subject)):
                     with contextlib.suppress(ProtocolError):
                         entry = codec.decode_entry(message.subject, message.data)
+                        if isinstance(entry, Batch):
+                            entry.events = prices.fill(entry.events, message.time)
                         _add(cuttings, None if shared else message.subject, entry, message.time)
             now = messages[-1].time
             for tree in finish([key for key, one in cuttings.items() if one.is_over(now)]):

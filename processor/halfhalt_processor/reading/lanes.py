@@ -4,11 +4,13 @@ import math
 
 from msgspec import Struct
 
-from halfhalt_processor.reading.rows import Row
+from halfhalt_processor.reading.rows import Attempt, Row
+from halfhalt_processor.summaries import SilenceInForce
 from halfhalt_protocol import events as e
 from halfhalt_protocol.events import Fingerprint
 from halfhalt_protocol.log import Batch
 
+_MOST_ERRORS = 10
 _INSTANTS = {e.Progress: "progress", e.UserMessage: "message"}
 
 
@@ -32,9 +34,20 @@ class Lane(Struct, kw_only=True, omit_defaults=True):
     response: str = ""
     """Or the error."""
     cancelled_by: str | None = None
+    stopping: str | None = None
+    """cancel or wrap_up, if it has been told to end and has not yet."""
+    pausing: bool = False
+    """A pause holds for it, whether or not it has come to a gate."""
+    waiting: str | None = None
+    wrapped_up: str | None = None
+    """The detector, or "operator", whose wrap-up it ended by."""
     troubled: bool = False
+    silences: list[SilenceInForce] = []
+    """Those in force that cover it."""
     steps: int = 0
     calls: int = 0
+    failures: int = 0
+    """Its own steps and calls that failed or were refused, if only at first."""
     tokens: int = 0
     cost: float = 0.0
     dependencies: set[str] = set()
@@ -84,10 +97,14 @@ class _Builder:
                 self._abandon(at)
                 lane.rows.append(Row(kind="restart", start=at))
             lane.status, lane.ended_at, lane.emitter, lane.prompt = "running", None, emitter, _text(event.input)
+            lane.wrapped_up = None
         elif isinstance(event, e.ExecutionEnded):
             self._abandon(at)
             lane.status, lane.ended_at, lane.cancelled_by = event.status, at, event.cancelled_by
-            lane.response = _output(event)
+            lane.response, lane.wrapped_up = output_of(event), event.wrapped_up
+        elif isinstance(event, e.ReplyRepeating):
+            if step := self._open.get(("step", event.step)):
+                step.repeating, step.output = True, _text(event.output)
         elif isinstance(event, e.StepEvent):
             self._work(("step", event.step), event.model or "", event, at)
         elif isinstance(event, e.ToolEvent):
@@ -97,12 +114,14 @@ class _Builder:
         elif isinstance(event, e.Waiting):
             if wait := self._open.pop(("wait", None), None):
                 wait.end, wait.outcome = at, "ok"
+            lane.waiting = event.on
             if event.on:
                 wait = Row(kind="wait", start=at, name=event.on, outcome="open", output=_text(event.output))
                 self._open["wait", None] = wait
                 lane.rows.append(wait)
         elif kind := _INSTANTS.get(type(event)):
-            lane.rows.append(Row(kind=kind, start=at, output=_text(event.output), content=(0, _hash(event.output))))
+            hashes = (0, _hash(event.output)), (0, _exact(event.output))
+            lane.rows.append(Row(kind=kind, start=at, output=_text(event.output), content=hashes[0], exact=hashes[1]))
 
     def _work(self, key: tuple[str, object], name: str, event: e.StepEvent | e.ToolEvent, at: float) -> None:
         self.lane.dependencies.add(event.dependency or name or "model")
@@ -114,6 +133,7 @@ class _Builder:
             row = Row(kind=key[0], start=at, name=name, step=event.step, attempts=event.attempt, outcome="open")
             if isinstance(event, e.ToolEvent):
                 row.id, row.input, row.content = event.tool_call_id, _text(event.input), (_hash(event.input), 0)
+                row.exact = _exact(event.input), 0
                 self.lane.calls += 1
             else:
                 self.lane.steps += 1
@@ -121,10 +141,15 @@ class _Builder:
         if starts:
             self._open[key] = row
             return
-        row.end, row.output, row.attempts = at, _output(event), max(row.attempts, event.attempt)
-        row.content = row.content[0], _hash(event.output)
+        row.end, row.attempts = at, max(row.attempts, event.attempt)
+        row.content, row.exact = (row.content[0], _hash(event.output)), (row.exact[0], _exact(event.output))
         row.outcome = (event.refused or "failed") if isinstance(event, e.StepFailed | e.ToolFailed) else "ok"
+        row.cut = row.repeating and row.outcome == "interrupted"
+        row.output = row.output if row.cut else output_of(event)
+        if isinstance(event, e.ToolCompleted) and event.output:
+            row.fault = event.output.fault
         if isinstance(event, e.StepCompleted):
+            row.repeating |= bool(event.output and event.output.repeating)
             row.tokens, row.cost = event.input_tokens + event.output_tokens, event.cost
             self.lane.tokens += row.tokens
             self.lane.cost += row.cost
@@ -133,18 +158,22 @@ class _Builder:
         self.lane.dependencies.update(filter(None, [event.dependency]))
         key = ("call", event.tool_call_id) if event.tool_call_id else ("step", event.step)
         if row := self._open.get(key):
-            row.attempts, row.output = row.attempts + 1, _output(event)
+            row.errors.append(Attempt(row.attempts, output_of(event)))
+            row.attempts += 1
+            if len(row.errors) > _MOST_ERRORS:
+                del row.errors[_MOST_ERRORS // 2]
             return
         name = event.tool_name or event.dependency or ""
         content = 0, _hash(event.output)
         self.lane.rows.append(
-            Row(kind="retry", start=at, name=name, attempts=event.attempt, output=_output(event), content=content)
+            Row(kind="retry", start=at, name=name, attempts=event.attempt, output=output_of(event), content=content)
         )
 
     def _abandon(self, at: float) -> None:
         for row in self._open.values():
             row.end, row.outcome = at, "ok" if row.kind == "wait" else "unfinished"
         self._open.clear()
+        self.lane.waiting = None
 
 
 def _text(fingerprint: Fingerprint | None) -> str:
@@ -155,5 +184,15 @@ def _hash(fingerprint: Fingerprint | None) -> int:
     return fingerprint.masked if fingerprint else 0
 
 
-def _output(event: e.ExecutionEvent) -> str:
-    return _text(event.output) or getattr(event, "error_type", None) or ""
+def _exact(fingerprint: Fingerprint | None) -> int:
+    return fingerprint.exact if fingerprint else 0
+
+
+def output_of(event: e.ExecutionEvent) -> str:
+    """The preview of what came back. An error has its type and status in front, since its text may say little."""
+    text = _text(event.output)
+    if getattr(event, "refused", None) and text:  # the words are ours
+        return text
+    told = (getattr(event, name, None) for name in ("error_type", "status_code"))
+    name = " ".join(str(part) for part in told if part and str(part) not in text)
+    return ": ".join(filter(None, (name, text)))

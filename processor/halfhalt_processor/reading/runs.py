@@ -8,6 +8,7 @@ import msgspec
 from nats.aio.client import Client
 
 from halfhalt_processor import summaries
+from halfhalt_processor.reading.lanes import Lane
 from halfhalt_processor.reading.processors import Processors, read_processors
 from halfhalt_processor.reading.scan import Message, read_all
 from halfhalt_processor.summaries import PartitionSummary, RunSummary
@@ -31,6 +32,17 @@ def decode_runs(messages: list[Message], processors: Processors | None = None) -
         if processors and is_unwatched(run, message.time, processors):
             run.status = "unknown"
         yield run
+
+
+def state_of(run: RunSummary | Lane) -> str:
+    """Its status, or what is more worth knowing of one that is running."""
+    if run.status != "running":
+        return "wrapped_up" if run.wrapped_up else run.status
+    if run.stopping:
+        return "cancelling" if run.stopping == "cancel" else "wrapping_up"
+    if run.waiting == "pause" or run.pausing:
+        return "paused"
+    return "throttled" if run.waiting == "throttle" else "waiting" if run.waiting else "running"
 
 
 def is_unwatched(run: RunSummary, stored_at: float, processors: Processors) -> bool:

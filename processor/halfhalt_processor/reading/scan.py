@@ -15,7 +15,7 @@ from nats.js.api import DeliverPolicy
 from nats.js.errors import NotFoundError, ServiceUnavailableError
 
 from halfhalt._transports.nats import StreamClient
-from halfhalt_processor.connection import SetupError, Unreachable, delivery_numbers
+from halfhalt_processor.connection import SetupError, Unreachable, ask_jetstream, delivery_numbers
 from halfhalt_processor.consumers import Consumer, add_consumer, delete_consumer
 
 _BATCH = 1000
@@ -100,6 +100,12 @@ async def _read(
 
 async def read_all(client: Client, stream: str, subject: str, since: float | None = None) -> list[Message]:
     return [message async for messages in scan(client, stream, subject, since=since) for message in messages]
+
+
+async def count_messages(client: Client, stream: str) -> int:
+    with explained():
+        count: int = (await ask_jetstream(client, f"STREAM.INFO.{stream}", 5.0))["state"]["messages"]
+    return count
 
 
 async def broker_time(client: Client, stream: str) -> float:

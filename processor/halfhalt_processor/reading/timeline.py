@@ -2,28 +2,47 @@
 
 import asyncio
 import contextlib
-from collections import deque
+import math
+import sys
 
 from msgspec import Struct
 from nats.aio.client import Client
 
+from halfhalt_processor import summaries
 from halfhalt_processor.reading.audit import Trail, join, read_orders, read_records
 from halfhalt_processor.reading.lanes import Lane, lanes_of
 from halfhalt_processor.reading.processors import Processors, read_processors
-from halfhalt_processor.reading.rows import Row, fold, shorten, with_gaps
+from halfhalt_processor.reading.rows import Row, during, fold, mentions, shorten, with_gaps
 from halfhalt_processor.reading.runs import OPEN, find_runs
 from halfhalt_processor.reading.scan import Message, scan
+from halfhalt_processor.reading.status import Status
+from halfhalt_processor.reading.touch import Pauses, Run, Touch, covers
+from halfhalt_processor.reading.tree_log import read_tree_log
 from halfhalt_processor.stream_names import EVENTS
 from halfhalt_processor.summaries import RunSummary
-from halfhalt_protocol import codec, subjects
-from halfhalt_protocol.errors import ProtocolError
-from halfhalt_protocol.log import Batch
+from halfhalt_protocol import subjects
 
 MAX_ROWS = 400
 MAX_LANES = 200
-_HEAD_BYTES = 1024 * 1024
-_TAIL_BYTES = 16 * 1024 * 1024
+MAX_FAILURES = 2000
 _FEWEST_ROWS = 10
+_HELD_BY_ORDERS_OF = 86400.0  # how long before a run that had to wait its order may have been given
+
+
+class Paging(Struct, kw_only=True):
+    """Which rows of one execution are asked for, with none left out between them."""
+
+    offset: int = 0
+    limit: int = 100
+    words: list[str] = []
+    """In lower case. A row must mention them all."""
+    failed: bool = False
+
+
+class RowsPage(Struct, kw_only=True):
+    total: int
+    """How many rows match."""
+    rows: list[Row]
 
 
 class Timeline(Struct, kw_only=True):
@@ -39,14 +58,21 @@ class Timeline(Struct, kw_only=True):
     """Depth first."""
     executions_left_out: int
     messages_left_out: int
-    """From the middle of a huge run."""
+    """Of a huge run, apart from their failures. A `window` on their time reads them."""
+    group: str | None = None
+    """Under a holdout, control (it is only observed) or guarded."""
+    page: RowsPage | None = None
 
 
 async def find_trees(
-    client: Client, id: str, namespace: str | None = None, processors: Processors | None = None
+    client: Client,
+    id: str,
+    namespace: str | None = None,
+    processors: Processors | None = None,
+    indexes: tuple[str, ...] = summaries.INDEXES,
 ) -> list[tuple[str, str]]:
     """The namespace and root id of each tree in which `id` names something, oldest first."""
-    runs = await find_runs(client, id, namespace, processors)
+    runs = await find_runs(client, id, namespace, processors, indexes)
     if runs:
         return list(dict.fromkeys((run.namespace, run.root_execution_id) for run in runs))
     # No processor has summarised it, but a root's own id leads to its events.
@@ -65,28 +91,42 @@ async def read_timeline(
     folded: bool = True,
     focus: str | None = None,
     processors: Processors | None = None,
+    window: tuple[float, float] | None = None,
+    paging: Paging | None = None,
+    status: Status | None = None,
 ) -> Timeline | None:
-    """None if nothing is known of the tree. `max_rows` is shared among the executions. `focus` is always one."""
+    """None if nothing is known of the tree.
+
+    The execution in `focus`, or else the top one, has `max_rows` and the `paging`; the others share as many. Findings
+    and failures come on top of that. With a `window` of the log's time, steps and calls are only those in it.
+    With a `status`, the executions say what is in force for them.
+    """
     processors = processors or await read_processors(client)
-    (head, left_out, tail), runs, records = await asyncio.gather(
-        _read_ends(client, subjects.events(namespace, root)),
+    log, runs, records = await asyncio.gather(
+        read_tree_log(client, namespace, root, window[0] if window else None, whole=max_rows == sys.maxsize),
         find_runs(client, root, namespace, processors, ("root_execution_id",)),
         read_records(client, namespace=namespace, root=root),
     )
-    lanes = lanes_of(_decode(namespace, head + tail))
+    lanes = lanes_of(log.batches)
     watched = subjects.partition_of(root) not in processors.unowned
-    _complete(lanes, runs, watched, (head[-1].time, tail[0].time) if left_out else None)
+    _complete(lanes, runs, watched, log.holes)
     if not lanes:
         return None
     started_at = min(lane.started_at for lane in lanes.values())
-    _place(lanes, root, join(records + await read_orders(client, since=started_at, namespace=namespace)))
+    held = any(row.kind == "wait" and row.name in ("throttle", "pause") for lane in lanes.values() for row in lane.rows)
+    orders = await read_orders(client, since=started_at - held * _HELD_BY_ORDERS_OF, namespace=namespace)
+    _place(lanes, namespace, root, join(records + orders), status)
 
-    shown = _choose(_depth_first(lanes, root), max_lanes, focus)
-    share = _share([len(lane.rows) for lane in shown], max_rows)
+    ordered = _depth_first(lanes, root)
+    focused = lanes.get(focus or "", ordered[0])
+    start, end = window or (-math.inf, math.inf)
+    shown = _choose(ordered, max_lanes, focused, start, end)
     for lane in shown:
-        lane.rows.sort(key=lambda row: row.start)
-        rows = with_gaps(lane.rows, lane.started_at, lane.ended_at or processors.now)
-        lane.rows = shorten(fold(rows) if folded else rows, share)
+        rows = with_gaps(sorted(lane.rows, key=lambda row: row.start), lane.started_at, lane.ended_at or processors.now)
+        rows = during(rows, start, end)
+        lane.rows = fold(rows) if folded else rows
+    page = _page(focused.rows, paging) if paging else None
+    _fit(shown, focused, max_rows)
     ends = [lane.ended_at for lane in lanes.values()]
     return Timeline(
         namespace=namespace,
@@ -97,38 +137,30 @@ async def read_timeline(
         watched=watched,
         executions=shown,
         executions_left_out=len(lanes) - len(shown),
-        messages_left_out=left_out,
+        messages_left_out=log.left_out,
+        group=next((run.group for run in runs if run.group), None),
+        page=page,
     )
 
 
-async def _read_ends(client: Client, subject: str) -> tuple[list[Message], int, list[Message]]:
-    """The first messages, how many are left out after them, and the last ones."""
-    head: list[Message] = []
-    tail: deque[Message] = deque()
-    head_bytes = tail_bytes = left_out = 0
-    async for messages in scan(client, EVENTS, subject):
-        for message in messages:
-            if head_bytes < _HEAD_BYTES:
-                head.append(message)
-                head_bytes += len(message.data)
-                continue
-            tail.append(message)
-            tail_bytes += len(message.data)
-            while tail_bytes > _TAIL_BYTES and len(tail) > 1:
-                tail_bytes -= len(tail.popleft().data)
-                left_out += 1
-    return head, left_out, list(tail)
+def _page(rows: list[Row], paging: Paging) -> RowsPage:
+    def wanted(row: Row) -> bool:
+        return (row.failed or not paging.failed) and all(mentions(row, word) for word in paging.words)
+
+    rows = [row for row in rows if row.unread or wanted(row)]
+    return RowsPage(total=len(rows), rows=rows[paging.offset : paging.offset + paging.limit])
 
 
-def _decode(namespace: str, messages: list[Message]) -> list[tuple[float, Batch]]:
-    batches = []
-    for message in messages:
-        with contextlib.suppress(ProtocolError):
-            batches.append((message.time, codec.decode_batch(namespace, message.data)))
-    return batches
+def _fit(lanes: list[Lane], focused: Lane, most: int) -> None:
+    others = [lane for lane in lanes if lane is not focused]
+    rows = _share([len(lane.rows) for lane in others], most)
+    failures = _share([sum(row.failed for row in lane.rows) for lane in others], MAX_FAILURES)
+    for lane in others:
+        lane.rows = shorten(lane.rows, rows, failures)
+    focused.rows = shorten(focused.rows, most, MAX_FAILURES)
 
 
-def _complete(lanes: dict[str, Lane], runs: list[RunSummary], watched: bool, hole: tuple[float, float] | None) -> None:
+def _complete(lanes: dict[str, Lane], runs: list[RunSummary], watched: bool, holes: list[tuple[float, float]]) -> None:
     """Add what only the summaries know, since events may have expired or been left out."""
     for lane in lanes.values():
         if lane.status == "running" and not watched:
@@ -145,39 +177,51 @@ def _complete(lanes: dict[str, Lane], runs: list[RunSummary], watched: bool, hol
                 correlation_id=run.correlation_id,
                 session_id=run.session_id,
                 labels=run.labels,
+                prompt=run.prompt,
             )
         lane = lanes[run.execution_id]
         if lane.ended_at is None and run.seen_at >= max((r.start for r in lane.rows if r.kind == "restart"), default=0):
             lane.status, lane.troubled = run.status, run.troubled
+            lane.stopping, lane.wrapped_up = run.stopping, run.wrapped_up
             lane.ended_at = None if run.status in OPEN else run.seen_at
         lane.started_at = min(lane.started_at, run.started_at)
         lane.steps, lane.calls = max(lane.steps, run.steps), max(lane.calls, run.calls)
         lane.tokens, lane.cost = max(lane.tokens, run.tokens), max(lane.cost, run.cost)
     for lane in lanes.values():
+        own = [(start, end) for start, end in holes if lane.started_at < end and (lane.ended_at or end) > start]
         for row in lane.rows:
-            if row.outcome == "open" and (lane.ended_at or (hole and row.start <= hole[0])):
+            if row.outcome in ("open", "unfinished") and (
+                hole := next((one for one in own if row.start <= one[0]), None)
+            ):
+                row.outcome, row.end = "unfinished", hole[0]
+            elif row.outcome == "open" and lane.ended_at:
                 row.outcome = "unfinished"
-        if hole and lane.started_at < hole[1] and (lane.ended_at or hole[1]) > hole[0]:
-            lane.rows.append(Row(kind="left_out", start=hole[0], end=hole[1], count=0))
+        lane.failures = sum(row.failed for row in lane.rows)
+        lane.rows += [Row(kind="left_out", start=start, end=end, count=0) for start, end in own]
 
 
-def _place(lanes: dict[str, Lane], root: str, trail: Trail) -> None:
+def _place(lanes: dict[str, Lane], namespace: str, root: str, trail: Trail, status: Status | None) -> None:
     top = lanes.get(root) or next(iter(lanes.values()))
     explained = set()
     for case in trail.findings:
         if case.finding.root_execution_id == root:
-            lanes.get(case.finding.execution_id, top).rows.append(Row(kind="finding", start=case.time, finding=case))
+            rows = lanes.get(case.finding.execution_id, top).rows
+            rows.append(Row(kind="finding", start=case.time, finding=case))
+            if answer := case.answer:
+                rows.append(Row(kind="answer", start=answer.time, output=answer.reason, count=answer.steps))
             explained |= {one.command.id for one in case.commands}
-    for one in trail.commands:
-        target = one.command.target
-        reached = {receipt.execution_id for receipt in one.receipts if receipt.root_execution_id == root}
-        processes = {receipt.emitter for receipt in one.receipts if receipt.execution_id is None}
-        for lane in [lanes[target.execution_id]] if target.execution_id in lanes else lanes.values():
-            held = lane.emitter in processes and target.agent in (None, lane.agent)
-            held = held and (target.dependency is None or target.dependency in lane.dependencies)
-            held = held and one.time < (lane.ended_at or one.time + 1)
-            named = lane.execution_id == target.execution_id
-            if one.command.id not in explained and (named or held or lane.execution_id in reached):
+    commands = [(one, Touch(one)) for one in trail.commands if one.command.id not in explained]
+    commands = [(one, touch) for one, touch in commands if touch.processes or not touch.runs.isdisjoint(lanes)]
+    pauses = Pauses(status.commands if status else ())
+    for lane in lanes.values():
+        uses = lane.dependencies | {row.name for row in lane.rows if row.kind == "call"}
+        times = lane.started_at, lane.ended_at or math.inf
+        run = Run(namespace, lane.execution_id, root, lane.agent, lane.emitter, uses, *times)
+        if status and lane.ended_at is None:
+            lane.silences = [one for one in status.silences if covers(one.control, run)]
+            lane.pausing = pauses.hold(namespace, lane.agent, run.id, lane.parent_execution_id, root)
+        for one, touch in commands:
+            if touch.reached(run):
                 lane.rows.append(Row(kind="command", start=max(one.time, lane.started_at), command=one))
 
 
@@ -199,18 +243,24 @@ def _depth_first(lanes: dict[str, Lane], root: str) -> list[Lane]:
                 lane.depth = parent.depth + 1
                 outcome = "open" if lane.status == "running" else lane.status
                 row = Row(kind="child", start=lane.started_at, end=lane.ended_at, name=lane.agent, outcome=outcome)
-                row.id = lane.execution_id
+                row.id, row.failures = lane.execution_id, lane.failures
                 parent.rows.append(row)
             stack += [(child, lane) for child in reversed(children.get(lane.execution_id, []))]
     return list(ordered.values())
 
 
-def _choose(lanes: list[Lane], most: int, focus: str | None) -> list[Lane]:
-    """The top one and the one asked for, then those with findings, the open ones and the latest."""
+def _choose(lanes: list[Lane], most: int, focused: Lane, start: float, end: float) -> list[Lane]:
+    """The top one and the line down to the focus; then of those in view, the troubled, the open and the latest."""
+    line, depth = {lanes[0].execution_id, focused.execution_id}, focused.depth
+    for lane in reversed(lanes[: next(index for index, lane in enumerate(lanes) if lane is focused)]):
+        if lane.depth < depth and len(line) < most:
+            line.add(lane.execution_id)
+            depth = lane.depth
 
-    def interest(lane: Lane) -> tuple[bool, bool, bool, float]:
-        needed = lane is lanes[0] or lane.execution_id == focus
-        return needed, any(row.finding for row in lane.rows), lane.ended_at is None, lane.started_at
+    def interest(lane: Lane) -> tuple[float, ...]:
+        in_view = lane.started_at <= end and (lane.ended_at or math.inf) >= start
+        found, failed = any(row.finding for row in lane.rows), lane.failures > 0 or lane.status == "error"
+        return lane.execution_id in line, in_view, found, failed, lane.ended_at is None, lane.started_at
 
     chosen = {lane.execution_id for lane in sorted(lanes, key=interest)[-most:]}
     return [lane for lane in lanes if lane.execution_id in chosen]
