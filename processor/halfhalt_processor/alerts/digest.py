@@ -19,7 +19,11 @@ class Group(Struct, kw_only=True):
     commands: dict[str, int] = {}
     """How many were issued, by action."""
     withheld: dict[str, int] = {}
-    """How many the mode or the cap on cancels held back, by action."""
+    """How many the mode, the holdout or the cap on cancels held back, by action."""
+    answered: int = 0
+    """How many the model said were intended."""
+    answer: str = ""
+    """The latest reason that it gave."""
     examples: list[AnyFinding] = []
     """The latest finding of each of the first few executions."""
 
@@ -45,6 +49,11 @@ class Digest:
         if group := self._group_for(namespace, finding):
             counts = group.withheld if withheld else group.commands
             counts[action] = counts.get(action, 0) + 1
+            _show(group, finding)
+
+    def add_answer(self, namespace: str, finding: AnyFinding, reason: str) -> None:
+        if group := self._group_for(namespace, finding):
+            group.answered, group.answer = group.answered + 1, reason
             _show(group, finding)
 
     def _group_for(self, namespace: str, finding: AnyFinding) -> Group | None:

@@ -7,6 +7,7 @@ import msgspec
 
 from halfhalt_processor.alerts.digest import Digest, Group
 from halfhalt_processor.terminal import plain
+from halfhalt_protocol.commands import STOPS
 
 VERSION = 1
 _SLACK_TEXT = 2900  # Slack refuses a section of over 3,000 characters
@@ -45,8 +46,9 @@ def _links(group: Group, dashboard: str | None) -> list[str]:
 def _summary(digest: Digest) -> str:
     groups = digest.groups
     findings = sum(group.count for group in groups) + digest.left_out
-    cancels = sum(group.commands.get("cancel", 0) for group in groups)
-    counts = [f"{n:,} {noun}{'s' * (n != 1)}" for n, noun in ((findings, "finding"), (cancels, "cancel")) if n]
+    totals = {"finding": findings, "answer": sum(group.answered for group in groups)}
+    totals |= {stop.replace("_", "-"): sum(group.commands.get(stop, 0) for group in groups) for stop in STOPS}
+    counts = [f"{n:,} {noun}{'s' * (n != 1)}" for noun, n in totals.items() if n]
     return f"halfhalt: {', '.join(counts) or 'commands'}"
 
 
@@ -59,6 +61,8 @@ def _describe(group: Group) -> str:
     title = f"{group.agent or 'The fleet'} in {group.namespace}: {group.detector}, {group.kind} ({group.count:,})"
     lines = ["; ".join([title, *done])]
     lines += [f"• {one.execution_id or one.dependency}: {one.message}"[:600] for one in group.examples]
+    if group.answered:
+        lines.append(f"Intended, says the model ({group.answered:,}){': ' * bool(group.answer)}{group.answer}")
     return "\n".join(map(plain, lines))
 
 

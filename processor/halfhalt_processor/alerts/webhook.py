@@ -16,7 +16,7 @@ from halfhalt_processor.alerts.digest import Digest
 from halfhalt_processor.alerts.shapes import SHAPES
 from halfhalt_processor.daemon.metrics import Metrics
 from halfhalt_processor.daemon.observer import Observer
-from halfhalt_protocol.audit import CommandRecord, FindingRecord, Record
+from halfhalt_protocol.audit import AnswerRecord, CommandRecord, FindingRecord, Record
 from halfhalt_protocol.commands import Command
 from halfhalt_protocol.findings import AnyFinding
 
@@ -65,9 +65,12 @@ class Webhook(Observer):
                 if len(self._findings) > _MAX_FINDINGS:
                     self._findings.popitem(last=False)
             case CommandRecord(command=Command(action=action, finding_id=str(cause))) if cause in self._findings:
-                self._digest.add_command(
-                    record.namespace or "", self._findings.pop(cause), action, bool(record.withheld)
-                )
+                finding = self._findings[cause]
+                self._digest.add_command(record.namespace or "", finding, action, bool(record.withheld))
+                if not finding.execution_id:  # a breaker renews its throttle every few seconds
+                    del self._findings[cause]
+            case AnswerRecord(finding_id=cause) if cause in self._findings:
+                self._digest.add_answer(record.namespace or "", self._findings.pop(cause), record.reason)
             case _:
                 return
         self._news.set()

@@ -5,11 +5,15 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
+from halfhalt_detectors.respond.holdout import CONTROL
 from halfhalt_processor.cli.screen import Cell, Column, Screen, clip, iso_time, joined, span, styled
 from halfhalt_processor.cli.wording import (
     action_text,
     answer_text,
+    intended_text,
+    matcher_text,
     money,
+    state_text,
     status_text,
     target_text,
     terms,
@@ -36,15 +40,18 @@ def draw_tree(screen: Screen, timeline: Timeline) -> None:
         (
             joined(styled(branch, "dim"), styled(lane.agent or "(unnamed)", "bold"), between=""),
             lane.execution_id,
-            _status(lane),
+            state_text(lane),
             span((lane.ended_at or timeline.now) - lane.started_at),
             f"{lane.steps:,}",
             money(lane.cost),
+            styled(f"{lane.failures:,}" if lane.failures else "", "red"),
             styled(", ".join(dict.fromkeys(r.finding.finding.detector for r in lane.rows if r.finding)), "yellow"),
         )
         for lane, branch in zip(lanes, _branches(lanes), strict=True)
     ]
-    figures = (Column(title, spare, right=True) for title, spare in (("TIME", 2), ("STEPS", 3), ("COST", 4)))
+    figures = (
+        Column(title, spare, right=True) for title, spare in (("TIME", 2), ("STEPS", 3), ("COST", 4), ("FAILED", 1))
+    )
     screen.table((Column("TREE", cut=True), Column("ID"), Column("STATUS"), *figures, Column("FOUND", spare=1)), rows)
     if timeline.executions_left_out:
         screen.line(styled(f"And {timeline.executions_left_out:,} more; --all shows them.", "dim"))
@@ -61,11 +68,6 @@ def _branches(lanes: Sequence[Lane]) -> list[str]:
     return branches[::-1]
 
 
-def _status(lane: Lane) -> Text:
-    waits = [row.name for row in lane.rows if row.kind == "wait" and row.outcome == "open"]
-    return status_text(lane.status, waits[-1] if waits else None)
-
-
 class LaneDrawing:
     """One execution: what it is, and its rows. With `whole`, previews are wrapped and not cut."""
 
@@ -80,12 +82,18 @@ class LaneDrawing:
         for row in lane.rows:
             self._row(row)
         if lane.ended_at is not None:
-            self._work(self._lead(lane.ended_at, "end"), status_text(lane.status), "", lane.response, "")
+            self._work(
+                self._lead(lane.ended_at, "end"),
+                joined(state_text(lane), lane.wrapped_up and f"by {lane.wrapped_up}"),
+                "",
+                lane.response,
+                "",
+            )
 
     def _head(self) -> None:
         screen, lane, timeline = self._screen, self._lane, self._timeline
         took = span((lane.ended_at or timeline.now) - lane.started_at)
-        state = joined(_status(lane), f"after {took}" if lane.ended_at else "")
+        state = joined(state_text(lane), f"after {took}" if lane.ended_at else "")
         screen.wrapped("", joined(styled(lane.agent, "bold"), styled(lane.execution_id, "bold"), state, between="  "))
         started = f"started {screen.ago(lane.started_at, timeline.now)}"
         tokens = counted(lane.tokens, "token") if lane.tokens else ""
@@ -95,6 +103,13 @@ class LaneDrawing:
         names = [f"{name} {value}" for name, value in ids.items() if value and value != DEFAULT_NAMESPACE]
         if names := names + [f"{key}={value}" for key, value in (lane.labels or {}).items()]:
             screen.wrapped("", styled(", ".join(names), "dim"))
+        if timeline.group == CONTROL:
+            screen.wrapped("", styled("in the holdout: it is only observed", "magenta"))
+        for silence in lane.silences:
+            what = f"silenced for {span(silence.expires_at - timeline.now)} more ({matcher_text(silence.control)})"
+            screen.wrapped(
+                "", joined(styled(what, "magenta"), why_text(silence.control), styled(f"[{silence.id}]", "dim"))
+            )
         if lane.prompt:
             self._work(self._lead(lane.started_at, "prompt"), "", "", lane.prompt, "")
 
@@ -122,23 +137,31 @@ class LaneDrawing:
             screen.clipped(self._lead(time, "repeat", "yellow", "┌") + count)
             for inner in row.rows:
                 self._row(inner, "└" if inner is row.rows[-1] else "│", timed=False)
+        elif row.kind == "answer":
+            screen.wrapped(self._lead(time, "answer", "green", "<"), intended_text(row.output, row.count))
         elif row.kind == "gap":
             screen.clipped(self._lead(time, "gap", "yellow", "┆") + styled(f"no step or call for {took}", "yellow"))
         elif row.kind == "left_out":
-            what = f"{counted(row.count, 'row')}; --all shows them" if row.count else "the middle of a huge run"
-            screen.clipped(self._lead(time, "…") + styled(f"left out: {what}", "dim"))
+            what = counted(row.count, "row") if row.count else "the middle of a huge run, but for its failures"
+            failed = f", {row.failures:,} of which failed" if row.failures else ""
+            screen.clipped(self._lead(time, "…") + styled(f"left out: {what}{failed}; --all shows them", "dim"))
         elif row.kind == "child":
             state = status_text("running" if row.outcome == "open" else row.outcome)
-            self._work(self._lead(time, "child", mark=mark), joined(row.name, row.id, state), "", "", took)
+            failures = styled(f"({row.failures:,} failed)", "red") if row.failures else ""
+            self._work(self._lead(time, "child", mark=mark), joined(row.name, row.id, state, failures), "", "", took)
         else:
             name = _WAITS.get(row.name, row.name) if row.kind == "wait" else row.name
             is_open = row.outcome == "open"
             flaw = styled(f"open for {took}", "bold yellow") if is_open else styled(row.outcome, "red")
             attempts = styled(f"({row.attempts:,} attempts)", "yellow") if row.attempts > 1 else ""
             style = {"call": "bold", "wait": "cyan"}.get(row.kind, "")
-            head = joined(styled(name, style), flaw if row.outcome != "ok" else "", attempts)
-            facts = _facts(row, "" if is_open or row.end is None else took)
+            repeating = styled("(its reply repeated itself)", "yellow") if row.repeating else ""
+            head = joined(styled(name, style), flaw if row.outcome != "ok" else "", repeating, attempts)
+            facts = _facts(row, money(row.cost), "" if is_open or row.end is None else took)
             self._work(self._lead(time, row.kind, mark=mark), head, row.input, row.output, facts)
+            for attempt in row.errors:
+                lead = self._lead(None, mark="│" if mark == "│" else " ")
+                self._work(lead, styled(f"attempt {attempt.number:,} failed", "red"), "", attempt.error, "")
 
     def _work(self, lead: Text, head: Cell, given: str, got: str, facts: str) -> None:
         """One line, in which the arguments and the result share the room that is left."""
@@ -174,6 +197,7 @@ class LaneDrawing:
         """With a `time`, no finding explains it, so it says who gave it and why."""
         command = one.command
         wide = f"({target_text(command)})" if command.target.execution_id is None else ""
+        wide = f"of the {one.released.action}" if one.released else wide
         head = joined(action_text(command), wide, terms(command))
         lift = ""
         if one.lift and one.lift.cause not in ("ended", "replaced"):

@@ -10,10 +10,11 @@ from halfhalt_processor.cli.operator import NAME, Operator, operator_command
 from halfhalt_processor.cli.options import DURATION
 from halfhalt_processor.cli.screen import Column, Screen, joined, span, styled
 from halfhalt_processor.cli.wording import namespace_text, response_text
-from halfhalt_processor.reading.audit import MAX_RECORDS, Case, join, read_records
+from halfhalt_processor.reading.audit import MAX_RECORDS, Case, join, read_findings
 from halfhalt_processor.reading.processors import Processors, read_processors
 from halfhalt_processor.terminal import counted
 from halfhalt_protocol.audit import Record
+from halfhalt_protocol.findings import AnyFinding
 
 _ROWS = 20
 _HOUR = 3600.0
@@ -34,7 +35,7 @@ _SUMMARY_COLUMNS = (
 )
 @click.argument("id", type=NAME, required=False)
 @shared.agent_option
-@click.option("--detector", type=NAME, help="Only this one's: loop, stall, retry_storm, breaker, budget or yours.")
+@click.option("--detector", type=NAME, help="Only this one's, such as loop, stall, retry_storm, breaker or budget.")
 @click.option("--action", type=NAME, help="Only those that led to this command, or would have.")
 @click.option("--since", type=DURATION, help="How far back to look. By default 1h, or with ID the whole run.")
 @click.option("--summary", is_flag=True, help="Count them by agent and kind.")
@@ -60,23 +61,25 @@ def findings(
     period = since or (None if id else _HOUR)
     screen = operator.screen
 
+    def wanted(finding: AnyFinding) -> bool:
+        return shared.matches(agent, finding.agent) and shared.matches(
+            detector and detector.lower(), finding.detector.lower()
+        )
+
     async def read(client: Client) -> tuple[Processors, list[Record]]:
         processors = await read_processors(client)
         start = period and processors.now - period
-        if id is None:
-            return processors, await read_records(client, since=start, namespace=operator.namespace)
+        places = await operator.trees(client, id, processors) if id else [(operator.namespace, None)]
         records = []
-        for namespace, root in await operator.trees(client, id, processors):
-            records += await read_records(client, since=start, namespace=namespace, root=root)
+        for namespace, root in places:
+            records += await read_findings(client, wanted, since=start, namespace=namespace, root=root)
         return processors, records
 
     processors, records = operator.run(read)
     cases = [
         case
         for case in join(records).findings
-        if shared.matches(agent, case.finding.agent)
-        and shared.matches(detector and detector.lower(), case.finding.detector.lower())
-        and (action is None or any(one.command.action == action.lower() for one in case.commands))
+        if action is None or any(one.command.action == action.lower() for one in case.commands)
     ]
     shown = cases[-shared.limited(limit, _ROWS) :]
     if quiet:
@@ -96,7 +99,7 @@ def findings(
             screen.note(f"The latest {len(shown)} of {len(cases):,}. --summary counts all, and --limit 0 lists them.")
     if len(records) >= MAX_RECORDS:
         reach = span(processors.now - records[0].time)
-        screen.warn(f"only the last {reach} were read, as they hold {MAX_RECORDS:,} records; try --namespace")
+        screen.warn(f"only the last {reach} were read, as they hold {MAX_RECORDS:,} records; narrow the list")
     operator.warn_if_unwatched(processors)
 
 
@@ -115,11 +118,15 @@ def _draw(screen: Screen, cases: list[Case], now: float) -> None:
             namespace_text(case.namespace),
             case.finding.agent,
             response_text(case),
-            joined(styled(f"{case.finding.detector}:", "yellow"), case.finding.message),
+            joined(styled(f"{case.finding.detector}:", "yellow"), case.finding.message, _answer(case)),
         )
         for case in cases
     ]
     screen.table(columns, rows, details="FINDING")
+
+
+def _answer(case: Case) -> str:
+    return f'Intended, says the model: "{case.answer.reason}"' if case.answer and case.answer.reason else ""
 
 
 def _sum_up(screen: Screen, cases: list[Case]) -> None:

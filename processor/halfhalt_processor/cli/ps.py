@@ -5,18 +5,21 @@ from collections import Counter
 import click
 from nats.aio.client import Client
 
+from halfhalt_detectors.respond.holdout import CONTROL
 from halfhalt_processor.cli import operator as shared
 from halfhalt_processor.cli.operator import Operator, operator_command
 from halfhalt_processor.cli.options import DURATION
 from halfhalt_processor.cli.screen import Cell, Column, Screen, iso_time, joined, span, styled
-from halfhalt_processor.cli.wording import money, namespace_text, pasted, status_text
-from halfhalt_processor.reading.processors import Processors, read_processors
-from halfhalt_processor.reading.runs import OPEN, recent_runs
+from halfhalt_processor.cli.wording import money, namespace_text, pasted, state_text
+from halfhalt_processor.reading.processors import Processors
+from halfhalt_processor.reading.runs import OPEN, recent_runs, state_of
+from halfhalt_processor.reading.status import processors_in, read_status
+from halfhalt_processor.reading.touch import Pauses
 from halfhalt_processor.summaries import RunSummary
 from halfhalt_processor.terminal import counted
 
-_ENDED = ("completed", "cancelled", "error")
-_STATUSES = (*OPEN, "waiting", "paused", "throttled", *_ENDED)
+_ENDED = ("completed", "wrapped_up", "cancelled", "error")
+_STATUSES = (*OPEN, "waiting", "paused", "throttled", "wrapping_up", "cancelling", *_ENDED)
 _HOUR = 3600.0
 _ROWS = 40
 
@@ -53,8 +56,12 @@ def ps(
     period = since or _HOUR * any(status in _ENDED for status in statuses)
 
     async def read(client: Client) -> tuple[Processors, list[RunSummary]]:
-        processors = await read_processors(client)
-        return processors, await recent_runs(client, processors.now - period, operator.namespace, processors)
+        status = await read_status(client)
+        processors, pauses = processors_in(status), Pauses(status.commands)
+        runs = await recent_runs(client, processors.now - period, operator.namespace, processors)
+        for run in runs:
+            pauses.mark(run)
+        return processors, runs
 
     processors, runs = operator.run(read)
     runs = [
@@ -64,7 +71,7 @@ def ps(
         and shared.matches(agent, run.agent)
         and shared.has_labels(labels, run.labels)
         and (run.troubled or not troubled)
-        and (not statuses or run.status in statuses or status_text(run.status, run.waiting).plain in statuses)
+        and (not statuses or run.status in statuses or state_of(run) in statuses)
     ]
     runs.sort(key=_urgency)
     shown, screen = runs[: shared.limited(limit, _ROWS)], operator.screen
@@ -90,7 +97,12 @@ def ps(
 def _urgency(run: RunSummary) -> tuple[bool, bool, bool, float]:
     """A lost run costs nothing more, so it comes after the troubled ones that are still at work."""
     is_open = run.status in OPEN
-    return not is_open, not run.troubled, run.status == "lost", run.started_at if is_open else -run.seen_at
+    return (
+        not is_open,
+        not (run.troubled or run.stopping),
+        run.status == "lost",
+        run.started_at if is_open else -run.seen_at,
+    )
 
 
 def _draw(screen: Screen, runs: list[RunSummary], now: float) -> None:
@@ -111,7 +123,7 @@ def _draw(screen: Screen, runs: list[RunSummary], now: float) -> None:
             styled(run.execution_id, "bold" if run.troubled else ""),
             namespace_text(run.namespace),
             run.agent,
-            status_text(run.status, run.waiting),
+            state_text(run),
             iso_time(run.started_at) if screen.iso else span(now - run.started_at),
             "" if run.status in OPEN else span(run.seen_at - run.started_at),
             f"{run.steps:,}",
@@ -130,11 +142,12 @@ def _trouble(run: RunSummary) -> Cell:
     if found is None or not (run.troubled or run.status in _ENDED):
         return ""
     name = styled(f"{found.detector}:", "bold yellow" if run.troubled else "dim")
-    return joined(name, found.message, run.last_action and styled(f"[{run.last_action} applied]", "cyan"))
+    held_out = styled("[holdout: only observed]", "magenta") if run.group == CONTROL else ""
+    return joined(name, found.message, run.last_action and styled(f"[{run.last_action} applied]", "cyan"), held_out)
 
 
 def _sum_up(screen: Screen, runs: list[RunSummary], shown: list[RunSummary]) -> None:
-    counts = Counter(status_text(run.status, run.waiting).plain for run in runs)
+    counts = Counter(state_text(run).plain for run in runs)
     line = f"{counted(len(runs), 'run')}: {', '.join(f'{count:,} {name}' for name, count in counts.most_common())}"
     line += f"; {troubled:,} troubled." if (troubled := sum(run.troubled for run in runs)) else "."
     screen.note(line + (f" {len(shown)} are shown; --limit 0 shows all." if len(shown) < len(runs) else ""))

@@ -12,10 +12,10 @@ from halfhalt_processor.cli.screen import Screen
 from halfhalt_processor.cli.tail import follow
 from halfhalt_processor.cli.wording import pasted
 from halfhalt_processor.reading.lanes import Lane
-from halfhalt_processor.reading.processors import read_processors
-from halfhalt_processor.reading.status import Status, read_status
+from halfhalt_processor.reading.status import Status, processors_in, read_status
 from halfhalt_processor.reading.timeline import Timeline, read_timeline
 from halfhalt_processor.terminal import counted
+from halfhalt_protocol.commands import HOLDS
 
 _TREES = 3
 _LANES = 30
@@ -43,7 +43,8 @@ def show(operator: Operator, id: str, everything: bool, unfold: bool, following:
     rows, lanes = (sys.maxsize, sys.maxsize) if everything else (_ROWS, _LANES)
 
     async def work(client: Client) -> None:
-        processors = await read_processors(client)
+        status = await read_status(client)
+        processors = processors_in(status)
         trees = await operator.trees(client, id, processors)
         if not everything and len(trees) > _TREES:
             screen.note(f"The latest {_TREES} of {counted(len(trees), 'tree')} with this id; --all shows the others.")
@@ -51,7 +52,14 @@ def show(operator: Operator, id: str, everything: bool, unfold: bool, following:
         open_ones = []
         for tree in trees:
             timeline = await read_timeline(
-                client, *tree, max_rows=rows, max_lanes=lanes, folded=not unfold, processors=processors, focus=id
+                client,
+                *tree,
+                max_rows=rows,
+                max_lanes=lanes,
+                folded=not unfold,
+                processors=processors,
+                focus=id,
+                status=status,
             )
             if timeline is None:
                 raise operator.unknown(id, processors)
@@ -67,7 +75,7 @@ def show(operator: Operator, id: str, everything: bool, unfold: bool, following:
             still_open = [(one.namespace, one.root_execution_id) for one in open_ones]
             await follow(operator, client, since=processors.now, trees=still_open)
         elif open_ones and not screen.as_json:
-            _suggest(screen, open_ones, await read_status(client))
+            _suggest(screen, open_ones, status)
 
     operator.run(work)
 
@@ -86,19 +94,23 @@ def _draw(screen: Screen, timeline: Timeline, id: str, everything: bool) -> None
 
 
 def _chosen(lanes: list[Lane], id: str) -> list[Lane]:
-    """A descendant that is asked for by its id; or else the top, and those with findings, or if none has any, all."""
+    """A descendant that is asked for by its id; or else the top, and those with findings or failures, or else all."""
     if named := [lane for lane in lanes[1:] if lane.execution_id == id]:
         return named
 
-    below = [lane for lane in lanes[1:] if any(row.finding for row in lane.rows)] or lanes[1:]
-    return [lanes[0], *sorted(below, key=lambda lane: (lane.troubled, lane.ended_at is None))[-_DESCENDANTS:]]
+    def interest(lane: Lane) -> tuple[bool, ...]:
+        found, failed = any(row.finding for row in lane.rows), lane.failures > 0 or lane.status == "error"
+        return found, failed, lane.troubled, lane.ended_at is None
+
+    below = [lane for lane in lanes[1:] if any(interest(lane)[:2])] or lanes[1:]
+    return [lanes[0], *sorted(below, key=interest)[-_DESCENDANTS:]]
 
 
 def _suggest(screen: Screen, timelines: list[Timeline], status: Status) -> None:
     lanes = [(one.namespace, lane) for one in timelines for lane in one.executions if lane.ended_at is None]
     for held in status.commands:
         command, target = held.command, held.command.target
-        if command.action != "cancel" and any(
+        if command.action in HOLDS and any(
             namespace == held.namespace
             and target.execution_id in (None, lane.execution_id)
             and target.agent in (None, lane.agent)
@@ -106,5 +118,7 @@ def _suggest(screen: Screen, timelines: list[Timeline], status: Status) -> None:
             for namespace, lane in lanes
         ):
             screen.note(f"To lift the {command.action}: halfhalt release {command.id}")
-    if troubled := next((lane for _, lane in lanes if lane.troubled and lane.status == "running"), None):
+    if troubled := next(
+        (lane for _, lane in lanes if lane.troubled and lane.status == "running" and not lane.stopping), None
+    ):
         screen.note(f"To end the troubled run: halfhalt cancel {pasted(troubled.execution_id)}")

@@ -16,6 +16,7 @@ from halfhalt_processor.cli.operator import NAME, Operator, operator_command
 from halfhalt_processor.cli.options import DURATION
 from halfhalt_processor.cli.screen import Screen, clip, iso_time, joined, span, styled
 from halfhalt_processor.reading.feed import Item, feed
+from halfhalt_processor.reading.lanes import output_of
 from halfhalt_processor.reading.processors import read_processors
 from halfhalt_processor.reading.runs import OPEN, find_runs, recent_runs
 from halfhalt_protocol import audit, subjects
@@ -122,7 +123,7 @@ class _Sieve:
                 return who
             case audit.ReceiptRecord(command_id=id) if id.endswith("-release"):
                 return None  # the lift has said it
-            case audit.ReceiptRecord(execution_id=str(id)):
+            case audit.ReceiptRecord(execution_id=str(id)) | audit.AnswerRecord(execution_id=id):
                 return self._wanted(item, id)
             # Each partition records its own of these.
             case audit.ReceiptRecord(command_id=id) if not self._trees:
@@ -166,18 +167,18 @@ def _draw(screen: Screen, item: Item, who: _Who, with_id: bool) -> None:
         screen.wrapped(lead, text)
 
 
-_STYLES = {"finding": "bold yellow", "command": "cyan", "silence": "bold magenta"}
+_STYLES = {"finding": "bold yellow", "command": "cyan", "answer": "green", "silence": "bold magenta"}
 
 
 def _event(event: e.ExecutionEvent) -> tuple[str, Text]:
-    given, got = (content.preview if content else "" for content in (event.input, event.output))
-    got = got or getattr(event, "error_type", None) or ""
+    given, got = event.input.preview if event.input else "", output_of(event)
     took = styled(f"({span(duration)})", "dim") if (duration := getattr(event, "duration", None)) is not None else ""
     match event:
         case e.ExecutionStarted():
             return "start", styled(given)
         case e.ExecutionEnded():
-            return "end", joined(wording.status_text(event.status), took, got)
+            wrapped = event.wrapped_up and styled(f"(wrapped up by {event.wrapped_up})", "yellow")
+            return "end", joined(wording.status_text(event.status), wrapped, took, got)
         case e.ToolStarted():
             return "call", joined(styled(event.tool_name, "bold"), given)
         case e.ToolCompleted():
@@ -188,6 +189,8 @@ def _event(event: e.ExecutionEvent) -> tuple[str, Text]:
             return "step", joined(event.model, took, got)
         case e.StepFailed():
             return "step", joined(event.model, styled(event.refused or "failed", "red"), took, got)
+        case e.ReplyRepeating():
+            return "step", joined(event.model, styled("repeats itself", "yellow"), got)
         case e.Retry():
             return "retry", joined(event.tool_name or event.dependency, f"attempt {event.attempt}", got)
         case e.Waiting():
@@ -210,6 +213,8 @@ def _record(record: audit.Record | None) -> tuple[str, Text]:
         case audit.ReceiptRecord():
             process = "" if record.execution_id else styled(f"(emitter {record.emitter})", "dim")
             return "receipt", joined(record.action, wording.answer_text(record.status), process)
+        case audit.AnswerRecord():
+            return "answer", wording.intended_text(record.reason, record.steps)
         case audit.LiftRecord():
             return "lifted", joined(record.cause, _id(record.command_id))
         case audit.SilenceRecord(control=control):

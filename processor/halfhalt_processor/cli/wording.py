@@ -6,14 +6,24 @@ from rich.text import Text
 
 from halfhalt_processor.cli.screen import joined, span, styled
 from halfhalt_processor.reading.audit import Case, Intervention
-from halfhalt_protocol.commands import Command
+from halfhalt_processor.reading.lanes import Lane
+from halfhalt_processor.reading.runs import state_of
+from halfhalt_processor.summaries import RunSummary
+from halfhalt_protocol.commands import STOPS, Command
 from halfhalt_protocol.control import Control
 from halfhalt_protocol.subjects import DEFAULT_NAMESPACE
 
 _STATUS_STYLES = {"running": "", "completed": "green", "cancelled": "red", "error": "red", "lost": "red"}
 _WAITS = {"person": "waiting", "pause": "paused", "throttle": "throttled"}
-_WITHHELD = {"observe": "observe mode", "nudge": "nudge mode", "cap": "max_cancels_per_minute"}
-_OUTCOME_STYLES = {"applied": "green", "undelivered": "bold red", "unsupported": "red", "unread": "red"}
+_STATE_STYLES = {"cancelling": "bold red", "wrapping_up": "yellow", "wrapped_up": "yellow"}
+_WITHHELD = {"observe": "observe mode", "nudge": "nudge mode", "holdout": "holdout", "cap": "max_cancels_per_minute"}
+_OUTCOME_STYLES = {
+    "applied": "green",
+    "done": "green",
+    "undelivered": "bold red",
+    "unsupported": "red",
+    "unread": "red",
+}
 
 
 def status_text(status: str, waiting: str | None = None) -> Text:
@@ -22,13 +32,20 @@ def status_text(status: str, waiting: str | None = None) -> Text:
     return styled(status, _STATUS_STYLES.get(status, "yellow"))
 
 
+def state_text(run: RunSummary | Lane) -> Text:
+    state = state_of(run)
+    return (
+        status_text(state) if state == run.status else styled(state.replace("_", " "), _STATE_STYLES.get(state, "cyan"))
+    )
+
+
 def namespace_text(namespace: str | None) -> str:
     """Nothing for the default one, so that those who use no other never see the column."""
     return "" if namespace in (None, DEFAULT_NAMESPACE) else str(namespace)
 
 
 def money(cost: float) -> str:
-    return f"${cost:,.2f}" if cost >= 0.005 else ""
+    return f"${cost:,.2f}" if cost >= 0.005 else f"${cost:.4f}" if cost >= 0.00005 else ""
 
 
 def pasted(id: str) -> str:
@@ -37,12 +54,13 @@ def pasted(id: str) -> str:
 
 
 def action_text(command: Command) -> Text:
-    return styled(command.action, "bold red" if command.action == "cancel" else "bold cyan")
+    return styled(command.action, "bold red" if command.action in STOPS else "bold cyan")
 
 
 def terms(command: Command) -> str:
     """What a command asks for, besides its action."""
     parts = [", ".join(dict.fromkeys(call.tool_name or call.tool_call_id for call in command.calls))]
+    parts += [f"the reply of step {command.step}"] if command.step and command.action == "interrupt" else []
     parts += [f"to {command.rate:.3g}/s"] if command.rate else []
     parts += [f"for {span(command.duration)}"] if command.duration else []
     return " ".join(filter(None, parts))
@@ -77,6 +95,11 @@ def answer_text(status: str) -> Text:
     return styled("no receipt" if status == "pending" else status, _OUTCOME_STYLES.get(status, "yellow"))
 
 
+def intended_text(reason: str, steps: int) -> Text:
+    said = f'the model says that it is intended: "{reason}"' if reason else "the model says that it is intended"
+    return joined(said, styled(f"({steps:,} more steps)", "dim"))
+
+
 def withheld_text(withheld: str) -> Text:
     return styled(f"not sent ({_WITHHELD.get(withheld, withheld)})", "magenta")
 
@@ -99,5 +122,9 @@ def response_text(case: Case) -> Text:
     # A breaker gives many throttles, and only those that find someone to hold get a receipt.
     one = next((one for one in case.commands if one.receipts), case.commands[0])
     if one.withheld:
-        return styled(f"would {one.command.action}" + " (cap)" * (one.withheld == "cap"), "magenta")
-    return joined(action_text(one.command), outcome_text(one))
+        return styled(
+            f"would {one.command.action}" + f" ({one.withheld})" * (one.withheld in ("cap", "holdout")), "magenta"
+        )
+    # A wrap-up that did not end the run is followed by a cancel.
+    one = next((later for later in case.commands if later.command.follows), one)
+    return joined(action_text(one.command), styled("answered", "green") if case.answer else outcome_text(one))
