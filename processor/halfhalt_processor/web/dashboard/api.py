@@ -10,10 +10,13 @@ from aiohttp.typedefs import Handler
 from halfhalt_processor.connection import SetupError, Unreachable
 from halfhalt_processor.daemon import Daemon
 from halfhalt_processor.orders import Refused, give, plan
-from halfhalt_processor.reading.status import within
+from halfhalt_processor.reading.runs import find_runs
+from halfhalt_processor.reading.status import processors_in, within
 from halfhalt_processor.reading.timeline import find_trees, read_timeline
+from halfhalt_processor.summaries import INDEXES
 from halfhalt_processor.web.dashboard.queries import AuditQuery, Query, RunsQuery, TimelineQuery, TreesQuery, parse
 from halfhalt_processor.web.dashboard.reader import Busy, Job, Reader
+from halfhalt_processor.web.dashboard.run_table import page_of_trees
 from halfhalt_processor.web.dashboard.view import View
 from halfhalt_processor.web.guard import READ_ONLY
 from halfhalt_protocol.control import decode_control
@@ -85,6 +88,9 @@ async def runs(request: web.Request) -> Job:
     query = parse(request.query, RunsQuery)
 
     async def job(view: View) -> object:
+        if query.id:
+            processors = await view.processors()
+            return page_of_trees(await find_runs(view.client, query.id, query.namespace, processors), query, processors)
         return (await view.runs(query.since)).page(query)
 
     return job
@@ -95,7 +101,7 @@ async def audit(request: web.Request) -> Job:
     query = parse(request.query, AuditQuery)
 
     async def job(view: View) -> object:
-        return (await view.audit(query.since)).page(query)
+        return await view.audit_page(query)
 
     return job
 
@@ -105,7 +111,8 @@ async def trees(request: web.Request) -> Job:
     query = parse(request.query, TreesQuery)
 
     async def job(view: View) -> object:
-        found = await find_trees(view.client, query.id, query.namespace, await view.processors())
+        indexes = ("execution_id",) if query.exact else INDEXES
+        found = await find_trees(view.client, query.id, query.namespace, await view.processors(), indexes)
         return {"trees": [{"namespace": namespace, "root_execution_id": root} for namespace, root in found]}
 
     return job
@@ -117,9 +124,17 @@ async def timeline(request: web.Request) -> Job:
     namespace = query.namespace or DEFAULT_NAMESPACE
 
     async def job(view: View) -> object:
-        processors = await view.processors()
+        status = await view.status()
         found = await read_timeline(
-            view.client, namespace, query.root, folded=query.folded, focus=query.focus, processors=processors
+            view.client,
+            namespace,
+            query.root,
+            folded=query.folded,
+            focus=query.focus,
+            processors=processors_in(status),
+            window=query.window,
+            paging=query.paging,
+            status=status,
         )
         if found is None:
             raise _Unknown(f"no tree in the namespace {namespace} has this root; /api/v1/trees finds one by any id")

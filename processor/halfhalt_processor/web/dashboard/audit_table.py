@@ -1,127 +1,132 @@
-"""The audit trail, newest first: findings with their commands, operators' commands, and silences."""
+"""The audit trail, newest first: findings with their commands, operators' commands, and silences.
 
-from itertools import islice
+The latest records are kept as they are, since more may come for their entries. Older ones are settled into entries,
+of which a table keeps those that its search finds. So a search reads a trail of any length in bounded memory.
+"""
+
+import contextlib
+from collections.abc import Callable
 
 from msgspec import Struct
 from msgspec.structs import replace
 from nats.aio.client import Client
 
-from halfhalt_processor.reading.audit import Case, Intervention, audit_filter, decode_records, join
+from halfhalt_processor import summaries
+from halfhalt_processor.reading.audit import Intervention, audit_filter, decode_records, id_of
+from halfhalt_processor.reading.runs import decode_runs
+from halfhalt_processor.reading.scan import read_all
 from halfhalt_processor.stream_names import AUDIT
+from halfhalt_processor.web.dashboard.audit_entries import AuditEntry as AuditEntry
+from halfhalt_processor.web.dashboard.audit_entries import RunKey, Search, entries_of
 from halfhalt_processor.web.dashboard.queries import AuditQuery
 from halfhalt_processor.web.dashboard.reach import Reach
-from halfhalt_protocol.audit import Record, SilenceRecord
+from halfhalt_protocol.audit import Record
 
 MAX_RECORDS = 10_000
 _MAX_LISTED = 20
-
-
-class AuditEntry(Struct, kw_only=True, omit_defaults=True):
-    id: str
-    kind: str
-    """finding, command or silence: the field of that name is set."""
-    time: float
-    namespace: str | None
-    finding: Case | None = None
-    command: Intervention | None = None
-    silence: SilenceRecord | None = None
-    released_at: float | None = None
-    """Of a silence."""
-    left_out: int = 0
-    """A finding's earlier commands, or a command's earlier receipts."""
+_LOOK_UPS = 200  # of runs' agents, at one time
 
 
 class AuditPage(Struct, kw_only=True):
     now: float
     total: int
     complete_since: float | None
-    """Set if records before this time were left out, for lack of room."""
+    """Set if entries before this time were left out, for lack of room."""
+    read_until: float | None = None
+    """Set if the trail has been read only up to this time so far. Ask again for more."""
+    namespaces: list[str] = []
     entries: list[AuditEntry]
 
 
 class AuditTable:
-    def __init__(self) -> None:
+    def __init__(self, search: Search | None = None) -> None:
         self.reach = Reach(AUDIT, audit_filter(), 0.0)
-        self._records: dict[tuple[int, float], Record] = {}
-        self._entries: list[AuditEntry] | None = None
-        self._cut_at = self._now = 0.0
+        self.search = search
+        self._agents: dict[RunKey, str] = {}
+        self._now = 0.0
+        self._clear()
 
-    async def update(self, client: Client, now: float) -> None:
+    def _clear(self) -> None:
+        self._records: list[Record] = []
+        self._fresh: list[AuditEntry] | None = None
+        self._settled: list[AuditEntry] = []
+        self._unsettled = 0
+        self._last = 0.0, 0
+        self._cut_at = 0.0
+        self._behind = False
+
+    async def update(self, client: Client, now: float, tired: Callable[[], bool] = lambda: False) -> None:
+        """Once `tired`, it leaves the rest for the next time."""
         if not self.reach.enough:
-            self._records, self._entries = {}, None
-        async for messages in self.reach.news(client, now):
-            for message in messages:
-                if (key := (message.sequence, message.time)) not in self._records:
-                    for record in decode_records([message]):
-                        self._records[key] = record
-                    self._entries = None
-            for key in list(islice(self._records, max(0, len(self._records) - MAX_RECORDS))):
-                self._cut_at = self._records.pop(key).time
-        self._now = now
+            self._clear()
+        self._now, self._behind = now, True
+        async with contextlib.aclosing(self.reach.news(client, now)) as reading:
+            async for messages in reading:
+                if messages := [one for one in messages if (one.time, one.sequence) > self._last]:
+                    self._last, self._fresh = (messages[-1].time, messages[-1].sequence), None
+                    self._records += decode_records(messages)
+                if len(self._records) > max(MAX_RECORDS, self._unsettled + MAX_RECORDS // 2):
+                    self._settle(await self._named(client))
+                    if tired():
+                        return
+        self._fresh, self._behind = await self._named(client), False
 
-    def page(self, query: AuditQuery) -> AuditPage:
-        if self._entries is None:
-            self._entries = _entries(list(self._records.values()))
-        since = self._now - query.since
-        entries = [
-            entry
-            for entry in self._entries
-            if entry.time >= since
-            and query.kind in (None, entry.kind)
-            and (query.namespace is None or entry.namespace in (None, query.namespace))
-        ]
-        if words := query.words:
-            entries = [entry for entry in entries if all(map(_text(entry).__contains__, words))]
+    def page(self, query: AuditQuery, search: Search | None = None) -> AuditPage:
+        search, since = search or Search(query), self._now - query.since
+        fresh = [entry for entry in self._entries() if entry.time >= since and search.finds(entry)]
+        # A search of its own has seen the settled ones with all their receipts.
+        settled = [one for one in self._settled if one.time >= since and (self.search or search.finds(one))]
+        entries = sorted([*settled, *fresh], key=lambda entry: entry.time)[::-1]
+        cut_at = max([self._cut_at, *(entry.time for entry in entries[MAX_RECORDS:][:1])])
+        del entries[MAX_RECORDS:]
         return AuditPage(
             now=self._now,
             total=len(entries),
-            complete_since=self._cut_at if self._cut_at > since else None,
+            complete_since=cut_at if cut_at > since else None,
+            read_until=self._last[0] if self._behind else None,
+            namespaces=sorted({entry.namespace for entry in [*self._settled, *self._entries()] if entry.namespace}),
             entries=[_shortened(entry) for entry in entries[query.offset : query.offset + query.limit]],
         )
 
+    def _entries(self) -> list[AuditEntry]:
+        if self._fresh is None:
+            self._fresh = entries_of(self._records, self._agents)
+        return self._fresh
 
-def _entries(records: list[Record]) -> list[AuditEntry]:
-    trail = join(records)
-    explained = {one.command.id for case in trail.findings for one in case.commands}
-    released = {one.command.releases: one.time for one in trail.commands}
-    entries = [
-        AuditEntry(id=case.finding.id, kind="finding", time=case.time, namespace=case.namespace, finding=case)
-        for case in trail.findings
-    ]
-    entries += [
-        AuditEntry(id=one.command.id, kind="command", time=one.time, namespace=one.namespace, command=one)
-        for one in trail.commands
-        if one.command.id not in explained
-    ]
-    entries += [
-        AuditEntry(
-            id=s.id,
-            kind="silence",
-            time=s.time,
-            namespace=s.control.namespace,
-            silence=s,
-            released_at=released.get(s.id),
-        )
-        for s in trail.silences
-    ]
-    return sorted(entries, key=lambda entry: entry.time)[::-1]
+    async def _named(self, client: Client) -> list[AuditEntry]:
+        """The entries. An order names a run only by its id, so where no record has its agent, its summary is asked."""
+        entries = self._entries()
+        unnamed = dict.fromkeys(one.run for one in entries if not one.agent and one.run not in self._agents)
+        for run in [run for run in unnamed if run][-_LOOK_UPS:]:
+            messages = await read_all(client, summaries.STREAM, summaries.runs_filter(run[0], "execution_id", run[1]))
+            self._agents[run] = next((found.agent for found in decode_runs(messages)), "")
+        for entry in entries:
+            entry.agent = entry.agent or (self._agents.get(entry.run, "") if entry.run else "")
+        return entries
+
+    def _settle(self, entries: list[AuditEntry]) -> None:
+        """All that has no record in the newer half, and is no longer in force."""
+        newer = self._records[-(MAX_RECORDS // 2) :]
+        recent = {id_of(record) for record in newer}
+        kept = {entry.id for entry in entries if entry.until > newer[0].time or not recent.isdisjoint(_ids(entry))}
+        # A release and what it lifted each tell of the other.
+        for entry in entries:
+            undoings = [entry.released_by, *(one.ended_by for one in entry.commands)]
+            if not kept.isdisjoint(tied := {entry.id, *(command.id for command in undoings if command)}):
+                kept |= tied
+        over = [entry for entry in entries if entry.id not in kept]
+        self._settled += [_shortened(entry) for entry in over if self.search is None or self.search.finds(entry)]
+        if len(self._settled) > MAX_RECORDS:
+            self._settled.sort(key=lambda entry: entry.time)
+            self._cut_at = max(self._cut_at, self._settled[-MAX_RECORDS - 1].time)
+            del self._settled[:-MAX_RECORDS]
+        wanted = {id for entry in entries if entry.id in kept for id in _ids(entry)}
+        self._records = [record for record in self._records[: -len(newer)] if id_of(record) in wanted] + newer
+        self._unsettled, self._fresh = len(self._records), None
 
 
-def _text(entry: AuditEntry) -> str:
-    parts: list[str | None] = [entry.id, entry.kind]
-    if entry.finding:
-        found = entry.finding.finding
-        parts += [found.detector, found.kind, found.message, found.agent, found.execution_id, found.root_execution_id]
-        parts += [found.correlation_id, found.session_id, found.dependency]
-    for one in entry.finding.commands if entry.finding else filter(None, [entry.command]):
-        command, target = one.command, one.command.target
-        parts += [command.id, command.action, command.issuer, command.reason, one.outcome, one.withheld]
-        parts += [target.execution_id, target.agent, target.dependency]
-    if entry.silence:
-        control = entry.silence.control
-        parts += [control.issuer, control.reason, control.agent, control.detector, control.execution_id]
-        parts += [control.tool_name, control.dependency]
-    return "\n".join(filter(None, parts)).casefold()
+def _ids(entry: AuditEntry) -> list[str]:
+    return [entry.id, *(one.command.id for one in entry.commands)]
 
 
 def _shortened(entry: AuditEntry) -> AuditEntry:
@@ -132,7 +137,9 @@ def _shortened(entry: AuditEntry) -> AuditEntry:
 
     if case := entry.finding:
         listed = [brief(one) for one in case.commands[-_MAX_LISTED:]]
-        return replace(entry, finding=replace(case, commands=listed), left_out=len(case.commands) - len(listed))
+        return replace(
+            entry, finding=replace(case, commands=listed), left_out=entry.left_out + len(case.commands) - len(listed)
+        )
     if one := entry.command:
-        return replace(entry, command=brief(one), left_out=len(one.receipts[:-_MAX_LISTED]))
+        return replace(entry, command=brief(one), left_out=entry.left_out + len(one.receipts[:-_MAX_LISTED]))
     return entry

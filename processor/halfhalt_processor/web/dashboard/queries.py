@@ -1,5 +1,6 @@
 """The API's query parameters."""
 
+import math
 from collections.abc import Mapping
 from typing import Annotated, Literal, TypeVar
 
@@ -7,11 +8,15 @@ import msgspec
 from msgspec import Meta, Struct
 
 from halfhalt_detectors.settings import Duration
+from halfhalt_processor.reading.timeline import Paging
 from halfhalt_protocol.errors import ProtocolError
 from halfhalt_protocol.subjects import check_namespace
 
+FOR_EVER = 366 * 86400.0
+
 _Text = Annotated[str, Meta(max_length=1000)]
-_LONGEST = 366 * 86400.0
+_Status = Literal["running", "lost", "unknown", "completed", "cancelled", "error"]
+_State = Literal["troubled", "cancelling", "wrapping_up", "paused", "throttled", "waiting", "wrapped_up"]
 _Q = TypeVar("_Q", bound="Query")
 
 
@@ -27,12 +32,14 @@ class PageQuery(Query, kw_only=True):
 
     @property
     def words(self) -> list[str]:
-        return self.q.casefold().split()[:16]
+        return _words(self.q)
 
 
 class RunsQuery(PageQuery, kw_only=True):
-    status: Literal["troubled", "running", "lost", "unknown", "completed", "cancelled", "error"] | None = None
+    status: _Status | _State | None = None
     agent: _Text | None = None
+    id: _Text | None = None
+    """In place of the table, a run for each tree in which this names something, of any age."""
 
 
 class AuditQuery(PageQuery, kw_only=True):
@@ -41,12 +48,33 @@ class AuditQuery(PageQuery, kw_only=True):
 
 class TreesQuery(Query, kw_only=True):
     id: _Text
+    exact: bool = False
+    """It is an execution's own id."""
 
 
 class TimelineQuery(Query, kw_only=True):
     root: _Text
     focus: _Text | None = None
     folded: bool = True
+    start: float = -math.inf
+    end: float = math.inf
+    offset: Annotated[int, Meta(ge=0)] | None = None
+    limit: Annotated[int, Meta(ge=1, le=500)] = 100
+    q: _Text = ""
+    failed: bool = False
+
+    @property
+    def window(self) -> tuple[float, float] | None:
+        return None if (self.start, self.end) == (-math.inf, math.inf) else (self.start, self.end)
+
+    @property
+    def paging(self) -> Paging | None:
+        asked = self.offset is not None or self.q or self.failed
+        return (
+            Paging(offset=self.offset or 0, limit=self.limit, words=_words(self.q), failed=self.failed)
+            if asked
+            else None
+        )
 
 
 def parse(parameters: Mapping[str, str], kind: type[_Q]) -> _Q:
@@ -56,10 +84,17 @@ def parse(parameters: Mapping[str, str], kind: type[_Q]) -> _Q:
         query = msgspec.convert(given, kind, strict=False, dec_hook=_duration)
     except (msgspec.ValidationError, UnicodeError) as error:
         raise ProtocolError(f"bad query: {str(error)[:200]}; it takes {', '.join(kind.__struct_fields__)}") from None
+    if isinstance(query, AuditQuery) and query.words and "since" not in given:
+        query.since = Duration(FOR_EVER)
     if query.namespace:
         check_namespace(query.namespace)
     return query
 
 
+def _words(text: str) -> list[str]:
+    """An id that was copied as the page shortens it has an ellipsis in it."""
+    return text.casefold().replace("…", " ").split()[:16]
+
+
 def _duration(_: type, text: object) -> Duration:
-    return Duration(min(Duration.parse(text), _LONGEST))
+    return Duration(min(Duration.parse(text), FOR_EVER))

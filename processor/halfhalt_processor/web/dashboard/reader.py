@@ -2,6 +2,7 @@
 
 All reading happens on a thread and a connection of its own, so the daemon's loop never waits for a large answer to be
 made. The two still share the interpreter, so the thread has an allowance of CPU time, and viewers share answers.
+The allowance is what detection leaves over, and a tenth of a core at least.
 """
 
 import asyncio
@@ -9,6 +10,7 @@ import math
 import threading
 import time
 from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
 from dataclasses import dataclass
 
 import msgspec
@@ -20,12 +22,15 @@ from halfhalt_processor.web.dashboard.view import FRESH_FOR, View
 
 CPU_SHARE = 0.1
 _CPU_BURST = 1.0
+_BUSY = 0.6  # of a core: viewers may fill the process up to this
+_LONG_READING = 10.0
 _IDLE_AFTER = 60.0
 _AT_ONCE = 4
 _MAX_WAITING = 64
 _GIVE_UP_AFTER = 30.0
 
 Job = Callable[[View], Awaitable[object]]
+_began: ContextVar[float] = ContextVar("began")
 
 
 class Busy(Exception):
@@ -87,7 +92,7 @@ class _Worker:
         self._turns = asyncio.Semaphore(_AT_ONCE)
         self._stopping = asyncio.Event()
         self._used_at = self._counted_at = time.monotonic()
-        self._allowance, self._spent = _CPU_BURST, 0.0
+        self._allowance, self._spent, self._spent_by_all = _CPU_BURST, 0.0, time.process_time()
         self._leaving: asyncio.Task[None] | None = None
         self.loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._main, name="halfhalt-dashboard", daemon=True)
@@ -99,6 +104,7 @@ class _Worker:
 
     async def run(self, job: Job) -> bytes:
         self._used_at = time.monotonic()
+        _began.set(self._used_at)
         try:
             async with asyncio.timeout(_GIVE_UP_AFTER):
                 return msgspec.json.encode(await job(await self._connected()))
@@ -113,16 +119,20 @@ class _Worker:
         """Also gives the CPU time that it took."""
         async with self._turns:
             while (debt := self._debt()) > 0:
-                await asyncio.sleep(debt / CPU_SHARE)
+                await asyncio.sleep(min(debt / CPU_SHARE, FRESH_FOR / 4))
             before = time.thread_time()
             return await self.run(job), time.thread_time() - before
 
     def _debt(self) -> float:
-        now, spent = time.monotonic(), time.thread_time()
-        earned = (now - self._counted_at) * CPU_SHARE
+        now, spent, spent_by_all = time.monotonic(), time.thread_time(), time.process_time()
+        passed, detection = now - self._counted_at, spent_by_all - self._spent_by_all - (spent - self._spent)
+        earned = max(passed * CPU_SHARE, passed * _BUSY - detection)
         self._allowance = min(_CPU_BURST, self._allowance + earned - (spent - self._spent))
-        self._counted_at, self._spent = now, spent
+        self._counted_at, self._spent, self._spent_by_all = now, spent, spent_by_all
         return -self._allowance
+
+    def _tired(self) -> bool:
+        return self._debt() > 0 or time.monotonic() > _began.get() + _LONG_READING
 
     def _main(self) -> None:
         with asyncio.Runner(loop_factory=lambda: self.loop) as runner:
@@ -133,7 +143,9 @@ class _Worker:
         async with self._connecting:
             if not (self._view and self._view.client.is_connected):
                 await self._disconnect()
-                self._view = View(await open_connection(self._settings.access, self._settings.timeout, name=self._name))
+                self._view = View(
+                    await open_connection(self._settings.access, self._settings.timeout, name=self._name), self._tired
+                )
             if self._leaving is None or self._leaving.done():
                 self._leaving = asyncio.create_task(self._leave_when_idle())
             return self._view

@@ -1,15 +1,18 @@
 """The fleet's runs, in the order in which someone on call wants them."""
 
 from collections import Counter
+from collections.abc import Iterable
 
 from msgspec import Struct
 from msgspec.structs import replace
 from nats.aio.client import Client
 
+from halfhalt_detectors.respond.holdout import CONTROL
 from halfhalt_processor import summaries
 from halfhalt_processor.reading.processors import Processors
-from halfhalt_processor.reading.runs import LIVE_WITHIN, OPEN, decode_runs, is_unwatched
-from halfhalt_processor.summaries import RunSummary
+from halfhalt_processor.reading.runs import LIVE_WITHIN, OPEN, decode_runs, is_unwatched, state_of
+from halfhalt_processor.reading.touch import Pauses
+from halfhalt_processor.summaries import CommandInForce, RunSummary
 from halfhalt_processor.web.dashboard.queries import RunsQuery
 from halfhalt_processor.web.dashboard.reach import Reach
 
@@ -22,6 +25,10 @@ class RunsPage(Struct, kw_only=True):
     """How many match."""
     counts: dict[str, int]
     """How many would match with each `status`."""
+    states: dict[str, int] = {}
+    """The same for paused and the like, each of which is a part of a status."""
+    overall: dict[str, int] = {}
+    """The counts of open runs in the namespace, whatever else is asked."""
     namespaces: list[str]
     complete_since: float | None
     """Set if runs that ended before this time were left out, for lack of room."""
@@ -43,8 +50,8 @@ class RunTable:
         self._ranked: list[_Entry] = []
         self._cut_at = self._now = 0.0
 
-    async def update(self, client: Client, processors: Processors) -> None:
-        async for messages in self.reach.news(client, processors.now):
+    async def update(self, client: Client, processors: Processors, commands: Iterable[CommandInForce] = ()) -> None:
+        async for messages in self.reach.newest_first(client, processors.now, lambda: self._cut_at > 0):
             for message in messages:
                 for run in decode_runs([message]):
                     self._put(run, message.time)
@@ -54,12 +61,18 @@ class RunTable:
         for kept in (self._open, self._ended):
             for key in [key for key, entry in kept.items() if entry.stored_at < oldest]:
                 del kept[key]
-        entries = [*self._ended.values()]
+        entries, pauses = [*self._ended.values()], Pauses(commands)
         for entry in self._open.values():
+            if pauses or entry.run.pausing:
+                pauses.mark(entry.run)
             if is_unwatched(entry.run, entry.stored_at, processors):
                 entry = _entry(replace(entry.run, status="unknown"), entry.stored_at)
             entries.append(entry)
         self._ranked = sorted(entries, key=lambda entry: entry.rank)
+
+    @property
+    def runs(self) -> list[RunSummary]:
+        return [entry.run for entry in self._ranked]
 
     def page(self, query: RunsQuery) -> RunsPage:
         since, live_since = self._now - query.since, self._now - max(query.since, LIVE_WITHIN)
@@ -69,6 +82,11 @@ class RunTable:
             if entry.run.seen_at >= since or (entry.run.status in OPEN and entry.stored_at >= live_since)
         ]
         namespaces = sorted({entry.run.namespace for entry in entries})
+        overall = _count(
+            entry.run
+            for entry in entries
+            if entry.run.status in OPEN and query.namespace in (None, entry.run.namespace)
+        )
         for word in query.words:
             entries = [entry for entry in entries if word in (entry.text or _index(entry))]
         runs = [entry.run for entry in entries]
@@ -76,14 +94,17 @@ class RunTable:
             runs = [
                 run for run in runs if query.namespace in (None, run.namespace) and query.agent in (None, run.agent)
             ]
-        counts = Counter(run.status for run in runs)
-        troubled = [run for run in runs if run.troubled and run.status in OPEN]
-        if query.status:
-            runs = troubled if query.status == "troubled" else [run for run in runs if run.status == query.status]
+        counts, states = _count(runs), Counter(state for run in runs if (state := state_of(run)) != run.status)
+        if query.status == "troubled":
+            runs = [run for run in runs if _is_troubled(run)]
+        elif query.status:
+            runs = [run for run in runs if query.status in (run.status, state_of(run))]
         return RunsPage(
             now=self._now,
             total=len(runs),
-            counts={**counts, "troubled": len(troubled)},
+            counts=counts,
+            states=states,
+            overall=overall,
             namespaces=namespaces,
             complete_since=self._cut_at if self._cut_at > since else None,
             runs=runs[query.offset : query.offset + query.limit],
@@ -91,6 +112,9 @@ class RunTable:
 
     def _put(self, run: RunSummary, stored_at: float) -> None:
         key = run.namespace, run.execution_id
+        known = self._open.get(key) or self._ended.get(key)
+        if known and known.stored_at > stored_at:
+            return
         self._open.pop(key, None)
         self._ended.pop(key, None)
         (self._open if run.status in OPEN else self._ended)[key] = _entry(run, stored_at)
@@ -101,18 +125,42 @@ class RunTable:
                 self._cut_at = max(self._cut_at, self._ended.pop(key).run.seen_at)
 
 
+def page_of_trees(runs: list[RunSummary], query: RunsQuery, processors: Processors) -> RunsPage:
+    """Of `runs`, the topmost in each tree, newest first."""
+    tops = {(run.namespace, run.root_execution_id): run for run in sorted(runs, key=lambda run: -run.depth)}
+    runs = sorted(tops.values(), key=lambda run: -run.started_at)
+    return RunsPage(
+        now=processors.now,
+        total=len(runs),
+        counts=_count(runs),
+        namespaces=sorted({run.namespace for run in runs}),
+        complete_since=None,
+        runs=runs[query.offset : query.offset + query.limit],
+    )
+
+
+def _is_troubled(run: RunSummary) -> bool:
+    return run.troubled and run.status in OPEN
+
+
+def _count(runs: Iterable[RunSummary]) -> dict[str, int]:
+    runs = list(runs)
+    return {**Counter([run.status for run in runs]), "troubled": sum(map(_is_troubled, runs))}
+
+
 def _entry(run: RunSummary, stored_at: float) -> _Entry:
     """An open run's place depends on its start, so that rows stay still while they are read."""
     if run.status not in OPEN:
         return _Entry(run, stored_at, (4, -run.seen_at))
     running = run.status == "running"
-    group = (0 if running else 1) if run.troubled else (2 if running else 3)
+    group = (0 if running else 1) if run.troubled or run.stopping else (2 if running else 3)
     return _Entry(run, stored_at, (group, -run.started_at))
 
 
 def _index(entry: _Entry) -> str:
     run, finding = entry.run, entry.run.last_finding
-    parts = [run.agent, run.doing, run.waiting, *(getattr(run, name) for name in summaries.INDEXES)]
+    parts = [run.agent, run.doing, run.waiting, run.prompt, *run.uses, "holdout" * (run.group == CONTROL)]
+    parts += [getattr(run, name) for name in summaries.INDEXES]
     parts += [f"{name}={value}" for name, value in (run.labels or {}).items()]
     parts += [finding.detector, finding.kind, finding.message] if finding else []
     entry.text = "\n".join(filter(None, parts)).casefold()

@@ -4,13 +4,14 @@ import { h } from "./dom.js";
 import { capital, count, duration, joined, lookup, number, rounded, shortId, words } from "./format.js";
 import { icon } from "./icons.js";
 import { releaseButton } from "./orders.js";
-import { badge, code } from "./parts.js";
+import { badge, code, holdsIn, isStop } from "./parts.js";
 import { link, runLink } from "./route.js";
 
 const OUTCOMES = lookup({
   applied: ["green", "The agent confirmed it."],
   accepted: ["grey", "The agent has it, and its model has not had it yet."],
   unread: ["red", "The run ended, and its model never had it."],
+  done: ["green", "No agent had to answer."],
   pending: ["grey", "No receipt has come."],
   stale: ["grey", "The run had moved on."],
   unknown: ["grey", "The agent does not know the run."],
@@ -18,7 +19,12 @@ const OUTCOMES = lookup({
   unsupported: ["red", "The agent cannot do this."],
   undelivered: ["red", "No receipt came in time."],
 });
-const WITHHELD = lookup({ observe: "observe mode", nudge: "nudge mode", cap: "the cap on cancels" });
+const WITHHELD = lookup({
+  observe: "observe mode",
+  nudge: "nudge mode",
+  holdout: "the holdout",
+  cap: "the cap on cancels",
+});
 const MOST_RECEIPTS = 5;
 
 export const troubleTone = ({ detector }) => (detector === "stall" || detector === "breaker" ? "red" : "amber");
@@ -26,25 +32,30 @@ export const troubleTone = ({ detector }) => (detector === "stall" || detector =
 export const detectorBadge = (finding) =>
   badge(troubleTone(finding), icon(finding.detector, "troubled"), words(finding.detector ?? finding.kind));
 
-export const actionBadge = (action) => badge(action === "cancel" ? "red" : "violet", icon(action), action);
+export const actionBadge = (action) => badge(isStop(action) ? "red" : "violet", icon(action), words(action));
 
-export function outcomeBadge({ outcome, withheld, command }) {
-  // No agent answers the release of a silence or a breaker.
-  if (outcome === "pending" && command?.action === "release") return h("span.outcome.grey", "no receipt");
+export const answerBadge = () =>
+  h("span.outcome.green", { title: "The model says that it is intended." }, icon("answer"), "answered");
+
+export function outcomeBadge({ outcome, withheld }) {
   const [tone, title] = OUTCOMES.get(outcome) ?? ["grey"];
   const text = withheld ? `withheld by ${WITHHELD.get(withheld) ?? withheld}` : outcome;
   return h(
     "span.outcome",
     { class: tone, title },
-    icon(outcome === "applied" ? "ok" : tone === "red" ? "troubled" : "wait"),
+    icon(tone === "green" ? "ok" : tone === "red" ? "troubled" : "wait"),
     text,
   );
 }
 
-/** Whom a command is for, or what a silence matches. */
-export function target({ execution_id, agent, dependency, detector, tool_name }, namespace) {
+/** Whom a command is for, or what a silence matches. `runOf` is the agent of the run that it names. */
+export function target({ execution_id, agent, dependency, detector, tool_name }, namespace, runOf) {
   const parts = [
-    execution_id && ["run ", h("a.mono", { href: runLink(namespace, execution_id) }, shortId(execution_id))],
+    execution_id && [
+      "run ",
+      h("a.mono", { href: runLink(namespace, execution_id) }, shortId(execution_id)),
+      runOf && !agent && [" of ", h("b", runOf)],
+    ],
     agent && ["agent ", h("a", { href: link("runs", { agent, namespace }) }, agent)],
     dependency && ["dependency ", h("b", dependency)],
     detector && ["detector ", h("b", detector)],
@@ -54,21 +65,43 @@ export function target({ execution_id, agent, dependency, detector, tool_name },
   return h("span", parts.length ? parts.map((part, index) => [index && ", ", part]) : "everything, in every namespace");
 }
 
-export function terms({ action, rate, calls = [] }) {
+export function terms({ action, rate, step, follows, calls = [] }) {
+  if (action === "interrupt" && step) return `the reply of step ${step}`;
+  if (action === "wrap_up") return step ? `step ${step} is its last` : "one last step";
+  if (follows) return "it went on after the wrap-up";
   if (action === "throttle") return rate ? `${rounded(rate)} calls a second` : "nothing passes";
   return action === "block" || action === "interrupt"
     ? [...new Set(calls.map((call) => call.tool_name))].join(", ")
     : "";
 }
 
+/** The same for a command of the audit trail. A release is for whom its command or silence was. */
+export function aimOf({ command, namespace, released, released_silence }, runOf) {
+  if (!command.releases) return target(command.target ?? {}, namespace, runOf);
+  if (!(released || released_silence))
+    return h("a.mono", { href: link("audit", { q: command.releases }) }, command.releases);
+  return h(
+    "span",
+    `the ${released?.action ?? "silence"} of `,
+    target(released_silence ?? released.target ?? {}, namespace, runOf),
+  );
+}
+
+export const byWhom = ({ issuer = "operator", reason }) => [h("b", issuer), reason && `: ${reason}`];
+
+export const intended = (reason, steps) => [
+  reason ? h("q", reason) : "It is intended.",
+  h("span.muted", ` That buys ${count(steps, "more step")}.`),
+];
+
 export const inForce = (status, id) =>
-  status.commands.some(({ command }) => command.id === id && command.action !== "cancel") ||
+  holdsIn(status).some(({ command }) => command.id === id) ||
   status.silences.some((one) => one.id === id) ||
   status.breakers.some((one) => one.command_id === id);
 
 export const fact = (name, ...value) => h(".fact", h("dt", name), h("dd", value));
 
-export function findingFacts({ finding, commands, silenced_by }, status) {
+export function findingFacts({ finding, commands, silenced_by, answer }, status) {
   const call = ({ tool_name, preview, count: times = 1 }) =>
     h(".evidence", code([h("b", tool_name), " ", preview]), times > 1 && h("span.times", `×${number(times)}`));
   const idle = silenced_by ? `None: silenced by ${silenced_by}` : "None: this is only reported";
@@ -78,13 +111,14 @@ export function findingFacts({ finding, commands, silenced_by }, status) {
     finding.dependency && !finding.evidence && fact("Dependency", code(finding.dependency)),
     fact("Threshold", meter(finding)),
     commands.length ? commands.map((one) => commandRows(one, status)) : fact("Command", h("span.muted", idle)),
+    answer && fact("Answer", intended(answer.reason, answer.steps)),
   );
 }
 
 export const commandFacts = (one, status) => h("dl.facts", commandRows(one, status));
 
 function commandRows(one, status) {
-  const { command, receipts, lift } = one;
+  const { command, receipts, lift, ended_by, ended_at } = one;
   const about = joined(
     terms(command),
     command.duration && `for ${duration(command.duration)}`,
@@ -111,7 +145,7 @@ function commandRows(one, status) {
         h("span.muted", about),
         inForce(status, command.id) && releaseButton(status, command.id, `this ${command.action}`),
       ),
-      command.action === "nudge" &&
+      ["nudge", "wrap_up"].includes(command.action) &&
         command.text &&
         h("details", h("summary", "What the model is told"), h("blockquote", command.text)),
     ),
@@ -121,9 +155,14 @@ function commandRows(one, status) {
       receipts.length > MOST_RECEIPTS &&
         h(".muted", `and ${count(receipts.length - MOST_RECEIPTS, "other")}; in all, ${one.outcome}`),
     ),
-    lift && fact("Lifted", h("span.muted", `${capital(lift.cause)}, after ${duration(lift.time - one.time)}`)),
+    ended_by
+      ? endedFact(ended_by, ended_at - one.time)
+      : lift && fact("Lifted", h("span.muted", `${capital(lift.cause)}, after ${duration(lift.time - one.time)}`)),
   ];
 }
+
+export const endedFact = (by, after) =>
+  fact(by.action === "resume" ? "Resumed" : "Released", h("span.muted", `After ${duration(after)}, by `), byWhom(by));
 
 function meter(finding) {
   const { score = 0, threshold = 0 } = finding;

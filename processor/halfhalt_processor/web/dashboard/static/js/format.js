@@ -1,14 +1,22 @@
 // Numbers, times and names, as people read them.
 
-export const number = (value = 0) => value.toLocaleString("en-US");
+// A format takes far longer to make than to use.
+const figures = (options) => new Intl.NumberFormat("en-US", options).format;
+const WHOLE = figures({ maximumFractionDigits: 0 });
+const COMPACT = figures({ notation: "compact" });
+const FINE = figures({ maximumFractionDigits: 2 });
+const SMALL = figures({ maximumSignificantDigits: 2 });
+const MOMENT = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "long" }).format;
+
+export const number = (value = 0) => WHOLE(value);
 
 export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
 
-export const compact = (value = 0) => value.toLocaleString("en-US", { notation: "compact" });
+export const compact = (value = 0) => COMPACT(value);
 
-export const money = (value) => (value ? `$${value.toFixed(value < 0.1 ? 3 : 2)}` : "");
+export const money = (value) => (value ? `$${value < 0.01 ? SMALL(value) : value.toFixed(value < 0.1 ? 3 : 2)}` : "");
 
-export const rounded = (value = 0) => value.toLocaleString("en-US", { maximumFractionDigits: value < 10 ? 2 : 0 });
+export const rounded = (value = 0) => (value < 0.1 ? SMALL : value < 10 ? FINE : WHOLE)(value);
 
 export const words = (name) => name.replaceAll("_", " ");
 
@@ -18,8 +26,8 @@ export const sentence = (text) => `${capital(text).replace(/\.$/, "")}.`;
 
 export const joined = (...parts) => parts.filter(Boolean).join(" · ");
 
-/** The ids that we make are random, so their start tells them apart. Those that people make are shown whole. */
-export const shortId = (id) => (/^[0-9a-f-]{20,}$/.test(id) ? id.slice(0, 8) : id);
+/** Some generated ids differ only at their start, and some only at their end. Those that people make are whole. */
+export const shortId = (id) => (/^[0-9a-f-]{20,}$/i.test(id) ? `${id.slice(0, 8)}…${id.slice(-6)}` : id);
 
 export function duration(seconds) {
   seconds = Math.max(0, seconds);
@@ -41,8 +49,7 @@ export function stopwatch(seconds, decimals = 0) {
   return `${hours ? `${hours}:${two(minutes)}` : minutes}:${two(whole % 60)}${fraction ? `.${fraction}` : ""}`;
 }
 
-export const moment = (time) =>
-  new Date(time * 1000).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "long" });
+export const moment = (time) => MOMENT(time * 1000);
 
 /** A map, since agents choose many of the names that are looked up, and "constructor" is a name. */
 export const lookup = (table) => new Map(Object.entries(table));

@@ -17,6 +17,8 @@ const PATHS = lookup({
   interrupt: "M1.5 8h8M6.5 5l3 3-3 3M13 3v10",
   pause: "M5.5 3.5v9M10.5 3.5v9",
   resume: "M5 3v10l8-5z",
+  wrap_up: "M4 14V2.5M4 3h8.5l-2 3 2 3H4",
+  answer: "M13.5 3h-11v8h6l3 2.7V11h2zM5.8 7l1.6 1.6 2.8-3",
   cancel: "M4 4l8 8M12 4l-8 8",
   release: "M3.5 7.5h9v6h-9zM5.5 7.5V5a2.5 2.5 0 0 1 4.9-.7",
   silence: "M2 6h2.5L8 3v10l-3.5-3H2zM11 6.2l3.5 3.6M14.5 6.2 11 9.8",

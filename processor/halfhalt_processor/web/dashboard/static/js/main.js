@@ -15,6 +15,7 @@ import { current, link } from "./route.js";
 import { applyTheme, shell } from "./shell.js";
 
 const EVERY = 1500;
+const AT_LEAST_EVERY = 8000;
 const LATE_AFTER = 5000;
 const PAGES = new Map(Object.entries({ runs, run, breakers, commands, audit, status: fleet }));
 const NO_PAGE = { title: () => "Not found", view: () => empty("lost", "There is no such page") };
@@ -35,7 +36,7 @@ let timer;
 const page = () => PAGES.get(state.route.page) ?? NO_PAGE;
 
 async function refresh() {
-  const mine = ++turn;
+  const [mine, began] = [++turn, performance.now()];
   clearTimeout(timer);
   timer = setTimeout(() => update({ late: true }), LATE_AFTER);
   const [status, data] = await Promise.allSettled([
@@ -46,8 +47,9 @@ async function refresh() {
   for (const name of [status, data].flatMap(({ value }) => value?.namespaces ?? [])) state.namespaces.add(name);
   clearTimeout(timer);
   const error = status.reason ?? data.reason ?? null;
-  // A hidden tab costs the daemon nothing, and a wrong token is not tried again.
-  if (error?.status !== 401) timer = setTimeout(() => document.hidden || refresh(), EVERY);
+  // A busy daemon is asked less often, a hidden tab costs it nothing, and a wrong token is not tried again.
+  const rest = error ? EVERY : Math.min(Math.max(EVERY, 4 * (performance.now() - began)), AT_LEAST_EVERY);
+  if (error?.status !== 401) timer = setTimeout(() => document.hidden || refresh(), data.value?.read_until ? 0 : rest);
   update({
     status: status.value ?? state.status,
     data: data.value ?? state.data,
@@ -75,7 +77,8 @@ function navigate() {
     data: moved ? null : state.data,
     error: moved && state.error?.status < 500 && state.error.status ? null : state.error,
   });
-  if (moved || route.query.offset !== before.query.offset) scrollTo(0, 0);
+  const paged = !moved && document.querySelector("[data-paged]");
+  if (moved || route.query.offset !== before.query.offset) paged ? paged.scrollIntoView() : scrollTo(0, 0);
   if (moved && !elsewhere) document.querySelector("main")?.focus({ preventScroll: true });
   refresh();
 }

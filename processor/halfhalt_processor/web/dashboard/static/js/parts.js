@@ -14,11 +14,16 @@ const PERIODS = {
   "7d": "7 days",
   "30d": "30 days",
 };
+export const FOR_EVER = "366d";
 const TONES = lookup({
   running: "blue",
   troubled: "amber",
   paused: "violet",
   throttled: "violet",
+  pausing: "violet",
+  wrapping_up: "amber",
+  wrapped_up: "amber",
+  cancelling: "red",
   lost: "red",
   error: "red",
   completed: "green",
@@ -33,12 +38,23 @@ export const prose = (text) => text.split(/`([\w.:/ -]{1,80})`/).map((part, inde
 
 export const ago = (time, now) => h("time", { title: moment(time) }, `${age(now - time)} ago`);
 
+/** Where there is no room, it loses its middle: ids that count or tell the time differ only at their end. */
+export const idText = (id) =>
+  h("span.squeezed", { title: id }, h("span.cut", id.slice(0, -6)), h("span", id.slice(-6)));
+
+/** A stop stays in force for late descendants, but holds nobody. */
+export const isStop = (action) => action === "cancel" || action === "wrap_up";
+
+export const holdsIn = (status) => status.commands.filter(({ command }) => !isStop(command.action));
+
 export const isOpen = (run) => ["running", "lost", "unknown"].includes(run.status);
 
 /** A run's status, or what is more worth knowing of one that is running. */
-export function stateOf({ status, waiting, troubled }) {
-  if (status !== "running") return status;
+export function stateOf({ status, waiting, troubled, stopping, pausing, wrapped_up }) {
+  if (status !== "running") return wrapped_up ? "wrapped_up" : status;
+  if (stopping) return stopping === "cancel" ? "cancelling" : "wrapping_up";
   if (waiting === "pause") return "paused";
+  if (pausing) return "pausing";
   if (troubled) return "troubled";
   return waiting === "throttle" ? "throttled" : waiting ? "waiting" : status;
 }
@@ -118,12 +134,10 @@ export function menu(name, label, value, choices, choose = (one) => change({ [na
 }
 
 export const periodMenu = (value) =>
-  menu(
-    "since",
-    "Period",
-    value,
-    Object.entries(PERIODS).map(([one, text]) => [one, `Last ${text}`]),
-  );
+  menu("since", "Period", value, [
+    ...Object.entries(PERIODS).map(([one, text]) => [one, `Last ${text}`]),
+    [FOR_EVER, "All on record"],
+  ]);
 
 export function tabs(name, value, choices) {
   const tab = ([one, text, total]) =>
@@ -136,7 +150,7 @@ export function tabs(name, value, choices) {
   return h("nav.tabs", { "aria-label": `Filter by ${name}` }, choices.map(tab));
 }
 
-export function pager(query, shown, total) {
+export function pager(query, shown, total, size = PAGE_SIZE) {
   const offset = Number(query.offset) || 0;
   const step = (text, key, to, possible) =>
     h(
@@ -145,18 +159,18 @@ export function pager(query, shown, total) {
       text,
     );
   return (
-    (total > PAGE_SIZE || offset > 0) &&
+    (total > size || offset > 0) &&
     h(
       "footer.pager",
       h(
         "span.muted",
         shown ? `${number(offset + 1)} to ${number(offset + shown)} of ${number(total)}` : `${number(total)} in all`,
       ),
-      step("Previous", "[", Math.max(0, Math.min(offset, total) - PAGE_SIZE), offset > 0),
-      step("Next", "]", offset + PAGE_SIZE, offset + shown < total),
+      step("Previous", "[", Math.max(0, Math.min(offset, total) - size), offset > 0),
+      step("Next", "]", offset + size, offset + shown < total),
     )
   );
 }
 
-export const cutNote = (since, what, command) =>
-  since && h("p.footnote", `There is no room here for ${what} before ${moment(since)}. `, code(command), " has them.");
+export const cutNote = (since, what, ...advice) =>
+  since && h("p.footnote", `There is no room here for ${what} before ${moment(since)}. `, advice);

@@ -5,7 +5,7 @@ import { age, count, moment, number, sentence } from "./format.js";
 import { icon } from "./icons.js";
 import { showHelp } from "./keys.js";
 import { releaseButton } from "./orders.js";
-import { badge, code, empty, menu, notice, prose } from "./parts.js";
+import { badge, code, empty, holdsIn, menu, notice, prose } from "./parts.js";
 import { changed, link } from "./route.js";
 import { local, session } from "./storage.js";
 
@@ -104,8 +104,7 @@ function warnings(status) {
 
 function bar({ route, status, updatedAt, namespaces }, outage) {
   const open = status?.breakers.filter((breaker) => breaker.state !== "closed").length;
-  const held =
-    status && status.commands.filter(({ command }) => command.action !== "cancel").length + status.silences.length;
+  const held = status && holdsIn(status).length + status.silences.length;
   const pages = [
     ["runs", "Runs"],
     ["breakers", "Breakers", open && h("span.total.red", number(open))],

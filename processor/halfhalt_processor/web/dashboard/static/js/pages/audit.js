@@ -4,8 +4,12 @@ import { get } from "../api.js";
 import { h } from "../dom.js";
 import {
   actionBadge,
+  aimOf,
+  answerBadge,
+  byWhom,
   commandFacts,
   detectorBadge,
+  endedFact,
   fact,
   findingFacts,
   inForce,
@@ -14,8 +18,21 @@ import {
 } from "../findings.js";
 import { duration, moment, number } from "../format.js";
 import { releaseButton } from "../orders.js";
-import { ago, cutNote, empty, heading, PAGE_SIZE, pager, periodMenu, prose, search, tabs } from "../parts.js";
-import { link, runLink } from "../route.js";
+import {
+  ago,
+  cutNote,
+  empty,
+  FOR_EVER,
+  heading,
+  idText,
+  PAGE_SIZE,
+  pager,
+  periodMenu,
+  prose,
+  search,
+  tabs,
+} from "../parts.js";
+import { changed, chosenNamespace, link, runLink } from "../route.js";
 
 const KINDS = [
   ["", "All"],
@@ -24,11 +41,14 @@ const KINDS = [
   ["silence", "Silences"],
 ];
 
+/** A search goes over all that is on record, unless a period is chosen. */
+const periodOf = ({ since, q }) => since ?? (q?.trim() ? FOR_EVER : "24h");
+
 export default {
   title: () => "Audit trail",
 
-  load: ({ query: { q, kind, namespace, since = "24h", offset } }) =>
-    get("audit", { q, kind, namespace, since, offset, limit: PAGE_SIZE }),
+  load: ({ query: { q, kind, namespace, offset }, query }) =>
+    get("audit", { q, kind, namespace, since: periodOf(query), offset, limit: PAGE_SIZE }),
 
   view: (data, { query }, status) => [
     heading(
@@ -40,29 +60,24 @@ export default {
       h(
         ".toolbar",
         tabs("kind", query.kind, KINDS),
-        search(query.q, "Filter by agent, id, action or person"),
-        periodMenu(query.since ?? "24h"),
+        search(query.q, "Search by run, agent, dependency or person"),
+        periodMenu(periodOf(query)),
       ),
-      data.entries.length
-        ? data.entries.map((entry) => row(entry, data.now, status))
-        : empty(
-            "search",
-            "Nothing is on record",
-            h(
-              "p",
-              query.q || query.kind
-                ? "Try fewer words, or a longer period."
-                : "Nothing was found or sent in this period.",
-            ),
-          ),
+      data.entries.length ? data.entries.map((entry) => row(entry, data, status)) : !data.read_until && nothing(query),
+      data.read_until &&
+        h("p.footnote", { role: "status" }, `Still reading the trail, which has come to ${moment(data.read_until)}…`),
       pager(query, data.entries.length, data.total),
     ),
-    cutNote(data.complete_since, "records", "halfhalt findings"),
+    cutNote(data.complete_since, "entries", "A search finds them."),
   ],
 };
 
-function row(entry, now, status) {
-  const [what, who, text, result, facts] = (entry.finding ? found : entry.command ? sent : silenced)(entry, status);
+function row(entry, { now, namespaces }, status) {
+  const [what, who, text, result, facts] = (entry.finding ? found : entry.command ? sent : silenced)(
+    entry,
+    status,
+    namespaces.length > 1 && !chosenNamespace(),
+  );
   return h(
     "details.entry",
     { key: `${entry.kind} ${entry.id}`, "data-row": true, tabindex: "-1" },
@@ -70,61 +85,80 @@ function row(entry, now, status) {
       "summary",
       h("span.muted.when", ago(entry.time, now)),
       h("span.kind", what),
-      h("span.who.cut", who),
+      h("span.who", who),
       h("span.message", text),
       h("span.line.result", result),
     ),
     h(
       ".body",
       facts,
-      h("dl.facts", fact("Time", moment(entry.time)), fact("Id", h("span.mono", entry.id))),
+      h(
+        "dl.facts",
+        fact("Time", moment(entry.time)),
+        fact("Namespace", entry.namespace ?? "All"),
+        fact("Id", h("span.mono", entry.id)),
+      ),
       entry.left_out &&
         h("p.muted", `${number(entry.left_out)} earlier ${entry.finding ? "commands" : "receipts"} are left out.`),
     ),
   );
 }
 
-function found({ namespace, finding: found }, status) {
+function nothing(query) {
+  const all = periodOf(query) === FOR_EVER;
+  return empty(
+    "search",
+    all ? "Nothing is on record" : "Nothing in this period",
+    (query.q || query.kind) && h("p", "Try fewer words, or another kind."),
+    !all && h("a.button", { href: changed({ since: FOR_EVER }) }, "Look at all that is on record"),
+  );
+}
+
+function found({ namespace, finding: found }, status, mixed) {
   const { finding } = found;
   const last = found.commands.at(-1);
+  const id = finding.execution_id;
   return [
     detectorBadge(finding),
-    finding.execution_id
-      ? h("a.name", { href: runLink(namespace, finding.execution_id) }, finding.agent || "(no name)")
-      : h("a.name", { href: link("breakers") }, finding.dependency),
+    [
+      id
+        ? h("a.name.cut", { href: runLink(namespace, id) }, finding.agent || "(no name)")
+        : h("a.name.cut", { href: link("breakers") }, finding.dependency),
+      h(
+        "span.id.place",
+        (mixed || namespace !== "default") && h("span.cut", id ? `${namespace} /` : namespace),
+        id && idText(id),
+      ),
+    ],
     prose(finding.message),
     last
-      ? [actionBadge(last.command.action), outcomeBadge(last)]
+      ? [actionBadge(last.command.action), found.answer ? answerBadge() : outcomeBadge(last)]
       : h("span.muted", found.silenced_by ? "silenced" : "reported"),
     findingFacts(found, status),
   ];
 }
 
-const byWhom = ({ issuer = "operator", reason }) => [h("b", issuer), reason && `: ${reason}`];
-
-function sent({ namespace, command: one }, status) {
-  const { command } = one;
-  const whom = command.releases
-    ? h("a.mono", { href: link("audit", { q: command.releases }) }, command.releases)
-    : target(command.target ?? {}, namespace);
-  return [actionBadge(command.action), whom, byWhom(command), outcomeBadge(one), commandFacts(one, status)];
+function sent({ command: one, agent }, status) {
+  const { command, ended_by } = one;
+  const result = [outcomeBadge(one), ended_by && ended(ended_by)];
+  return [actionBadge(command.action), aimOf(one, agent), byWhom(command), result, commandFacts(one, status)];
 }
 
-function silenced({ id, silence: { control }, released_at, time }, status) {
+const ended = ({ action, issuer }) => h("span.muted.cut", `${action}d by ${issuer}`);
+
+function silenced({ id, silence: { control }, agent, released_at, released_by, time }, status) {
   const held = inForce(status, id);
-  const state = held ? "in force" : released_at ? `released after ${duration(released_at - time)}` : "over";
+  const matches = target(control, control.namespace, agent);
   return [
     actionBadge("silence"),
-    target(control, control.namespace),
+    matches,
     byWhom(control),
-    h("span.muted", state),
+    released_by ? ended(released_by) : h("span.muted", held ? "in force" : "over"),
     h(
       "dl.facts",
-      fact(
-        "Matches",
-        h(".line", target(control, control.namespace), held && releaseButton(status, id, "this silence")),
-      ),
+      fact("Matches", h(".line", matches, held && releaseButton(status, id, "this silence"))),
       control.duration && fact("For", duration(control.duration)),
+      released_by && endedFact(released_by, released_at - time),
     ),
   ];
 }

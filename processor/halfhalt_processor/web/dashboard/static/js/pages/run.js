@@ -1,24 +1,22 @@
 // One run, within its tree. Any id leads here: an execution's, or a correlation, session or trace id.
 
-import { get, sourceOf } from "../api.js";
+import { get } from "../api.js";
 import { h } from "../dom.js";
-import { actionBadge, commandFacts, detectorBadge, findingFacts, target, troubleTone } from "../findings.js";
-import { age, compact, count, money, number, shortId, stopwatch, words } from "../format.js";
-import { icon } from "../icons.js";
-import { isPaused, runButton } from "../orders.js";
-import { ago, code, empty, heading, isOpen, notice, prose, stateBadge, stateOf } from "../parts.js";
+import { byWhom, target } from "../findings.js";
+import { age, compact, count, money, number, shortId, words } from "../format.js";
+import { isPaused, releaseButton, runButton } from "../orders.js";
+import { ago, code, empty, heading, isOpen, notice, PAGE_SIZE, pager, stateBadge, stateOf } from "../parts.js";
 import { changed, link, runLink } from "../route.js";
-import { activity } from "../run/activity.js";
-import { chart } from "../run/chart.js";
-
-const MOST_TREES = 200;
-const MOST_NOTES = 30;
+import { activity, pagingOf } from "../run/activity.js";
+import { chart, zoomOf } from "../run/chart.js";
+import { notes } from "../run/notes.js";
+import { runTable } from "../run_table.js";
 
 const laneOf = (data, id) => data?.timeline?.executions.find((lane) => lane.execution_id === id);
 
 function keeps(data, { id, query }) {
-  const sameNamespace = [undefined, data?.timeline?.namespace].includes(query.in);
-  return Boolean(data?.timeline && sameNamespace && (id === data.id || (query.in && laneOf(data, id))));
+  if (!data?.timeline) return Boolean(data?.runs && id === data.id && !query.in);
+  return query.in ? query.in === data.timeline.namespace && Boolean(laneOf(data, id)) : id === data.id && !data.exact;
 }
 
 export default {
@@ -30,23 +28,27 @@ export default {
   async load(route, before) {
     const { id, query } = route;
     const known = keeps(before, route) && laneOf(before, id);
-    const { trees } = known ? before : id ? await get("trees", { id, namespace: query.in ?? query.namespace }) : { trees: [] };
-    // A session's first run has its own page, even if its id is the session's too.
-    const own = trees.length === 1 ? trees : trees.filter((tree) => tree.root_execution_id === id);
-    if (own.length !== 1) return { id, trees };
-    const [{ namespace, root_execution_id: root }] = own;
-    const focus = id !== root && id;
+    const where = { id, namespace: query.in ?? query.namespace };
+    const { trees } = known ? before : id ? await get("trees", { ...where, exact: Boolean(query.in) }) : { trees: [] };
+    if (!trees.length) return { id };
+    if (trees.length > 1) return { id, runs: await get("runs", { ...where, offset: query.offset, limit: PAGE_SIZE }) };
+    const [{ namespace, root_execution_id: root }] = trees;
+    const asked = { namespace, root, focus: id !== root && id, folded: query.repeats && "false" };
+    const zoom = zoomOf(query);
+    const origin = zoom && ((known && before.timeline) || (await get("timeline", asked))).started_at;
+    const window = zoom && { start: origin + zoom[0], end: origin + zoom[1] };
     return {
       id,
-      trees: own,
-      timeline: await get("timeline", { namespace, root, focus, folded: query.repeats && "false" }),
+      trees,
+      exact: Boolean(query.in),
+      timeline: await get("timeline", { ...asked, ...window, ...pagingOf(query) }),
     };
   },
 
   view(data, route, status, list) {
     const { timeline } = data;
     const back = h("a", { href: list, "data-back": true }, "← Back");
-    if (!timeline) return [h("nav.crumbs", back), choose(data, route)];
+    if (!timeline) return [h("nav.crumbs", back), data.runs ? choose(data, route, status) : unknown(data, route)];
     const lanes = timeline.executions.map((lane) => laneFrom(lane, timeline.namespace));
     const lane = lanes.find((one) => one.execution_id === route.id) ?? lanes[0];
     const parents = ancestors(lanes, lane).map((one) => [
@@ -56,9 +58,7 @@ export default {
     return [
       h("nav.crumbs", { "aria-label": "Parents" }, back, parents),
       header(lane, timeline, status),
-      !timeline.watched &&
-        isOpen(lane) &&
-        notice("amber", "troubled", "No processor watches this run, so it may have ended."),
+      warnings(lane, timeline, status),
       chart(timeline, lanes, lane, route.query),
       h(
         ".columns",
@@ -67,34 +67,19 @@ export default {
           h("h2.unseen", "Findings and commands"),
           notes(subtree(lanes, lane), lane, timeline, status),
         ),
-        h(
-          "section.card",
-          h(
-            "header",
-            h("h2", "Activity"),
-            h(
-              "a.button.small",
-              { href: changed({ repeats: route.query.repeats ? null : "unfolded" }) },
-              route.query.repeats ? "Fold repeats" : "Unfold repeats",
-            ),
-            h("button.small", { onclick: () => download(timeline) }, icon("download"), "JSON"),
-          ),
-          activity(lane, timeline),
-        ),
+        activity(lane, timeline, data.id === route.id && timeline.page, route.query),
       ),
     ];
   },
 };
 
 function laneFrom({ rows = [], depth = 0, ...lane }, namespace) {
-  const waiting = rows.findLast((row) => row.kind === "wait" && row.outcome === "open")?.name;
   // A breaker replaces its throttle every few seconds. One row stands for the outage, and has the latest.
   const outages = Map.groupBy(rows, (row) => row.command?.command.finding_id ?? row).values();
   return {
     ...lane,
     depth,
     namespace,
-    waiting,
     rows: [...outages].map((all) => ({ ...all.at(-1), start: all[0].start })),
   };
 }
@@ -114,7 +99,7 @@ function header(lane, { now }, status) {
     ? ["nudge", isPaused(status, lane) ? "resume" : "pause", "throttle", "silence", "cancel"]
     : ["silence"];
   const figure = (name, value) => value && h("div", h("dt", name), h("dd", value));
-  const related = (id) => id && h("a.mono", { href: runLink(namespace, id), title: id }, shortId(id));
+  const related = (id) => id && h("a.mono", { href: link("run", {}, id), title: id }, shortId(id));
   const labels = Object.entries(lane.labels ?? {}).map(([name, value]) => `${name}=${value}`);
   return [
     h(
@@ -147,8 +132,13 @@ function header(lane, { now }, status) {
       figure("Took", lane.ended_at && age(lane.ended_at - lane.started_at)),
       figure("Steps", number(lane.steps)),
       figure("Calls", number(lane.calls)),
+      figure(
+        "Failed",
+        lane.failures && h("a", { href: changed({ show: "failed", from: null, to: null }) }, number(lane.failures)),
+      ),
       figure("Tokens", lane.tokens && compact(lane.tokens)),
       figure("Cost", money(lane.cost)),
+      figure("Wrapped up by", lane.wrapped_up && words(lane.wrapped_up)),
       figure("Namespace", namespace),
       figure("Correlation", lane.correlation_id !== lane.execution_id && related(lane.correlation_id)),
       figure("Session", related(lane.session_id)),
@@ -160,95 +150,68 @@ function header(lane, { now }, status) {
             labels.map((label) => h("a", { href: link("runs", { q: label }) }, code(label))),
           ),
       ),
+      figure("History", h("a", { href: link("audit", { q: lane.execution_id }) }, "Audit trail")),
     ),
   ];
 }
 
-/** Of the run and its descendants, newest first. */
-function notes(lanes, selected, timeline, status) {
-  const all = lanes.flatMap((lane) =>
-    lane.rows
-      .filter((row) => row.finding || row.command)
-      .map((row) => ({ lane, row, id: row.finding?.finding.id ?? row.command.command.id })),
-  );
-  // An operator's command stands in the lane of each execution that it reached.
-  const unique = [...Map.groupBy(all, (note) => note.id).values()]
-    .map(([first]) => first)
-    .sort((a, b) => b.row.start - a.row.start);
-  if (!unique.length)
-    return h(".card", empty("ok", "Nothing was found", h("p", "No detector has a finding, and no command was sent.")));
-  const card = ({ lane, row: { finding: found, command: one, start }, id }) =>
-    h(
-      "article.card.note",
-      {
-        key: id,
-        id: `note-${id}`,
-        class: found ? troubleTone(found.finding) : "violet",
-        "data-row": true,
-        tabindex: "-1",
-      },
+function warnings(lane, { watched, group, now }, status) {
+  const inside = lane.rows.findLast((row) => row.kind === "call" && row.outcome === "open");
+  const silenced = ({ id, control, expires_at }) =>
+    notice(
+      "violet",
+      "silence",
       h(
-        "header.line",
-        found
-          ? [detectorBadge(found.finding), h("h3", words(found.finding.kind))]
-          : [actionBadge(one.command.action), h("h3", target(one.command.target ?? {}, one.namespace))],
-        lane !== selected && h("a.cut", { href: runLink(lane.namespace, lane.execution_id) }, lane.agent),
-        h("span.muted.when", `at ${stopwatch(start - timeline.started_at)} · `, ago(start, timeline.now)),
-      ),
-      (found || one.command.reason) && h("p", prose(found ? found.finding.message : one.command.reason)),
-      found ? findingFacts(found, status) : commandFacts(one, status),
-    );
-  const more = unique.length - MOST_NOTES;
-  return [
-    unique.slice(0, MOST_NOTES).map(card),
-    more > 0 &&
-      h(
-        "a.footnote",
-        { href: link("audit", { q: timeline.root_execution_id, since: "30d" }) },
-        `The audit trail has ${number(more)} earlier ones.`,
-      ),
-  ];
-}
-
-function choose({ id, trees }, { query }) {
-  if (!trees.length) {
-    const elsewhere =
-      (query.namespace || query.in) && h("a.button", { href: changed({ namespace: null, in: null }) }, "Look in every namespace");
-    return h(
-      "section.card",
-      empty(
-        "lost",
-        "No run has this id",
+        ".line",
         h(
-          "p",
-          code(id),
-          " is no execution, correlation, session or trace id that is on record. Its run may have passed the retention, or not have begun.",
+          "span",
+          h("b", `Silenced for ${age(expires_at - now)} more: `),
+          target(control, control.namespace),
+          ". Findings cause no command and no alert. By ",
+          byWhom(control),
         ),
-        elsewhere,
+        releaseButton(status, id, "this silence"),
       ),
     );
-  }
-  const item = ({ namespace, root_execution_id: root }) =>
-    h(
-      "li",
-      { "data-row": true, tabindex: "-1" },
-      h("a.mono", { href: runLink(namespace, root) }, root),
-      h("span.muted", namespace),
-    );
   return [
-    heading(`${count(trees.length, "tree")} share this id`, [
-      code(id),
-      " ",
-      h("a", { href: link("runs", { q: id, since: "7d" }) }, "See them in the table"),
-    ]),
-    h("ol.card.trees", trees.slice(-MOST_TREES).reverse().map(item)),
+    !watched && isOpen(lane) && notice("amber", "troubled", "No processor watches this run, so it may have ended."),
+    stateOf(lane) === "cancelling" &&
+      notice(
+        "red",
+        "cancel",
+        h("b", "It was cancelled, and has not stopped yet."),
+        inside && [" It has been in ", code(inside.name), ` for ${age(now - inside.start)}.`],
+        " Code that cannot be interrupted stops when it next begins a step or call.",
+      ),
+    (lane.silences ?? []).map(silenced),
+    group === "control" &&
+      notice(
+        "grey",
+        "other",
+        h("b", "This run is in the holdout."),
+        " It is only observed: no detector's command is sent.",
+      ),
   ];
 }
 
-function download(timeline) {
-  const anchor = document.createElement("a");
-  anchor.href = URL.createObjectURL(new Blob([sourceOf(timeline)], { type: "application/json" }));
-  anchor.download = `halfhalt-${timeline.root_execution_id.replace(/[^\w-]/g, "_")}.json`;
-  anchor.click();
-  URL.revokeObjectURL(anchor.href);
+const choose = ({ id, runs }, { query }, status) => [
+  heading(`${count(runs.total, "tree")} share this id`, code(id)),
+  h("section.card", runTable(runs, status, "trees"), pager(query, runs.runs.length, runs.total)),
+];
+
+function unknown({ id }, { query }) {
+  const elsewhere = h("a.button", { href: changed({ namespace: null, in: null }) }, "Look in every namespace");
+  return h(
+    "section.card",
+    empty(
+      "lost",
+      "No run has this id",
+      h(
+        "p",
+        code(id),
+        " is no execution, correlation, session or trace id that is on record. Its run may have passed the retention, or not have begun.",
+      ),
+      (query.namespace || query.in) && elsewhere,
+    ),
+  );
 }

@@ -4,7 +4,7 @@ import { h } from "../dom.js";
 import { troubleTone } from "../findings.js";
 import { age, count, duration, joined, lookup, number, stopwatch, words } from "../format.js";
 import { icon } from "../icons.js";
-import { stateOf, toneOf } from "../parts.js";
+import { isStop, stateOf, toneOf } from "../parts.js";
 import { changed, runLink } from "../route.js";
 import { endOf, troublesOf } from "./troubles.js";
 
@@ -25,11 +25,20 @@ const TICK_ROOM = 90;
 const LETTER = 6.4;
 const FLAG = 32;
 
+/** The seconds from the tree's start that the address asks for, if any. */
+export function zoomOf(query) {
+  const [from, to] = [Number(query.from), Number(query.to)];
+  return to - from >= 0.009 && to < 1e9 && [from, to];
+}
+
+export const zoomTo = ({ start, end }, origin) =>
+  changed({ from: (start - origin - 0.01).toFixed(2), to: (end - origin + 0.01).toFixed(2) });
+
 export function chart(timeline, lanes, selected, query) {
   const origin = timeline.started_at;
   const length = Math.max((timeline.ended_at ?? timeline.now) - origin, 0.05);
-  const zoomed = Number(query.to) - Number(query.from) >= 0.01 && Number(query.to) < 1e9;
-  const [from, to] = zoomed ? [Number(query.from), Number(query.to)] : [0, length * 1.015];
+  const zoomed = zoomOf(query);
+  const [from, to] = zoomed || [0, length * 1.015];
   const width =
     document.querySelector(".axis")?.clientWidth ||
     (innerWidth > 720 ? Math.min(innerWidth, 1360) - 290 : innerWidth - 50);
@@ -64,7 +73,7 @@ export function chart(timeline, lanes, selected, query) {
     timeline.executions_left_out &&
       h(
         "p.footnote",
-        `${count(timeline.executions_left_out, "more execution")} had no room. Those with findings come first.`,
+        `${count(timeline.executions_left_out, "more execution")} had no room. Those with findings or failures come first, and each is in its parent's activity.`,
       ),
   );
 }
@@ -91,7 +100,9 @@ function laneOf(lane, selected, scale, { from, to, repeats }) {
     .filter(Boolean);
   const flags = flagsOf(lane, scale);
   const place = stacker();
-  const work = lane.rows.filter((row) => !(row.finding || row.command || row.kind === "child"));
+  const work = lane.rows.filter(
+    (row) => !(row.finding || row.command || row.kind === "child" || row.kind === "answer"),
+  );
   const bars = work.map((row) => ({
     level: place(row.start, endOf(row, last) - OVERLAP),
     view: bar(row, last, scale),
@@ -111,6 +122,7 @@ function laneOf(lane, selected, scale, { from, to, repeats }) {
       },
       lane.depth && icon("child"),
       h("b.cut", lane.agent || "(no name)"),
+      lane.failures && h("span.failures.red", { title: `${number(lane.failures)} failed` }, number(lane.failures)),
       h("span.state", { class: toneOf(state) }, words(state)),
     ),
     h(
@@ -131,12 +143,16 @@ function laneOf(lane, selected, scale, { from, to, repeats }) {
 }
 
 /** Nothing if it is out of view. Its text is left out where it would not fit. */
-function span(kind, start, end, scale, title, text) {
+function span(kind, start, end, scale, title, text, href) {
   const [left, right] = [Math.max(scale.at(start), 0), Math.min(scale.at(end), 1)];
   const fits = text && (right - left) * scale.width > text.length * LETTER + 8;
   return (
     right >= left &&
-    h("span.span", { class: kind, title, style: `--at: ${left}; --size: ${right - left}` }, fits && text)
+    h(
+      href ? "a.span" : "span.span",
+      { class: kind, title, href, draggable: "false", style: `--at: ${left}; --size: ${right - left}` },
+      fits && text,
+    )
   );
 }
 
@@ -149,14 +165,25 @@ function kindOf({ kind, outcome }) {
 function bar(row, last, scale) {
   const end = endOf(row, last);
   if (row.rows) return rounds(row, scale);
+  if (row.kind === "left_out") {
+    const text = row.count === 0 ? "many rows" : count(row.count ?? 1, "row");
+    const kind = row.failures ? "left_out failed" : "left_out";
+    return span(kind, row.start, end, scale, `Zoom to these ${text}`, text, zoomTo(row, scale.origin));
+  }
   const text = {
     call: joined(row.name, row.attempts && count(row.attempts, "attempt")),
     wait: WAITS.get(row.name) ?? row.name,
     gap: `nothing for ${age(end - row.start)}`,
-    left_out: "left out",
   }[row.kind];
   const title = joined(words(row.kind), row.name, row.input, row.outcome, end > row.start && duration(end - row.start));
-  return span(`${kindOf(row)} ${row.outcome === "open" ? "open" : ""}`, row.start, end, scale, title, text);
+  return span(
+    `${kindOf(row)} ${row.outcome === "open" ? "open" : ""} ${row.errors ? "retried" : ""}`,
+    row.start,
+    end,
+    scale,
+    title,
+    text,
+  );
 }
 
 /** Only a repeat's last round has its own times, so the rounds are drawn evenly over it. */
@@ -196,11 +223,12 @@ function flagsOf(lane, scale) {
   const place = stacker();
   return lane.rows.flatMap((row) => {
     const at = scale.at(row.start);
-    const one = row.command ?? row.finding?.commands[0];
+    const one = row.command ?? row.finding?.commands.at(-1);
     if (!(row.finding || row.command) || at < 0 || at > 1) return [];
     const finding = row.finding?.finding;
+    const outcome = row.finding?.answer ? "answered" : one?.outcome;
     const text = one
-      ? one.command.action + (one.outcome === "applied" ? "" : `, ${one.outcome}`)
+      ? words(one.command.action) + (outcome === "applied" ? "" : `, ${outcome}`)
       : row.finding.silenced_by
         ? "silenced"
         : "reported";
@@ -208,7 +236,7 @@ function flagsOf(lane, scale) {
     const flipped = at * scale.width + size > scale.width;
     const left = at * scale.width - (flipped ? size : 0);
     const level = place(left, left + size);
-    const tone = !one ? troubleTone(finding) : one.command.action === "cancel" ? "red" : "violet";
+    const tone = !one ? troubleTone(finding) : isStop(one.command.action) ? "red" : "violet";
     const props = {
       class: `${tone} ${flipped ? "flipped" : ""} ${one?.outcome === "applied" ? "" : "hollow"}`,
       style: `--at: ${at}; --level: ${level}`,
@@ -248,6 +276,9 @@ function drag(down, { from, to }) {
     const [left, right] = ends(event);
     const time = (x) => (from + ((x - box.left) / box.width) * (to - from)).toFixed(2);
     stop();
-    if (right - left > 8) location.hash = changed({ from: time(left), to: time(right) });
+    if (right - left <= 8) return;
+    // A drag that begins and ends on a link is no click on it.
+    addEventListener("click", (click) => click.preventDefault(), { capture: true, signal: AbortSignal.timeout(50) });
+    location.hash = changed({ from: time(left), to: time(right) });
   });
 }
