@@ -189,7 +189,7 @@ class Player:
 
     def _note_command(self, record: CommandRecord) -> None:
         for moment in reversed(self._verdict.moments):
-            if moment.finding.id == record.command.finding_id:
+            if moment.finding.id == record.command.finding_id and not record.command.follows:
                 moment.command, moment.withheld = record.command, record.withheld
                 return
 
