@@ -2,6 +2,33 @@
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
+from halfhalt_detectors.respond.holdout import CONTROL, GUARDED
+from halfhalt_processor.ledger import Row
+
+# By the ledger's field: the metric's name, and its meaning.
+_COUNTS = {
+    "runs": ("runs", "Runs that began."),
+    "steps": ("steps", "Steps that began."),
+    "tokens": ("tokens", "Tokens of input and output."),
+    "cost": ("cost_dollars", "What steps cost."),
+    "uncosted_steps": ("uncosted_steps", "Steps with no tokens or no price."),
+    "fruitless_steps": ("fruitless_steps", "Steps that brought nothing new."),
+    "fruitless_cost": ("fruitless_cost_dollars", "What those steps cost."),
+    "nudges": ("nudges", "Detectors' nudges that reached an agent."),
+    "unread_nudges": ("unread_nudges", "Those of them that no model read."),
+    "recoveries": ("recoveries", "Nudges after which the run needed no more."),
+    "answers": ("answers", "Nudges that the model answered with INTENDED."),
+    "stops": ("stops", "Runs that a detector's wrap-up or cancel ended."),
+    "withheld_stops": ("withheld_stops", "Runs that would have been stopped, but for the mode or the holdout."),
+    "false_alarms": ("false_alarms", "Runs that were marked with `halfhalt wrong`."),
+}
+_SAMPLES = {
+    "runs": ("holdout_runs", "Trees under a holdout that are over."),
+    "completed": ("holdout_completed", "Those of them that completed without a wrap-up."),
+    "steps": ("holdout_steps", "Their steps."),
+    "cost": ("holdout_cost_dollars", "Their cost."),
+}
+
 
 class Metrics:
     def __init__(self) -> None:
@@ -37,6 +64,20 @@ class Metrics:
         self.breakers = self._gauge("breakers", "Breakers in each state; 0 but on the owner of `fleet`.", "state")
         self.reloaded = self._gauge("config_last_reload_successful", "0 if the last reload of the policy failed.")
         self.reloaded_at = self._gauge("config_last_reload_success_timestamp_seconds", "When the policy was loaded.")
+        self._counts = {field: self._counter(*about) for field, about in _COUNTS.items()}
+        samples = {field: self._counter(*about, "group") for field, about in _SAMPLES.items()}
+        self._samples = {
+            group: {field: counter.labels(group) for field, counter in samples.items()} for group in (GUARDED, CONTROL)
+        }
+
+    def count(self, row: Row) -> None:
+        """Add what goes into the ledger."""
+        for field, counter in self._counts.items():
+            if value := getattr(row.counts, field):
+                counter.inc(value)
+        for group, sample in row.groups.items():
+            for field, counter in self._samples[group].items():
+                counter.inc(getattr(sample, field))
 
     def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
         return Counter(f"halfhalt_{name}_total", meaning, labels, registry=self.registry)
