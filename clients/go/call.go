@@ -85,6 +85,7 @@ func (r *Run) beginCall(ctx context.Context, tool Tool) (*work, Event) {
 	}
 	r.args.put(w.callID, w.signature)
 	w.begin(started)
+	w.joinBatch()
 	w.report.Args = tool.Args
 	return w, w.report
 }

@@ -2,7 +2,7 @@
 //
 // Wrap a run in [Execute], each model call in [Step] and each tool call in [Call]. They find each other through the
 // context. Nothing here waits for the broker or panics into the agent: only a pause or a throttle holds a run,
-// and in a new process the wait to learn of them, half a second at most.
+// and now and then the wait for a verdict, half a second at most.
 //
 // Of prompts, arguments, results and errors, [Options.Capture] says how much is sent. Secrets in that are masked.
 package halfhalt
@@ -56,6 +56,7 @@ type Client struct {
 	queue     *queue          // nil when disabled
 	joining   context.Context // ends when the daemon has said what is in force, or is not going to
 	joined    context.CancelFunc
+	answering atomic.Bool // a daemon is known to be listening
 	findings  chan Finding
 	unheard   atomic.Int64 // findings dropped behind a slow hook
 

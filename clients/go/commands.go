@@ -26,6 +26,7 @@ func (c *Client) receive(data []byte) {
 	var d delivery
 	err := json.Unmarshal(data, &d)
 	if err == nil && d.Joined {
+		c.answering.Store(true)
 		c.joined()
 		return
 	}
@@ -79,6 +80,8 @@ func (c *Client) answer(d delivery, id, executionID string) string {
 		status = stale
 	case r != nil && d.Command.Action == "nudge":
 		status = r.addNudge(d)
+	case r != nil && d.Command.Action == "wrap_up":
+		status = r.addWrapUp(d)
 	default:
 		status = c.apply(d.Command, r)
 	}
@@ -103,7 +106,7 @@ func (c *Client) takeFinding(f *finding, r *Run) string {
 	return status
 }
 
-// An interrupt needs no clock: its call is open or not.
+// An interrupt needs no clock: its call or step is open or not.
 func (r *Run) hasMovedOn(cmd *command) bool {
 	return cmd.AsOf != nil && cmd.Action != "interrupt" && r.client.mono()-*cmd.AsOf > staleAfter && r.begunAt > *cmd.AsOf
 }
@@ -122,7 +125,9 @@ func (c *Client) apply(cmd *command, r *Run) string {
 		c.wakeGates()
 	case action == "release":
 	case action == "cancel" && r != nil:
-		r.stop(&Cancelled{Reason: cmd.Reason, By: name(cmd.ID)})
+		r.stop(r.cancelledBy(cmd))
+	case action == "interrupt" && r != nil && cmd.Step != 0:
+		return r.cutReply(cmd)
 	case action == "interrupt" && r != nil:
 		return r.interrupt(cmd)
 	default:
@@ -174,6 +179,9 @@ func (c *Client) release(id string) {
 	c.holds = slices.DeleteFunc(c.holds, named)
 	for _, r := range c.runs {
 		r.holds = slices.DeleteFunc(r.holds, named)
+		if r.wrapUp != nil && r.wrapUp.ID == id {
+			r.wrapUp = nil
+		}
 	}
 	c.wakeGates()
 }
@@ -191,4 +199,16 @@ func (r *Run) interrupt(cmd *command) string {
 		}
 	}
 	return status
+}
+
+func (r *Run) cutReply(cmd *command) string {
+	for w := range r.open {
+		if w.callID == "" && w.step == cmd.Step {
+			text := cmp.Or(cmd.Text, cmd.Reason, "Your last reply was cut off, because it kept repeating itself.")
+			w.cut = cmp.Or(w.cut, &Refusal{Reason: Interrupted, Text: text})
+			w.stop(w.cut)
+			return applied
+		}
+	}
+	return stale
 }

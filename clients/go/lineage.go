@@ -52,7 +52,7 @@ func readParent(headers map[string]string, namespace string) (parent lineage, ca
 		}
 	}
 	if by := fields["cancelled"]; by != "" {
-		cancel = &Cancelled{Reason: "the parent execution was cancelled", By: by}
+		cancel = &Cancelled{Reason: parentCancelled, By: by}
 	}
 	depth, _ := strconv.ParseUint(fields["depth"], 10, 16)
 	return lineage{

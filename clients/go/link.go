@@ -181,6 +181,7 @@ func (l *link) warn(message string, err error) {
 	if err == nil || l.client.life.Err() != nil {
 		return
 	}
+	l.client.answering.Store(false)
 	l.client.joined() // no gate waits on a broker in trouble
 	l.mu.Lock()
 	due := time.Since(l.warnedAt[message]) >= warnEvery

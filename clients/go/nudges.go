@@ -14,10 +14,15 @@ const (
 type unconfirmed struct{ id, text, reply string }
 
 // Nudges takes the texts that wait for the model, and reports them as applied. [Step] does this for you.
+// The text of a wrap-up is among them once.
 func (r *Run) Nudges() (nudges []string) {
 	r.locked(func() {
 		nudges = r.takeNudges()
 		r.confirmNudges(applied, nudges)
+		if u := r.wrapUpInForce(); u != nil && !u.told {
+			u.confirm()
+			nudges = append(nudges, u.text)
+		}
 	})
 	return nudges
 }
@@ -31,6 +36,11 @@ func (r *Run) addNudge(d delivery) string {
 	if !slices.Contains(r.nudges, text) {
 		r.nudges = append(r.nudges[max(0, len(r.nudges)+1-maxNudges):], text)
 	}
+	return r.accept(d, text)
+}
+
+// accept is for a command whose last receipt follows when the model has had text.
+func (r *Run) accept(d delivery, text string) string {
 	if !d.Interim { // the sender can take only one receipt
 		return applied
 	}

@@ -37,6 +37,7 @@ func Retry(ctx context.Context, attempt Attempt) error {
 		e.describe(r.client.sealer, attempt.Err)
 	}
 	var report Event
+	var wrappedUp error
 	r.locked(func() {
 		e.Step, report = r.steps, r.report()
 		if w != nil {
@@ -45,13 +46,20 @@ func Retry(ctx context.Context, attempt Attempt) error {
 			}
 			w.layers[e.Layer]++
 			w.report.Attempt++
+			w.repetition = repetition{}
 			e.Attempt = cmp.Or(e.Attempt, w.layers[e.Layer]+1)
 			e.Step, e.ToolName, e.ToolCallID = w.step, w.signature.tool, w.callID
 			e.Dependency, report = cmp.Or(e.Dependency, w.dependency), w.progress()
 		}
 		e.Attempt = cmp.Or(e.Attempt, 2)
 		r.emit(e)
+		if w != nil && w.callID != "" {
+			wrappedUp = w.meetWrapUp(false)
+		}
 	})
+	if wrappedUp != nil {
+		return wrappedUp
+	}
 	report.Attempt, report.Err = e.Attempt, attempt.Err
 	if refusal := r.client.ask(ctx, r.client.hooks.OnRetry, report); refusal != nil {
 		return refusal

@@ -54,6 +54,10 @@ type Run struct {
 	answers *recent[string]
 	holds   []*hold
 	waits   []string
+	wrapUp  *wrapUp
+
+	batch        []signature // the latest step's calls
+	batchVerdict time.Time   // until when copies among them wait
 
 	nudges      []string // those that wait for the model
 	unconfirmed []unconfirmed
@@ -83,8 +87,8 @@ func Current(ctx context.Context) *Run { return scopeOf(ctx).run }
 
 // Execute runs fn as one execution, and reports its end on every path, a panic included.
 //
-// A cancel ends fn's context and makes the error a [*Cancelled], whatever fn returns. The context also ends when fn
-// returns. With a nil client, Execute only calls fn.
+// A cancel ends fn's context and makes the error a [*Cancelled], whatever fn returns, and fn's result comes with it.
+// The context also ends when fn returns. With a nil client, Execute only calls fn.
 func Execute[T any](ctx context.Context, c *Client, e Execution, fn func(context.Context) (T, error)) (result T, err error) {
 	if c == nil {
 		return fn(ctx)
@@ -141,6 +145,10 @@ func (r *Run) end(response any, err error) error {
 		w.close(&event{Refused: cancelled}, true)
 	}
 	r.abandonNudges()
+	u := r.wrapUp
+	if e.Status == "completed" {
+		e.WrappedUp = r.wrappedUp()
+	}
 	e.Step = r.steps
 	r.emit(e)
 	r.ended, r.parent, r.holds = true, nil, nil
@@ -155,6 +163,10 @@ func (r *Run) end(response any, err error) error {
 	c.mu.Unlock()
 
 	defer r.stop(nil)
+	if e.WrappedUp != "" && u.outer == nil {
+		c.log.Warn("halfhalt: the run was wrapped up, so its work may be unfinished",
+			"agent", r.agent, "cause", e.WrappedUp, "reason", u.Reason, "see", whereToLook(r.id))
+	}
 	if e.Status == "error" {
 		report.Duration, report.Err = duration, err
 		c.tell(r.ctx, c.hooks.OnFailure, report)
@@ -232,7 +244,7 @@ func (r *Run) note(kind, text string, tell func(*work)) {
 	})
 }
 
-// Chunk says that the model's stream is alive. It sends nothing.
+// Chunk says that the model's stream is alive. It sends nothing. The function [Chunk] also takes the text.
 func (r *Run) Chunk() {
 	r.locked(func() {
 		for w := range r.open {

@@ -54,27 +54,31 @@ type event struct {
 	Input    fingerprint     `json:"input,omitzero"`
 	Output   fingerprint     `json:"output,omitzero"`
 
-	Model        string  `json:"model,omitempty"`
-	ToolName     string  `json:"tool_name,omitempty"`
-	ToolCallID   string  `json:"tool_call_id,omitempty"`
-	Kind         Kind    `json:"kind,omitempty"`
-	Dependency   string  `json:"dependency,omitempty"`
-	Attempt      int     `json:"attempt,omitempty"`
-	Deadline     float64 `json:"deadline,omitempty"`
-	Duration     float64 `json:"duration,omitempty"`
-	InputTokens  int     `json:"input_tokens,omitempty"`
-	OutputTokens int     `json:"output_tokens,omitempty"`
-	Cost         float64 `json:"cost,omitempty"`
-	Layer        string  `json:"layer,omitempty"`
-	Delay        float64 `json:"delay,omitempty"`
-	ErrorType    string  `json:"error_type,omitempty"`
-	StatusCode   int     `json:"status_code,omitempty"`
-	RetryAfter   float64 `json:"retry_after,omitempty"`
-	Refused      string  `json:"refused,omitempty"`
-	On           string  `json:"on,omitempty"`
-	Status       string  `json:"status,omitempty"`
-	CancelledBy  string  `json:"cancelled_by,omitempty"`
-	ID           string  `json:"id,omitempty"`
+	Model            string  `json:"model,omitempty"`
+	ToolName         string  `json:"tool_name,omitempty"`
+	ToolCallID       string  `json:"tool_call_id,omitempty"`
+	Kind             Kind    `json:"kind,omitempty"`
+	Dependency       string  `json:"dependency,omitempty"`
+	Attempt          int     `json:"attempt,omitempty"`
+	Deadline         float64 `json:"deadline,omitempty"`
+	Duration         float64 `json:"duration,omitempty"`
+	InputTokens      int     `json:"input_tokens,omitempty"`
+	OutputTokens     int     `json:"output_tokens,omitempty"`
+	CachedTokens     int     `json:"cached_tokens,omitempty"`
+	CacheWriteTokens int     `json:"cache_write_tokens,omitempty"`
+	ReasoningTokens  int     `json:"reasoning_tokens,omitempty"`
+	Cost             float64 `json:"cost,omitempty"`
+	Layer            string  `json:"layer,omitempty"`
+	Delay            float64 `json:"delay,omitempty"`
+	ErrorType        string  `json:"error_type,omitempty"`
+	StatusCode       int     `json:"status_code,omitempty"`
+	RetryAfter       float64 `json:"retry_after,omitempty"`
+	Refused          string  `json:"refused,omitempty"`
+	On               string  `json:"on,omitempty"`
+	Status           string  `json:"status,omitempty"`
+	CancelledBy      string  `json:"cancelled_by,omitempty"`
+	WrappedUp        string  `json:"wrapped_up,omitempty"`
+	ID               string  `json:"id,omitempty"`
 
 	Executions []openExecution `json:"executions,omitempty"`
 	Interval   float64         `json:"interval,omitempty"`
@@ -96,6 +100,9 @@ type fingerprint struct {
 	Fault   string    `json:"fault,omitempty"`
 	Says    string    `json:"says,omitempty"`
 	Delays  []float64 `json:"delays,omitempty"`
+
+	Intended  *string `json:"intended,omitempty"`
+	Repeating bool    `json:"repeating,omitempty"`
 }
 
 type openExecution struct {
@@ -131,6 +138,8 @@ type command struct {
 	Action    string     `json:"action"`
 	Target    target     `json:"target"`
 	Reason    string     `json:"reason"`
+	Issuer    string     `json:"issuer"`
+	Step      int        `json:"step"`
 	Duration  float64    `json:"duration"`
 	Text      string     `json:"text"`
 	Calls     []evidence `json:"calls"`

@@ -28,6 +28,11 @@ type work struct {
 	activeAt time.Time
 	atGate   bool
 	said     *recent[struct{}] // the hashes of its latest texts of progress; nil without a deadline
+
+	listensUntil time.Time // a call waits for a verdict until then
+	final        *wrapUp   // set before a final step's function runs
+	cut          *Refusal  // of a reply that was interrupted
+	repetition   repetition
 }
 
 // signature tells whether two calls are the same.
@@ -53,10 +58,18 @@ func (w *work) begin(e *event) {
 
 // enter passes the first gate, and starts the clock.
 func (w *work) enter() error {
-	err := w.run.gate(w.ctx, w, w.dependency)
-	if err == nil {
-		w.run.locked(func() { w.began = time.Now() })
+	var err error
+	w.run.locked(func() { err = w.meetWrapUp(false) })
+	if err != nil {
+		return err
 	}
+	w.listen(w.ctx, w.listensUntil)
+	err = w.run.gate(w.ctx, w, w.dependency)
+	w.run.locked(func() { // a wrap-up may have come meanwhile
+		if err = cmp.Or(w.meetWrapUp(err == nil), err); err == nil {
+			w.began = time.Now()
+		}
+	})
 	return err
 }
 

@@ -31,9 +31,9 @@ func main() {
 
 func research(ctx context.Context) (string, error) {
 	for range 100 {
-		_, err := halfhalt.Step(ctx, halfhalt.Model{Name: "scripted"}, askModel)
-		if err != nil {
-			return "", err
+		reply, err := halfhalt.Step(ctx, halfhalt.Model{Name: "scripted"}, askModel)
+		if err != nil || reply.Text != searching {
+			return reply.Text, err
 		}
 		tool := halfhalt.Tool{Name: "search", Args: map[string]any{"query": "release notes"}}
 		result, err := halfhalt.Call(ctx, tool, search)
@@ -48,12 +48,17 @@ func research(ctx context.Context) (string, error) {
 	return "Nothing stopped this loop. Is the daemon running?", nil
 }
 
-func askModel(_ context.Context, nudges []string) (halfhalt.Reply, error) {
+const searching = "I will search for it."
+
+func askModel(ctx context.Context, nudges []string) (halfhalt.Reply, error) {
 	for _, nudge := range nudges {
 		fmt.Println("nudged: ", nudge) // a real agent adds this to the model's request
 	}
 	time.Sleep(200 * time.Millisecond)
-	return halfhalt.Reply{Text: "I will search for it."}, nil
+	if halfhalt.Final(ctx) { // a real agent turns tool use off
+		return halfhalt.Reply{Text: "One search found no release notes. The changelog is left to try."}, nil
+	}
+	return halfhalt.Reply{Text: searching}, nil
 }
 
 func search(context.Context) (string, error) { return "No results.", nil }

@@ -145,7 +145,8 @@ func TestWithTheDaemon(t *testing.T) {
 		value := results[nudge].Value.(object)
 		equal(t, results[nudge].Content, fmt.Sprint(value["result"], "\n\n", value["halfhalt"]))
 		testbed.Until(t, "receipts and findings", func() bool { return len(daemon.Applied("stubborn")) >= 3 && loops.Load() >= 3 })
-		equal(t, daemon.Applied("stubborn"), []string{"nudge", "block", "cancel"})
+		// The cancel may be the daemon's, or the agent's own after many refusals.
+		equal(t, daemon.Applied("stubborn")[:3], []string{"nudge", "block", "wrap_up"})
 	})
 
 	t.Run("an agent that heeds its nudge finishes", func(t *testing.T) {
