@@ -143,7 +143,13 @@ func (r *Run) holdsOn(dependency string) (holds []*hold) {
 	// The daemon pauses descendants too, but a new child would be through its first gate by then.
 	for above := r.parent; above != nil; above = above.parent {
 		for _, h := range above.holds {
-			if h.Action == "pause" {
+			// A release does not come to an ancestor that has ended.
+			if _, released := r.client.released.get(h.ID); h.Action == "pause" && !released {
+				holds = append(holds, h)
+			}
+		}
+		for _, h := range r.client.holds {
+			if h.Action == "pause" && h.Target.Agent == above.agent && !above.ended {
 				holds = append(holds, h)
 			}
 		}

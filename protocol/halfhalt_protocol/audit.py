@@ -1,9 +1,11 @@
 """The records of the audit stream: what was found, what was sent, and what came of it."""
 
+import copy
+
 from msgspec import Struct
 
 from halfhalt_protocol.commands import Command
-from halfhalt_protocol.control import Control
+from halfhalt_protocol.control import Control, is_control_id
 from halfhalt_protocol.findings import AnyFinding
 
 
@@ -38,7 +40,14 @@ class ReceiptRecord(Record, tag="receipt", kw_only=True):
     agent: str = ""
     """That execution's."""
     status: str
-    """A receipt's status; or undelivered (no receipt in time), or withdrawn (lifted before a receipt came)."""
+    """A receipt's status; or undelivered (no receipt in time), withdrawn (lifted before a receipt came), or held
+    (a resume met a run that another pause holds)."""
+    interim: bool = False
+    """Only as it is stored: see `stored_form`."""
+
+    def __post_init__(self) -> None:
+        if self.interim:
+            self.status, self.interim = "accepted", False
 
 
 class LiftRecord(Record, tag="lift", kw_only=True):
@@ -46,7 +55,21 @@ class LiftRecord(Record, tag="lift", kw_only=True):
 
     command_id: str
     cause: str
-    """recovered, answered, ended, released, resumed, silenced, policy, or replaced (by a breaker's next throttle)."""
+    """recovered, answered, ended, released, resumed, silenced, policy, replaced (by a breaker's next throttle), or
+    abandoned (no one calls a breaker's dependency any more)."""
+    by: str | None = None
+    """The id of the operator's release or resume."""
+    issuer: str = ""
+    reason: str = ""
+
+    @classmethod
+    def of(
+        cls, namespace: str | None, root_id: str | None, command_id: str, cause: str, by: Command | None
+    ) -> "LiftRecord":
+        record = cls(namespace=namespace, root_execution_id=root_id, command_id=command_id, cause=cause)
+        if by:
+            record.by, record.issuer, record.reason = by.id, by.issuer, by.reason
+        return record
 
 
 class AnswerRecord(Record, tag="answer", kw_only=True):
@@ -75,3 +98,11 @@ class SilenceRecord(Record, tag="silence", kw_only=True):
 
 
 AnyRecord = FindingRecord | CommandRecord | ReceiptRecord | LiftRecord | AnswerRecord | FalseAlarmRecord | SilenceRecord
+
+
+def stored_form(record: Record) -> Record:
+    """Programs that wait for their order's receipt were written when `applied` was the only good answer."""
+    if isinstance(record, ReceiptRecord) and record.status == "accepted" and is_control_id(record.command_id):
+        record = copy.copy(record)
+        record.status, record.interim = "applied", True
+    return record

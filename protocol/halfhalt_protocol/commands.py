@@ -48,6 +48,8 @@ class Command(Struct, kw_only=True, omit_defaults=True):
     """Each waiter stays up to this many seconds past a cool-down, so that they do not return together."""
     releases: str | None = None
     """The id of the command that a release lifts."""
+    inherited: bool = False
+    """Of a resume: it was given to an ancestor, so a pause that the run has put on itself stays."""
     within: float | None = None
     """Seconds that a wrap-up allows for the work under way, and again for the final step."""
     follows: str | None = None

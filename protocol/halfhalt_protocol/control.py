@@ -61,6 +61,10 @@ def control_id(sequence: int) -> str:
     return f"c{sequence}"
 
 
+def is_control_id(command_id: str) -> bool:
+    return command_id[:1] == "c" and command_id[1:].isdecimal()
+
+
 def decode_control(action: str, data: bytes) -> Control:
     """Read and check a control message."""
     if len(data) > _MAX_CONTROL_BYTES:
@@ -90,6 +94,8 @@ def check_control(action: str, control: Control) -> None:
     for name, actions in _ONLY_FOR.items():
         if getattr(control, name) and action not in actions:
             raise ProtocolError(f"{action} cannot use `{name}`, which is for {' and '.join(actions)}; leave it out")
+    if action == "nudge" and not control.text.strip():
+        raise ProtocolError("nudge needs `text`, and this has only spaces")
     if action in ("silence", "release"):
         return
     if control.dependency and action not in ("throttle", "block"):

@@ -208,15 +208,40 @@ class Dispatcher:
             active.sent.pop(parcel.address, None)
 
     def lift(self, active: ActiveCommand, cause: str, by: Command | None = None) -> None:
-        """End a command early. `by` is the operator's release or resume, whose id the receipts then carry."""
-        command = active.command
+        """End a command early. `by` is the operator's release, whose id the receipts then carry."""
         self.commands.remove(active)
+        self._take_back(active, cause, by)
+
+    def resume(self, namespace: str, resume: Command) -> list[ActiveCommand]:
+        """Lift the pauses that were given to its target, or to a single run that it matches. Returns them.
+
+        An agent that is told to resume a run drops every pause that it has for that run. So it is told only where
+        none is left, and a run that stays paused gets a release of the one pause.
+        """
+        named = list(self._runs.matching(namespace, resume.target))
+        ids = {execution.id for _, execution in named}
+        pauses = self.commands.pauses(namespace)
+        lifted = [
+            one for one in pauses if one.command.target == resume.target or one.command.target.execution_id in ids
+        ]
+        for active in lifted:
+            self.commands.remove(active)
+        for active in lifted:
+            self._take_back(active, "resumed", resume)
+        for tree, execution in named:
+            if execution.ended:
+                continue
+            address, command = Address.of(tree, execution), _unstamped(resume) if execution.unbroken else resume
+            if self.commands.has(namespace, execution.id, "pause"):
+                self._outbox.record_held(address, command)
+            else:
+                self._outbox.post_command(address, command)
+        return lifted
+
+    def _take_back(self, active: ActiveCommand, cause: str, by: Command | None) -> None:
+        command = active.command
         if active.root_id or active.sent:  # otherwise it is another partition's to record
-            self._journal.record(
-                LiftRecord(
-                    namespace=active.namespace, root_execution_id=active.root_id, command_id=command.id, cause=cause
-                )
-            )
+            self._journal.record(LiftRecord.of(active.namespace, active.root_id, command.id, cause, by))
         release = Command(
             id=by.id if by else f"{command.id}-release",
             action=by.action if by else "release",
@@ -228,21 +253,28 @@ class Dispatcher:
         )
         for address in active.sent | active.offered:
             self._outbox.withdraw(address, command.id)
+            if command.action not in (*HOLDS, "wrap_up"):
+                continue
+            if address.execution_id is None:
+                self._outbox.post_command(address, release, offer=address not in active.sent)
+                continue
             found = self._runs.find(address.namespace, address.root_id, address.execution_id)
-            if command.action in (*HOLDS, "wrap_up") and (
-                address.execution_id is None or (found and not found[1].ended)
-            ):
-                plain = address.execution_id and address not in active.stamped
-                own = replace(release, releases=command.id) if plain else release
-                own = _unstamped(own) if found and found[1].unbroken else own
-                self._outbox.post_command(address, own, offer=address not in active.sent)
+            if found is None or found[1].ended:
+                continue
+            own = release if address in active.stamped else replace(release, releases=command.id)
+            held = release.action == "resume" and self.commands.has(address.namespace, found[1].id, "pause")
+            if held:
+                own = replace(own, action="release")
+            elif by and by.action == "resume" and not matches(by.target, found[1]):
+                own = replace(own, inherited=True)
+            self._outbox.post_command(address, _unstamped(own) if found[1].unbroken else own, held=held)
 
     def sweep(self) -> None:
         self.commands.sweep()
 
     def _reach(self, active: ActiveCommand, tree: Tree, execution: Execution) -> None:
         command = active.command
-        if command.action not in STOPS and command.target.execution_id is None:
+        if active.holds_processes and command.action not in INHERITED:
             self._send(active, Address(tree.namespace, execution.emitter, execution.json))
             return
         reached = [execution]
@@ -256,7 +288,11 @@ class Dispatcher:
             )
         for one in reached:
             self.commands.cover(active, one.id)
-            if not one.ended:
+            if one.ended:
+                continue
+            if active.holds_processes and matches(command.target, one):
+                self._send(active, Address(tree.namespace, one.emitter, one.json))
+            else:
                 self._send(active, Address.of(tree, one), stamped=not one.unbroken)
 
     def _send(self, active: ActiveCommand, address: Address, stamped: bool = True) -> None:

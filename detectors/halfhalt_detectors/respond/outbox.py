@@ -57,6 +57,8 @@ class Parcel(Struct, kw_only=True, omit_defaults=True):
     recorded: bool = False
     accepted: bool = False
     """The agent has the command, and will send a second receipt when it has had its effect, or never will."""
+    held: bool = False
+    """It lifts one pause of a run that has another."""
     offer: bool = False
     """For a process that has no run here and may have exited. Without a receipt it is soon dropped, unrecorded."""
 
@@ -83,20 +85,42 @@ class Outbox:
         return chain.from_iterable(own.values() for own in self._parcels.values())
 
     def post_command(
-        self, address: Address, command: Command, expires_at: float | None = None, offer: bool = False
+        self,
+        address: Address,
+        command: Command,
+        expires_at: float | None = None,
+        offer: bool = False,
+        held: bool = False,
     ) -> None:
         if address.execution_id not in (None, command.target.execution_id):
             # A copy for a descendant: `as_of` and `step` tell of another execution.
             target = replace(command.target, execution_id=address.execution_id, agent=None)
             command = replace(command, target=target, as_of=None, step=None)
+        elif address.execution_id and command.target.agent:
+            # The agent hands a pause on to children, whose names would not match.
+            command = replace(command, target=replace(command.target, agent=None))
         twin = self._find((address.namespace, address.emitter, command.id, address.execution_id))
         if command.releases and twin and twin.command and twin.command.releases != command.releases:
             # One resume lifts several pauses here. A receipt names only an id, so each needs its own.
             command = replace(command, id=f"{command.id}-{command.releases.partition('@')[0]}")
         now = self._journal.now
         self._post(
-            Parcel(address=address, id=command.id, posted_at=now, command=command, expires_at=expires_at, offer=offer)
+            Parcel(
+                address=address,
+                id=command.id,
+                posted_at=now,
+                command=command,
+                expires_at=expires_at,
+                offer=offer,
+                held=held,
+            )
         )
+
+    def record_held(self, address: Address, resume: Command) -> None:
+        """A resume has met a run that stays paused. Unless a release is on its way there, nothing need be sent."""
+        parcel = Parcel(address=address, id=resume.id, posted_at=self._journal.now, command=resume)
+        if self._find(parcel.key) is None:
+            self._record(parcel, "held")
 
     def post_joined(self, address: Address) -> None:
         """Tell a process, once and after all that has been posted, that it has what it asked for."""
@@ -124,7 +148,7 @@ class Outbox:
             parcel.accepted = parcel.recorded = True
         else:
             self._remove(parcel)
-        self._record(parcel, receipt.status)
+        self._record(parcel, "held" if parcel.held and receipt.status == "applied" else receipt.status)
         return parcel
 
     def sweep(self, awake_since: float) -> list[Parcel]:

@@ -71,12 +71,15 @@ class Responder:
     def end(self, tree: Tree, execution: Execution, event: ExecutionEnded) -> None:
         self.ladders.clear_execution(tree, execution, "ended")
         self.wrap_ups.end(tree, execution)
-        by = event.cancelled_by
-        if (
-            not by
-            or self.dispatcher.is_cancelled(tree, execution)
-            or self.wrap_ups.take_own_cancel(tree, execution, by)
-        ):
+        if not (by := event.cancelled_by):
+            return
+        if self.dispatcher.is_cancelled(tree, execution):
+            # Its parent's cancel may have ended it before its own copy came, which it would answer `stale`.
+            if (active := self.dispatcher.active.get(by.partition("@")[0])) and active.command.action == "cancel":
+                receipt = Receipt(id=by, status="applied", execution_id=execution.id)
+                self._settle(tree.namespace, execution.emitter, receipt)
+            return
+        if self.wrap_ups.take_own_cancel(tree, execution, by):
             return
         command = Command(
             id=self._journal.make_id(tree.namespace, execution.id) + "-cancel",
@@ -89,7 +92,10 @@ class Responder:
         self.dispatcher.adopt(Address.of(tree, execution), command)
 
     def take_receipt(self, batch: Batch, receipt: Receipt) -> None:
-        if parcel := self.outbox.answer(batch.namespace, batch.emitter, receipt):
+        self._settle(batch.namespace, batch.emitter, receipt)
+
+    def _settle(self, namespace: str, emitter: str, receipt: Receipt) -> None:
+        if parcel := self.outbox.answer(namespace, emitter, receipt):
             self.dispatcher.answered(parcel, receipt.status)
             self.ladders.settle(parcel, receipt.status, receipt.mono)
 
@@ -126,8 +132,10 @@ class Responder:
         else:
             namespace, command = order.control.namespace or subjects.DEFAULT_NAMESPACE, command_of(order)
             if order.action == "resume":
-                self._resume(namespace, command)
-            self.dispatcher.issue(namespace, command, order.time)
+                for active in self.dispatcher.resume(namespace, command):
+                    self._overrule(active)
+            else:
+                self.dispatcher.issue(namespace, command, order.time)
 
     def _release(self, order: Order) -> None:
         released = order.control.command_id or ""
@@ -136,13 +144,6 @@ class Responder:
         if active and order.control.namespace in (None, active.namespace):
             self.dispatcher.lift(active, "released", command_of(order))
             self._overrule(active)
-
-    def _resume(self, namespace: str, resume: Command) -> None:
-        named = {execution.id for _, execution in self._runs.matching(namespace, resume.target)}
-        for active in self.dispatcher.commands.pauses(namespace):
-            if active.command.target == resume.target or active.command.target.execution_id in named:
-                self.dispatcher.lift(active, "resumed", resume)
-                self._overrule(active)
 
     def _overrule(self, active: ActiveCommand) -> None:
         """A person has undone a verdict, so the evidence for it must not bring on the next rung."""

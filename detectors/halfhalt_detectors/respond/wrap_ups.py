@@ -125,6 +125,7 @@ class WrapUps:
             )
         )
         self._dispatcher.adopt(address, cancel)
+        self._supersede(active.command.id, address)
         return True
 
     def under_way(self) -> list[ActiveCommand]:
@@ -177,6 +178,13 @@ class WrapUps:
             cancel = self.cancel_after(wrap_up, address, why)
             self._journal.record(CommandRecord(namespace=namespace, root_execution_id=root_id, command=cancel))
             self._dispatcher.issue(namespace, cancel, self._journal.now, root_id)
+            self._supersede(wrap_up.id, address)
+
+    def _supersede(self, wrap_up_id: str, cancelled: Address) -> None:
+        """Once the run that it names is cancelled, that cancel stands for the descendants."""
+        active = self._dispatcher.active.get(wrap_up_id)
+        if active and active.command.target.execution_id == cancelled.execution_id:
+            self._dispatcher.commands.remove(active)
 
 
 def _key(address: Address) -> tuple[str, str, str]:

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Iterable
 
 from halfhalt_protocol.commands import Command
 
@@ -23,9 +24,12 @@ class Hold:
     def lift(self) -> None:
         self.until = -math.inf
 
-    def covers(self, agent: str, dependency: str) -> bool:
+    def covers(self, agent: str, dependency: str, above: Iterable[str] = ()) -> bool:
+        """`above` are the agents of the run's ancestors, for whom a pause holds it too."""
         target = self.command.target
-        return target.agent in (None, agent) and target.dependency in (None, dependency)
+        named = target.execution_id is not None or target.agent in (None, agent)
+        inherited = self.command.action == "pause" and not named and target.agent in above
+        return (named or inherited) and target.dependency in (None, dependency)
 
 
 class Holds(dict[str, Hold]):
