@@ -137,6 +137,8 @@ class Ladders:
         by_mode = mode == "observe" or (mode == "nudge" and command.action != "nudge")
         if why := "holdout" if response.tree.group == CONTROL else mode if by_mode else None:
             self._record_command(response.address, command, withheld=why)
+            if command.action in STOPS:
+                response.execution.stop = response.execution.stop or "withheld"
             self._taken(response.escalation, response.execution, command)
         return why is not None
 
@@ -196,6 +198,8 @@ class Ladders:
 
     def _stop(self, address: Address, escalation: Escalation, command: Command) -> None:
         escalation.awaiting = command
+        if found := self._runs.find(address.namespace, address.root_id, address.execution_id):
+            found[1].stop = "sent"
         self._record_command(address, command)
         self._dispatcher.send(address, command)
 
@@ -207,6 +211,8 @@ class Ladders:
             return  # the id has passed to a new run
         if command and found and (status == "applied" or (status == "accepted" and command.action == "wrap_up")):
             found[1].last_action = command.action
+        if command and found and command.action == "nudge":
+            _follow_nudge(found[1], status, mono)
         if command is None or found is None or (parcel.accepted and status != "accepted"):
             return  # a second receipt changes nothing but the record
         tree, execution = found
@@ -229,14 +235,23 @@ class Ladders:
             self._stop(address, escalation, replace(cancel, id=f"{command.finding_id}-cancel", as_of=command.as_of))
         elif status in ("applied", "accepted", "unsupported"):
             self._taken(escalation, execution, command)
+            escalation.nudged = command.action == "nudge" and status != "unsupported"
         else:
             escalation.rungs -= 1
+
+    def recover(self, tree: Tree, execution: Execution, key: tuple[str, str]) -> None:
+        """The detector has seen a trouble end."""
+        if escalation := execution.escalations.get(key):
+            _credit_nudge(execution, escalation)
+            self.clear(tree, execution, key)
 
     def clear(self, tree: Tree, execution: Execution, key: tuple[str, str], cause: str = "recovered") -> None:
         """Start one ladder afresh, and take back what it has in force or on the way."""
         escalation = execution.escalations.pop(key, None)
         if escalation is None:
             return
+        if cause == "ended" and execution.status == "completed" and execution.turns > execution.fruitless_turn:
+            _credit_nudge(execution, escalation)
         if command := escalation.awaiting:
             self._dispatcher.withdraw(Address.of(tree, execution), command.id)
             if self.asked.pop(command.id, None):
@@ -349,3 +364,16 @@ def _matchable(finding: Finding) -> Finding:
     """Without its evidence, since a stop stands for a day."""
     kept = ("kind", "detector", "execution_id", "root_execution_id", "agent", "tool_name", "dependency")
     return Finding(message="", **{name: getattr(finding, name) for name in kept})
+
+
+def _follow_nudge(execution: Execution, status: str, mono: float | None) -> None:
+    if status == "applied":
+        execution.nudge_waits_since, execution.turns_past_nudge = None, 0
+    elif status == "accepted" and execution.nudge_waits_since is None:
+        execution.nudge_waits_since = mono or execution.mono
+
+
+def _credit_nudge(execution: Execution, escalation: Escalation) -> None:
+    """A trouble is over. It counts if it needed no more than a nudge, and the model has read that."""
+    if escalation.nudged and execution.nudge_waits_since is None and not execution.wrapped_up:
+        execution.recoveries += 1
