@@ -47,6 +47,8 @@ class Request:
     json: dict
     sent: bytes = b""
     """The reply's bytes so far."""
+    reply: dict = field(default_factory=dict)
+    """The whole of it, streamed or not."""
     closed: asyncio.Event = field(default_factory=asyncio.Event)
     """Set if the client went away before the reply's end."""
 
@@ -62,7 +64,7 @@ class Request:
 
 
 class Model:
-    def __init__(self, script, delay=0.0):
+    def __init__(self, script, delay=0.0, routes=()):
         """`script` is an iterable of replies, or a function from a `Request` to one.
 
         A reply may be awaitable, or an aiohttp response. `delay` lets a daemon keep up, as any real model does.
@@ -73,6 +75,7 @@ class Model:
         self._script, self._delay, self._ids = script, delay, itertools.count(1)
         self.requests = []
         self.app = web.Application(client_max_size=1 << 28)
+        self.app.add_routes(routes)
         for path in PATHS:
             self.app.router.add_post("/{prefix:.*}" + path[1:], self._answer)
 
@@ -93,7 +96,7 @@ class Model:
             raise
 
     async def _send(self, http, request, reply):
-        id, whole = f"{next(self._ids):024}", {}
+        id, whole = f"{next(self._ids):024}", request.reply
         events = _EVENTS[request.api](reply, request.json, id, whole)
         if not request.json.get("stream"):
             list(events)

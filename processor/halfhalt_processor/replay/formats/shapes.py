@@ -122,7 +122,7 @@ def answer_of_item(item: dict[str, Any]) -> Answer:
     return Answer(word(item, "call_id"), result_of(output), failed)
 
 
-def tokens_in(usage: dict[str, Any]) -> dict[str, int]:
+def tokens_in(usage: dict[str, Any]) -> dict[str, Any]:
     """Under the names of a step's fields. Only Anthropic counts the cache's tokens apart from the input."""
     read = table(first(usage, "prompt_tokens_details", "input_tokens_details", "input_token_details"))
     wrote = table(first(usage, "completion_tokens_details", "output_tokens_details", "output_token_details"))

@@ -1,0 +1,62 @@
+"""Who is asking, as far as a request's headers tell."""
+
+import hashlib
+import os
+import re
+from typing import NamedTuple
+
+from multidict import CIMultiDictProxy
+
+CONVERSATION, AGENT = "Halfhalt-Conversation", "Halfhalt-Agent"
+"""Our own headers, which go no further."""
+
+_SESSIONS = (
+    *("x-claude-code-session-id", "session-id", "session_id", "x-session-id"),
+    *("helicone-session-id", "x-litellm-session-id", "x-litellm-trace-id", "x-bf-session-id"),
+)
+_CREDENTIAL = re.compile(r"authorization|api.?key|(?:virtual|subscription)-key|-vk$", re.IGNORECASE)
+_SALT = os.urandom(16)
+_MAX_CHARS = 200
+
+
+class Thread(NamedTuple):
+    """No conversation reaches beyond one. Without headers it is all that is asked with one key."""
+
+    key: bytes
+    """A salted hash of the credentials and the upstream."""
+    session: str = ""
+    sub_agent: str = ""
+
+
+class Caller(NamedTuple):
+    agent: str
+    thread: Thread
+    parent: Thread | None = None
+    is_named: bool = False
+    """The caller says that the thread is one conversation. A session also has side requests."""
+
+
+def credentials_in(headers: CIMultiDictProxy[str]) -> list[str]:
+    return [value for name, value in headers.items() if _CREDENTIAL.search(name)]
+
+
+def caller_of(headers: CIMultiDictProxy[str], place: str, agent: str, conversation: str = "") -> Caller:
+    """`place` is the upstream, and `conversation` one that the body names."""
+
+    def header(*names: str) -> str:
+        return next(filter(None, map(headers.get, names)), "")[:_MAX_CHARS]
+
+    key = hashlib.blake2b(ascii([place, *sorted(credentials_in(headers))]).encode(), key=_SALT, digest_size=16).digest()
+    agent = header(AGENT) or agent
+    if named := header(CONVERSATION) or conversation[:_MAX_CHARS]:
+        return Caller(agent, Thread(key, named), is_named=True)
+    session = header(*_SESSIONS)
+
+    def thread(sub_agent: str) -> Thread:
+        return Thread(key, session, "" if sub_agent == session else sub_agent)
+
+    own = thread(header("x-claude-code-agent-id", "thread-id"))
+    if parent_session := header("x-parent-session-id"):
+        return Caller(agent, own, Thread(key, parent_session))
+    parent = thread(header("x-claude-code-parent-agent-id", "x-codex-parent-thread-id"))
+    return Caller(agent, own, parent if session and own.sub_agent else None)
