@@ -5,9 +5,10 @@ from halfhalt_protocol._moved import redirect
 redirect(
     __name__,
     {
-        "claude_code": "ingress.claude_code",
-        "claude_code.follower": "ingress.claude_code.hooked_run",
-        "claude_code.hook": "ingress.claude_code.hook_json",
+        "claude_code": "ingress.hooks",
+        "ingress.claude_code": "ingress.hooks",
+        "claude_code.follower": "ingress.hooks.hooked_run",
+        "claude_code.hook": "ingress.hooks.hook_json",
     },
     {},
 )

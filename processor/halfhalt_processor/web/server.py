@@ -8,7 +8,7 @@ from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from halfhalt_processor.daemon import Daemon, SetupError
-from halfhalt_processor.ingress.claude_code.route import add_route
+from halfhalt_processor.ingress.hooks.route import add_route
 from halfhalt_processor.web.dashboard import add_dashboard
 from halfhalt_processor.web.dashboard.api import DAEMON as DAEMON
 from halfhalt_processor.web.guard import add_guard, is_loopback

@@ -4,9 +4,11 @@ from collections import OrderedDict
 from pathlib import PureWindowsPath
 
 from halfhalt import Client, Execution, execution
-from halfhalt_processor.ingress.claude_code import hook_json
-from halfhalt_processor.ingress.claude_code.hook_json import CALL_ENDS, ENDS, EVENTS, GATES, Answer, Hook
-from halfhalt_processor.ingress.claude_code.hooked_run import HookedRun
+from halfhalt_processor.ingress.hooks import hook_json
+from halfhalt_processor.ingress.hooks.clis import CLAUDE_CODE, Cli
+from halfhalt_processor.ingress.hooks.hook_json import CALL_ENDS, CHUNK, ENDS, EVENTS, GATES, Answer, Hook
+from halfhalt_processor.ingress.hooks.hooked_run import HookedRun
+from halfhalt_processor.ingress.hooks.unnamed import name_the_unnamed
 from halfhalt_protocol.subjects import hash_id
 
 MAX_EXECUTIONS = 1024
@@ -18,18 +20,24 @@ _MAIN = ""
 
 
 class Sessions:
-    def __init__(self, client: Client | None = None) -> None:
-        self._client = client
+    def __init__(self, client: Client | None = None, cli: Cli = CLAUDE_CODE) -> None:
+        self._client, self._cli = client, cli
         self._runs: OrderedDict[tuple[str, str], HookedRun] = OrderedDict()
         """By session and sub-agent, the longest silent first. An ended one stays, so that late hooks are known."""
 
     async def answer(self, hook: Hook, agent: str = hook_json.AGENT, max_wait: float = hook_json.MAX_WAIT) -> Answer:
         event, session = hook.hook_event_name, hash_id(hook.session_id)
+        main = self._runs.get((session, _MAIN))
         if event == "SessionEnd":
             self.close(session)
-        if event == "SessionEnd" or event not in EVENTS:
+            return {"systemMessage": f"{main.where_to_look} {main.stopped}"} if main and main.stopped else {}
+        if event not in (*EVENTS, CHUNK):
             return {}
-        key = session, hash_id(hook.agent_id) if hook.agent_id else _MAIN
+        if self._cli.delegating:
+            family = {key[1]: run for key, run in self._runs.items() if key[0] == session and not run.ended}
+            name_the_unnamed(hook, family.pop(_MAIN, None), list(family.values()), self._cli)
+        hook.follows = main.answer if main else None
+        key = _key(hook)
         hooked = self._runs.get(key)
         if hooked and not key[1] and _is_of_another_prompt(hook, hooked):
             if event not in (*GATES, *ENDS):
@@ -40,7 +48,7 @@ class Sessions:
         if hooked and not hooked.ended:
             if event == "UserPromptSubmit" and _is_start(hook):  # typed while it works
                 hooked.run.user_message(hook.prompt)
-        elif hooked and event in GATES and not _is_start(hook) and (halt := hooked.halt(hook)):
+        elif hooked and event in (*GATES, *self._cli.stops_at) and not _is_start(hook) and (halt := hooked.halt(hook)):
             return halt
         elif _begins_execution(hook, was_known=hooked is not None):
             hooked = self._begin(key, hook, agent, again=hooked is not None)
@@ -62,19 +70,29 @@ class Sessions:
             hooked.take_notice(hook)
         if event in GATES:
             return await hooked.gate_step(hook, max_wait)
+        if event == CHUNK:
+            return hooked.take_chunk(hook)
         if event in CALL_ENDS:
             hooked.end_call(hook)
-        elif event in ENDS:
-            hooked.finish(hook)
+            return hooked.tell(hook)
+        if event in ENDS:
+            answer = hooked.finish(hook)
             if event == "Stop" and hook.background_tasks == []:  # so no sub-agent is at work
                 self._abandon([key for key in self._runs if key[0] == hash_id(hook.session_id) and key[1]])
-        elif event == "PermissionRequest" or hook.notification_type == "permission_prompt":
+            return answer
+        if event == "PermissionRequest" or hook.notification_type == "permission_prompt":
             hooked.ask_person(hook.tool_name)
         elif hook.notification_type == "idle_prompt" and not (hooked.resting and hooked.delegations):
             hooked.abandon()
         elif event == "PreCompact":
             hooked.go_quiet("compaction")
+            return hooked.halt(hook) if event in self._cli.stops_at else {}
         return {}
+
+    def awaits_reply(self, hook: Hook) -> bool:
+        """Whether this hook ends a step, which is when the transcript is worth reading."""
+        hooked = self._runs.get(_key(hook))
+        return hooked is None or hooked.ended or hooked.steps.is_open
 
     def sweep(self, now: float) -> None:
         """No hook comes when the user interrupts or the terminal dies, so silence is never proof of a stall."""
@@ -90,6 +108,13 @@ class Sessions:
         self._abandon(keys := [key for key in self._runs if session in (None, key[0])])
         for key in keys:
             del self._runs[key]
+
+    def hand_over(self, hook: Hook) -> None:
+        """Another way in reports this session, so what there is of it here has not failed."""
+        session = hash_id(hook.session_id)
+        for key, hooked in self._runs.items():
+            hooked.resting |= key[0] == session
+        self.close(session)
 
     def _abandon(self, keys: list[tuple[str, str]]) -> None:
         for key in sorted(keys, reverse=True):  # children first
@@ -115,7 +140,8 @@ class Sessions:
             client=self._client,
             resumed=not _is_start(hook),
         )
-        hooked = self._runs[key] = HookedRun(run, hook, resumed=hook.is_notice or (again and not _is_start(hook)))
+        resumed = hook.is_notice or (again and not _is_start(hook))
+        hooked = self._runs[key] = HookedRun(run, hook, resumed, self._cli)
         return hooked
 
     def _keep(self, key: tuple[str, str], hooked: HookedRun) -> None:
@@ -130,6 +156,10 @@ class Sessions:
 
     def _count_calls(self) -> int:
         return sum(len(one.open_calls) + len(one.delegations) for one in self._runs.values())
+
+
+def _key(hook: Hook) -> tuple[str, str]:
+    return hash_id(hook.session_id), hash_id(hook.agent_id) if hook.agent_id else _MAIN
 
 
 def _is_start(hook: Hook) -> bool:

@@ -4,11 +4,12 @@ import asyncio
 import time
 
 from halfhalt import Cancelled, Execution, Step, Throttled, ToolBlocked, ToolCall
-from halfhalt.driver import Kind, Standby, Stop
-from halfhalt_processor.ingress.claude_code import hook_json
-from halfhalt_processor.ingress.claude_code.hook_json import Answer, Call, Hook
+from halfhalt.driver import Standby
+from halfhalt_processor.ingress.hooks import hook_json
+from halfhalt_processor.ingress.hooks.clis import CLAUDE_CODE, Cli
+from halfhalt_processor.ingress.hooks.hook_json import Answer, Call, Hook
+from halfhalt_processor.ingress.hooks.steps import Steps
 from halfhalt_protocol.content.copy import copy_of
-from halfhalt_protocol.limits import MAX_NAME_CHARS
 from halfhalt_protocol.subjects import hash_id
 
 MAX_CALLS = 256  # remembered of one batch, and of the delegations
@@ -16,43 +17,39 @@ MAX_CALLS = 256  # remembered of one batch, and of the delegations
 PERSON_AFTER = 1.0
 _MAX_MESSAGE = 16_000
 
-_KINDS: dict[str, Kind] = {
-    "AskUserQuestion": "human",
-    "ExitPlanMode": "human",
-    "BashOutput": "poll",
-    "TaskOutput": "poll",
-}
-
 
 class ApiError(Exception):
-    """Claude Code gave up on the model."""
+    """The CLI gave up on the model."""
 
 
 class HookedRun:
-    def __init__(self, run: Execution, hook: Hook, resumed: bool = False) -> None:
+    def __init__(self, run: Execution, hook: Hook, resumed: bool = False, cli: Cli = CLAUDE_CODE) -> None:
         """`resumed` if this is work that has gone on after an end with no word from a person, and so may again."""
-        self.run, self._resumed = run, resumed
+        self.run, self._resumed, self._cli = run, resumed, cli
         self.prompt_id = hook.prompt_id and hash_id(hook.prompt_id)
+        self.agent_id = hook.agent_id
+        self.conversation: str | None = None
         self.heard_at = time.monotonic()
         self.held = 0
         """Answers that a gate is holding back."""
         self.resting = False
         """The model has given its answer, but a Stop hook or a background task may put it back to work."""
+        self.answer: str | None = None
+        self.stopped: str | None = None
+        """Why we have ended it, for the person whose run it is."""
         self.open_calls: dict[str, ToolCall] = {}
         self.delegations: dict[str, ToolCall] = {}
         """Calls whose sub-agent is in the background. They stay open for its report, which may differ each time."""
+        self.steps = Steps(run, joined_late=hook.hook_event_name not in ("UserPromptSubmit", "SubagentStart"))
         self._message = ""
         self._ended_calls: set[str] = set()
-        self._model: str | None = None
-        self._step: Step | None = None
-        self._paused: str | None = None
         self._quiet: Standby | None = None
         self._person = run.waiting(work=())
         self._asked_about: set[str] = set()
         self._asking: asyncio.TimerHandle | None = None
         run.begin()
         self.hear(hook)
-        self._begin_step()
+        self.steps.current()
 
     @property
     def ended(self) -> bool:
@@ -60,8 +57,7 @@ class HookedRun:
 
     def hear(self, hook: Hook) -> None:
         self.heard_at, self.resting = time.monotonic(), False
-        if isinstance(hook.model, str):
-            self._model = hook.model[:MAX_NAME_CHARS]
+        self.steps.replies.note_model(hook.model)
         if self._quiet:
             self._quiet.end()
         self._quiet = None
@@ -78,24 +74,45 @@ class HookedRun:
         self._asking = self._asking or asyncio.get_running_loop().call_later(PERSON_AFTER, self._person.begin)
 
     async def gate_step(self, hook: Hook, max_wait: float) -> Answer:
-        await self._gate(self._step or self._begin_step(), max_wait)  # only a stop can refuse a step
-        return self.halt(hook) or hook_json.tell(hook.hook_event_name, self.run.take_nudges())
+        await self._gate(self.steps.current(), max_wait)  # only a stop can refuse a step
+        return self.halt(hook) or self.tell(hook)
 
     async def gate_call(self, hook: Hook, max_wait: float) -> Answer:
+        step = self.steps.current() if self._catch_up(hook) else None
+        self.steps.replies.see(hook.replies or [])
+        if step:
+            await self._gate(step, max_wait)
+        if self.ended:
+            return self.halt(hook)
         id = self._begin_call(hook)
         if refusal := await self._gate(self.open_calls[id], max_wait):
             self._end_call(id, refusal)
-            return hook_json.deny(str(refusal))
+            # A CLI that takes nudges with a call's result has no hook for that of a denied call.
+            nudges = self.steps.take_nudges() if "PostToolUse" in self._cli.nudges_at else []
+            return self._cli.deny("\n\n".join(dict.fromkeys([*nudges, str(refusal)])))
         return self.halt(hook)
 
+    def tell(self, hook: Hook) -> Answer:
+        event = hook.hook_event_name
+        return self._cli.tell(event, self.steps.take_nudges()) if event in self._cli.nudges_at else {}
+
     def halt(self, hook: Hook) -> Answer:
-        """The answer that stops Claude Code, if it must stop. That outlasts the execution, for whatever comes late."""
-        cancel = self.run.ask()
-        reason = f"Cancelled by halfhalt: {cancel.reason}" if isinstance(cancel, Stop) else self._paused
-        if not reason:
+        """The answer that stops the CLI, if it must stop. That outlasts the execution, for whatever comes late."""
+        if self.run.cancelled:
+            self.stopped = f"Cancelled by halfhalt: {self.run.stop_reason}"
+        if not self.stopped:
             return {}
         self._end(refused="cancelled")  # no Stop hook follows a stop that a hook has asked for
-        return hook_json.stop(hook.hook_event_name, reason)
+        answer = self._cli.stop(hook.hook_event_name, self.stopped)
+        return answer and answer | {"systemMessage": self.where_to_look}
+
+    @property
+    def where_to_look(self) -> str:
+        return f"This run was stopped; see `halfhalt show {self.run.id}`."
+
+    def take_chunk(self, hook: Hook) -> Answer:
+        self.steps.replies.see(hook.replies or [])
+        return self.halt(hook)
 
     def end_call(self, hook: Hook) -> None:
         if hash_id(hook.tool_use_id) in self._ended_calls:
@@ -121,8 +138,9 @@ class HookedRun:
 
     def end_batch(self, hook: Hook) -> None:
         """A denied call has had no end, and an invalid one no hook at all. The batch has what the model was told."""
-        self._end_wait()
-        self._end_step()
+        self.steps.replies.see(hook.replies or [])
+        if hook.tool_calls:
+            self.steps.end_reply()
         for listed in hook.tool_calls[:MAX_CALLS]:
             id, response = hash_id(listed.tool_use_id), listed.tool_response
             invalid = isinstance(response, str) and response.startswith("<tool_use_error>")
@@ -130,33 +148,57 @@ class HookedRun:
                 call = self.open_calls[self._begin_call(listed)]
                 call.record(response, error=True, error_type=None if invalid else "Denied")
                 self._end_call(id)
-        for id in list(self.open_calls):
-            self._end_call(id, refused="cancelled")
-        self._ended_calls.clear()
+        self._end_batch()
 
-    def finish(self, hook: Hook) -> None:
-        """If more work follows, the answer is part of the step that leads to it, and is no news in itself."""
+    def finish(self, hook: Hook) -> Answer:
+        """If calls follow, the answer is part of the step that leads to them, and is no news in itself."""
         if hook.hook_event_name == "StopFailure":
             error = ApiError(": ".join(str(part) for part in (hook.error, hook.error_details) if part))
-            self._end_step(error)
-            return self._end(error)
-        if hook.last_assistant_message is not None:
-            self.run.record(response := copy_of(hook.last_assistant_message))
-            if self._step:
-                self._step.record(response)
+            self.steps.end(error)
+            self._end(error)
+            return {}
+        answered_before = bool(hook.stop_hook_active and self.steps.has_answer)
+        if answered_before:  # so that a Stop hook that only gets more words out of the model does not hide a loop
+            self.steps.ask_again()
+        if answered_before or self._catch_up(hook):
+            self.steps.current().ask()
+        said = hook.last_assistant_message
+        self.steps.take_answer(hook.replies or [], said)
+        if said is not None:
+            self.run.record(copy_of(said))
+            self.answer = str(said)[:_MAX_MESSAGE]
         self.resting = True
-        if (self._resumed or self.delegations or hook.stop_hook_active) and not self.run.cancelled:
-            return self.go_quiet("background" if hook.background_tasks else "harness")
-        return self.abandon()
+        if self.run.wrapped_up:
+            self.stopped = f"Ended early by halfhalt: {self.run.stop_reason}"
+        if (self._resumed or self.delegations or hook.stop_hook_active) and not (self.run.cancelled or self.stopped):
+            self.go_quiet("background" if hook.background_tasks else "harness")
+            return {}
+        self.abandon()
+        return self.halt(hook)
 
     def abandon(self) -> None:
         """Expect no more hooks. Unless the model has given its answer, it was interrupted."""
         if self.resting:
-            self._end_step()
+            self.steps.end()
         self._end(refused=None if self.resting else "cancelled")
 
+    def _catch_up(self, hook: Hook) -> bool:
+        """For a CLI with no hook between two steps: if the model has replied again, end the batch and say so."""
+        if self._cli.marks_steps:
+            return False
+        replies = hook.replies or []
+        if not (self.steps.replies.has_news(replies) if replies else not self.open_calls or not hook.tool_use_id):
+            return False
+        # A patch that fails has no hook after it. Nor has a command that is still running, whose result is to come.
+        failed = [id for id, call in self.open_calls.items() if call.name == "apply_patch"]
+        if len(failed) == 1 and (result := self.steps.replies.last_result(replies)):
+            self.open_calls[failed[0]].record(result.rpartition("Script error:\n")[2], error=True)
+            self._end_call(failed[0])
+        self._end_batch()
+        return True
+
     async def _gate(self, work: Step | ToolCall, max_wait: float) -> Exception | None:
-        """Returns the refusal. Claude Code goes on when a hook times out, so a hold must be decided before then."""
+        """Returns the refusal. The CLI goes on when a hook times out, so a hold must be decided before then."""
         self.held += 1
         try:
             work.ask()
@@ -166,26 +208,24 @@ class HookedRun:
         finally:
             self.held, self.heard_at = self.held - 1, time.monotonic()
         if wait and wait.on == "pause":
-            self._paused = f"Paused by halfhalt for more than {max_wait:g} s. Send a new prompt to go on."
+            self.stopped = f"Paused by halfhalt for more than {max_wait:g} s. Send a new prompt to go on."
         return Throttled(wait.seconds) if wait and wait.on == "throttle" else None
 
-    def _begin_step(self) -> Step:
-        self._step = step = self.run.step(self._model, nudges=False)
-        step.begin(ask=False)
-        return step
-
-    def _end_step(self, error: Exception | None = None) -> None:
-        step, self._step = self._step, None
-        if step:
-            step.end(error)
+    def _end_batch(self) -> None:
+        self._end_wait()
+        for id in list(self.open_calls):
+            self._end_call(id, refused="cancelled")
+        self._ended_calls.clear()
+        self.steps.ask_again()
 
     def _begin_call(self, listed: Call) -> str:
-        self._end_step()
+        self.steps.end_reply()
         if (id := hash_id(listed.tool_use_id)) not in self.open_calls:
             if len(self.open_calls) >= MAX_CALLS:
                 self._end_call(next(iter(self.open_calls)), refused="cancelled")
             name, args = listed.tool_name, copy_of(listed.tool_input)
-            self.open_calls[id] = self.run.tool_call(name, args, tool_call_id=listed.tool_use_id, kind=_KINDS.get(name))
+            kind = self._cli.kinds.get(name)
+            self.open_calls[id] = self.run.tool_call(name, args, tool_call_id=listed.tool_use_id, kind=kind)
             self.open_calls[id].begin(ask=False)
         return id
 
@@ -212,7 +252,8 @@ class HookedRun:
             call.end()
         self.run.end(error, refused=refused)
         self.run.record(None)
-        self.open_calls, self.delegations, self._ended_calls, self._step = {}, {}, set(), None
+        self.open_calls, self.delegations, self._ended_calls = {}, {}, set()
+        self.steps.forget()
 
 
 Follower = HookedRun  # its released name

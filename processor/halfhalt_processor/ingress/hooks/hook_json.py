@@ -1,11 +1,14 @@
-"""What Claude Code sends to a hook, and the answers that we give."""
+"""A hook and its answers, in Claude Code's terms, which the other CLIs' are put into."""
 
 import json
 import re
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
 from msgspec import Struct
+
+from halfhalt_processor.replay.formats.speakers import persons_words
 
 PATH = "/hooks/claude-code"
 AGENT = "claude-code"
@@ -16,6 +19,8 @@ GATES = ("UserPromptSubmit", "PreToolUse", "PostToolBatch")
 CALL_ENDS = ("PostToolUse", "PostToolUseFailure")
 ENDS = ("Stop", "StopFailure", "SubagentStop")
 EVENTS = (*GATES, *CALL_ENDS, *ENDS, "SubagentStart", "PermissionRequest", "Notification", "PreCompact", "SessionEnd")
+CHUNK = "Chunk"
+"""A piece of the model's reply. Only Gemini CLI sends it."""
 
 DELEGATED = "The sub-agent is working in the background."
 
@@ -24,10 +29,10 @@ _WRAPPING = re.compile(
     r"<(task-id|tool-use-id|output-file|note)>[^<]*</\1>\n?|\n<usage>.*"  # ids and timings, which hide a repeat
     r"|</?(status|summary|result|task-notification|agent-message)>"
 )
-_MAX_TEXT = 10_000  # Claude Code's limit on added context
+MAX_TEXT = 10_000  # Claude Code's limit on added context
 
 Answer = dict[str, Any]
-"""An empty one lets Claude Code go on. "allow" is never said: it would skip the user's permission prompt."""
+"""An empty one lets the CLI go on. "allow" is never said: it would skip the user's permission prompt."""
 
 
 class Call(Struct, kw_only=True):
@@ -35,6 +40,18 @@ class Call(Struct, kw_only=True):
     tool_use_id: str = ""
     tool_input: Any = None
     tool_response: Any = None
+
+
+class Reply(Struct, kw_only=True):
+    """One of the model's, from the CLI's transcript. Without an id it is a chunk of the reply that is under way."""
+
+    id: str = ""
+    model: Any = None
+    text: str = ""
+    usage: dict[str, Any] = {}
+    """So far, as the provider gave it."""
+    result: str = ""
+    """What the model was told of the last call that it asked for."""
 
 
 class Hook(Call, kw_only=True):
@@ -54,18 +71,28 @@ class Hook(Call, kw_only=True):
     background_tasks: Any = None
     stop_hook_active: Any = None
     notification_type: str | None = None
+    transcript_path: Any = None
+    agent_transcript_path: Any = None
+    replies: list[Reply] | None = None
+    """The latest ones, oldest first. None if nobody has looked for them."""
+    conversation: str | None = None
+    """For a CLI that does not name its sub-agents: stands for the first message of the model's input."""
+    follows: str | None = None
+    """The model's answer to the prompt before."""
 
     @property
     def is_notice(self) -> bool:
-        """A background task has ended or spoken. That comes as a prompt; only its text tells it from a person's."""
-        return isinstance(self.prompt, str) and bool(_NOTICE.match(self.prompt.lstrip()))
+        """A prompt from a background task or the harness, or an echo. Only its text tells it from a person's."""
+        prompt = self.prompt
+        return isinstance(prompt, str) and bool(prompt.strip()) and not persons_words(prompt, self.follows)
 
 
-def read_hook(body: bytes | bytearray) -> Hook:
+def read_hook(body: bytes | bytearray, translate: Callable[[dict[str, Any]], dict[str, Any]] = dict) -> Hook:
     """Raises ValueError."""
     try:
         # Not msgspec's parser, which refuses the half of a character that JavaScript leaves when it cuts a string.
-        hook = msgspec.convert(json.loads(body), Hook)
+        fields = json.loads(body)
+        hook = msgspec.convert(translate(fields) if isinstance(fields, dict) else fields, Hook)
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
     except msgspec.ValidationError as error:
@@ -98,15 +125,15 @@ def read_notices(prompt: str) -> list[tuple[str, str]]:
 
 
 def stop(event: str, reason: str) -> Answer:
-    return {"continue": False, "stopReason": reason[:_MAX_TEXT]} | (deny(reason) if event == "PreToolUse" else {})
+    return {"continue": False, "stopReason": reason[:MAX_TEXT]} | (deny(reason) if event == "PreToolUse" else {})
 
 
 def deny(reason: str) -> Answer:
-    return _specific("PreToolUse", permissionDecision="deny", permissionDecisionReason=reason[:_MAX_TEXT])
+    return _specific("PreToolUse", permissionDecision="deny", permissionDecisionReason=reason[:MAX_TEXT])
 
 
 def tell(event: str, nudges: list[str]) -> Answer:
-    return _specific(event, additionalContext="\n\n".join(nudges)[:_MAX_TEXT]) if nudges else {}
+    return _specific(event, additionalContext="\n\n".join(nudges)[:MAX_TEXT]) if nudges else {}
 
 
 def _specific(event: str, **fields: str) -> Answer:
