@@ -27,19 +27,22 @@ func (w *work) joinBatch() {
 	if r.steps == 0 && len(r.open) == 1 {
 		r.batch, r.batchVerdict = r.batch[:0], time.Time{}
 	}
-	copies := 0
-	for _, other := range r.batch {
-		if other == w.signature {
-			copies++
-		}
-	}
-	if copies >= 2 {
+	if copiesOf(w.signature, r.batch) >= 2 {
 		if r.batchVerdict.IsZero() {
 			r.batchVerdict = r.verdictDue()
 		}
 		w.listensUntil = r.batchVerdict
 	}
 	r.batch = append(r.batch[max(0, len(r.batch)+1-maxCompared):], w.signature)
+}
+
+func copiesOf(call signature, calls []signature) (copies int) {
+	for _, other := range calls {
+		if other == call {
+			copies++
+		}
+	}
+	return copies
 }
 
 // listen returns at the given time, or as soon as the work is blocked or stopped.

@@ -7,8 +7,9 @@ import (
 
 const (
 	wrapUpText  = "This run has to end now, and no more tools will run. Say what you have done, and what is left to do."
-	maxFailures = 3  // of the final step
-	maxRefusals = 20 // for a run with no steps, which can show in no other way that it goes on
+	maxFailures = 3 // of the final step
+	// In all, and of one call. Where no steps are reported, only more than a usual batch has shows that a run goes on.
+	maxRefusals, maxAlike = 20, 2
 )
 
 // wrapUp is what one run has made of a wrap_up command. It is guarded by client.mu.
@@ -20,7 +21,8 @@ type wrapUp struct {
 	fromStep int // not 0 while it is not yet in force
 
 	obeyed, told, answered bool
-	failures, refusals     int
+	failures               int
+	refused                []signature // in a run with no steps
 }
 
 // Final says whether the context's step is the run's last, after a wrap-up. If so, turn tool use off in the request.
@@ -93,7 +95,8 @@ func (w *work) meetWrapUp(passed bool) error {
 		return nil
 	}
 	isStep := w.callID == ""
-	if (isStep || r.steps == 0) && (u.answered || u.failures >= maxFailures || u.refusals >= maxRefusals) {
+	if isStep && (u.answered || u.failures >= maxFailures) ||
+		r.steps == 0 && (len(u.refused) >= maxRefusals || copiesOf(w.signature, u.refused) >= maxAlike) {
 		r.stop(r.cancelledBy(u.command))
 	}
 	if cancel := r.cancellation(); cancel != nil {
@@ -108,7 +111,7 @@ func (w *work) meetWrapUp(passed bool) error {
 	}
 	u.obey()
 	if r.steps == 0 {
-		u.refusals++
+		u.refused = append(u.refused, w.signature)
 		u.confirm()
 	}
 	return u.refusal()

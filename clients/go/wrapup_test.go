@@ -90,17 +90,19 @@ func TestARunThatEndsByItselfIsNotWrappedUp(t *testing.T) {
 }
 
 func TestWithNoStepsTheRefusalsEndInACancel(t *testing.T) {
-	withRig(t, Hooks{}, func(g *rig) {
-		refusals := 0
-		err := g.in(func(ctx context.Context) {
-			g.wrapUp("w", 0)
-			equal(g, [][]string{Current(ctx).Nudges(), Current(ctx).Nudges()}, [][]string{{sayWhat}, nil})
-			for refusals < 100 && reason(call(ctx, Tool{Name: "search"})) == Blocked {
-				refusals++
-			}
+	for kinds, want := range map[int]int{1: 2, 2: 4, 100: 20} {
+		withRig(t, Hooks{}, func(g *rig) {
+			refusals := 0
+			err := g.in(func(ctx context.Context) {
+				g.wrapUp("w", 0)
+				equal(g, [][]string{Current(ctx).Nudges(), Current(ctx).Nudges()}, [][]string{{sayWhat}, nil})
+				for refusals < 100 && reason(call(ctx, Tool{Name: "search", Args: refusals % kinds})) == Blocked {
+					refusals++
+				}
+			})
+			equal(g, []any{refusals, errors.Is(err, context.Canceled)}, []any{want, true})
 		})
-		equal(g, []any{refusals, errors.Is(err, context.Canceled)}, []any{maxRefusals, true})
-	})
+	}
 }
 
 func TestAWrapUpRefusesCallsThatWaitOrRetry(t *testing.T) {

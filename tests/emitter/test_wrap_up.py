@@ -133,13 +133,14 @@ def test_the_first_to_come_into_force_holds():
     assert (run.wrapped_up, run.stop_reason) == ("loop", "over budget")
 
 
-def test_with_no_steps_the_text_rides_on_results_until_the_run_is_cancelled(receipts):
+@pytest.mark.parametrize(("kinds", "refusals"), [(1, 2), (2, 4), (100, 20)])
+def test_with_no_steps_the_text_rides_on_results_until_the_run_is_cancelled(receipts, kinds, refusals):
     results = []
     with pytest.raises(halfhalt.ExecutionCancelled) as raised, halfhalt.execution("agent") as run:
-        tool = halfhalt.guard(lambda: deliver(wrap_up(run), interim=True), name="tool")
+        tool = halfhalt.guard(lambda page: deliver(wrap_up(run), interim=True), name="tool")
         while len(results) < 100:
-            results.append(tool())
-    assert results == [f"accepted\n\n{TEXT}"] + [TEXT] * 20
+            results.append(tool(len(results) % kinds))
+    assert results == [f"accepted\n\n{TEXT}"] + [TEXT] * refusals
     assert (receipts, raised.value.cause, run.wrapped_up) == (["accepted", "applied"], "budget", None)
 
 

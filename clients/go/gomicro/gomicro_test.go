@@ -145,7 +145,7 @@ func TestWithTheDaemon(t *testing.T) {
 		value := results[nudge].Value.(object)
 		equal(t, results[nudge].Content, fmt.Sprint(value["result"], "\n\n", value["halfhalt"]))
 		testbed.Until(t, "receipts and findings", func() bool { return len(daemon.Applied("stubborn")) >= 3 && loops.Load() >= 3 })
-		// The cancel may be the daemon's, or the agent's own after many refusals.
+		// The cancel may be the daemon's, or the agent's own.
 		equal(t, daemon.Applied("stubborn")[:3], []string{"nudge", "block", "wrap_up"})
 	})
 

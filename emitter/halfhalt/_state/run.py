@@ -225,8 +225,11 @@ class Run(Activity):
         # Also after a quiet exit: a task group drops a cancelled child without a word, leaving half a result.
         if self.cancel is None or self.shielded:
             return error
+<<<<<<< ours
         if self._parent and self._parent.is_stopped:
             self._parent.child_messages = self._messages()
+=======
+>>>>>>> theirs
         if self._enclosed and self._parent and self._parent.is_stopped:
             cancelled = cancel_error(self.cancel)
             return error if isinstance(error, asyncio.CancelledError) and not task_stopped else cancelled
@@ -247,7 +250,8 @@ class Run(Activity):
             if messages is not None:
                 self.messages = list(messages)
                 return self.messages
-        return self.child_messages
+        # A child on another thread, or in another task, may still be on its way out.
+        return self.child_messages or next(filter(None, map(Run._messages, list(self._children))), None)
 
     def close(self, error: BaseException | None, refused: str | None = None) -> _hooks.Due | None:
         with lock:
@@ -256,6 +260,8 @@ class Run(Activity):
                 return None
             self.ended = True
         cancel = None if self.shielded else self.cancel
+        if cancel and self._parent and self._parent.is_stopped:
+            self._parent.child_messages = self._messages()
         status = "cancelled" if cancel or refused else _status(error)
         failed = error if status == "error" else None
         event = ExecutionEnded(

@@ -164,10 +164,9 @@ class CallState(Work):
         if not wrap_up.in_force:
             return None
         if not self.run.step:
-            if wrap_up.is_spent:
+            if not wrap_up.may_refuse((self.tool, self._copy or copy_of(self.args))):
                 _hooks.call_each(self.run.cancel_family(wrap_up.stop))
                 return None
-            wrap_up.refusals += 1
             wrap_up.confirm()
         wrap_up.obey()
         return Refuse(ToolBlocked(wrap_up.text))

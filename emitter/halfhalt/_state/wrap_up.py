@@ -8,8 +8,8 @@ from halfhalt_protocol.commands import Command
 
 _TEXT = "This run has to end now, and no more tools will run. Say what you have done, and what is left to do."
 _MAX_FAILURES = 3
-_MAX_REFUSALS = 20
-"""For a run with no steps, which can show in no other way that it goes on. A usual batch has fewer calls."""
+_MAX_REFUSALS, _MAX_ALIKE = 20, 2
+"""In all, and of one call. Where no steps are reported, only more than a usual batch has shows that a run goes on."""
 
 
 class WrapUp:
@@ -23,7 +23,8 @@ class WrapUp:
         self.from_step = None if outer else command.step
         """Set while it is not yet in force."""
         self.obeyed = self.told = self.answered = False
-        self.failures = self.refusals = 0
+        self.failures = 0
+        self._refused: list[object] = []
 
     @property
     def in_force(self) -> bool:
@@ -32,7 +33,14 @@ class WrapUp:
     @property
     def is_spent(self) -> bool:
         """Whether the run has had its chance to end by itself."""
-        return self.answered or self.failures >= _MAX_FAILURES or self.refusals >= _MAX_REFUSALS
+        return self.answered or self.failures >= _MAX_FAILURES
+
+    def may_refuse(self, call: object) -> bool:
+        """For a run with no steps: note one more refusal, unless it has had enough of them."""
+        if len(self._refused) >= _MAX_REFUSALS or self._refused.count(call) >= _MAX_ALIKE:
+            return False
+        self._refused.append(call)
+        return True
 
     def obey(self) -> None:
         """A call was refused, or a step is final."""
