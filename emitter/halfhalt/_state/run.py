@@ -225,11 +225,6 @@ class Run(Activity):
         # Also after a quiet exit: a task group drops a cancelled child without a word, leaving half a result.
         if self.cancel is None or self.shielded:
             return error
-<<<<<<< ours
-        if self._parent and self._parent.is_stopped:
-            self._parent.child_messages = self._messages()
-=======
->>>>>>> theirs
         if self._enclosed and self._parent and self._parent.is_stopped:
             cancelled = cancel_error(self.cancel)
             return error if isinstance(error, asyncio.CancelledError) and not task_stopped else cancelled
