@@ -101,7 +101,7 @@ def _apply(command: Command, run: Run, effects: Effects, delivery: Delivery) -> 
         return "applied" if wrap_up.told else run.nudges.accept(wrap_up.text, command.id, reply)
     if action == "cancel":
         effects.callbacks += run.cancel_family(stop_of(command))
-    elif action == "resume":
+    elif action == "resume" and not command.inherited:
         run.resume()
     elif action in _HOLDS:
         run.hold(_hold_of(command))

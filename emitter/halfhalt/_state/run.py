@@ -302,6 +302,13 @@ class Run(Activity):
         self.ended, self.root, self.holds = True, None, Holds()
         self.open_work, self._children, self.nudges = {}, {}, Nudges(self.registry, self.id)
 
+    def ancestors(self) -> Iterator["Run"]:
+        """Those that are open in this process, parent first. Hold the lock."""
+        run = self._parent
+        while run:
+            yield run
+            run = run._parent
+
     def _family(self) -> Iterator["Run"]:
         """This execution and its descendants in this process, parents first. Hold the lock."""
         runs = [self]
