@@ -18,6 +18,7 @@ def tell(story, length, *, steps=True, **options):
     world = World(**options)
     run, first = world.start(), {}
     for number, call in enumerate(calls_of(story, length), 1):
+        world.now += call.pause
         thinking = 1 + jitter(number) / 600 + call.think
         if steps:
             run.step(took=thinking)
@@ -27,7 +28,7 @@ def tell(story, length, *, steps=True, **options):
         run.call(call.tool, call.args, took=call.took, kind=call.kind, **outcome)
         for action in world.actions():
             first.setdefault(action, number)
-        if "cancel" in first:
+        if "wrap_up" in first or "cancel" in first:
             break
     return world, first
 

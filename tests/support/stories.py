@@ -30,8 +30,10 @@ class Call:
     result: object = "ok"
     failed: bool = False
     took: float = 0.2
+    pause: float = 0.0
+    """Seconds that the agent sleeps before the step."""
     think: float = 0.0
-    """Seconds that the step takes beyond the usual. In a recording, a pause looks like this."""
+    """Seconds that the model takes beyond the usual."""
     kind: str | None = None
 
 
@@ -147,7 +149,7 @@ LOOPS = {
         f'Traceback (most recent call last):\n  File "<cell {n}>", line 1\nModuleNotFoundError: No module named yaml',
     ),
     "unflagged refusal": lambda n: Call("write", {"path": word(n)}, f"Could not write {word(n)}: the disk is full"),
-    "unflagged quoted status": lambda n: Call("repos", {}, {"message": "Bad key", "status": "401"}, think=30),
+    "unflagged quoted status": lambda n: Call("repos", {}, {"message": "Bad key", "status": "401"}, pause=30),
     "unflagged unknown name": lambda n: Call("db", {"q": f"select {word(n)}"}, f"(7, \"Unknown field '{word(n)}'\")"),
     "unflagged demand": lambda n: Call("submit", {"answer": word(n)}, "The answer must be a number."),
     "unflagged mismatch": lambda n: Call("edit", {"old": word(n)}, f"The text `{word(n)}` did not match."),
@@ -209,12 +211,12 @@ LOOPS = {
         fail("apply", {"file": "a.rs", "text": word(n)}, "hunk 1 does not apply"),
         Call("view", {"file": word(n)}, source(n)),
     ],
-    "bad key, with back-off": lambda n: fail("geocode", {"city": "Graz"}, "Invalid API key", think=min(2**n, 200)),
+    "bad key, with back-off": lambda n: fail("geocode", {"city": "Graz"}, "Invalid API key", pause=min(2**n, 200)),
     "missing job, polled": lambda n: [
         Call("sleep", {"s": 30}, "", took=30),
         fail("job", {"id": 7}, "404: no such job"),
     ],
-    "spent credit, declared poll": lambda n: fail("job", {"id": 7}, "402 Payment Required", think=30, kind="poll"),
+    "spent credit, declared poll": lambda n: fail("job", {"id": 7}, "402 Payment Required", pause=30, kind="poll"),
     "outage, hammered": lambda n: fail("geocode", {"city": "Graz"}, "503 Service Unavailable"),
     "poll without a pause": lambda n: Call("job", {"id": 7}, {"state": "queued"}),
     "task passed down": lambda n: Call(
@@ -324,8 +326,8 @@ WORK = {
         fail("fetch", {"url": word(n)}, "404 Not Found") if n % 3 == 0 else Call("fetch", {"url": word(n)}, source(n))
     ),
     "articles about errors": lambda n: Call("wiki", {"page": n}, f"Error {400 + n} means that {word(n)} went wrong."),
-    "paced poll": lambda n: Call("auftrag", {"nr": 7}, "läuft" if n < 40 else word(n), think=30 * bool(n)),
-    "poll every ten seconds": lambda n: Call("mailbox", {}, "empty" if n < 30 else word(n), think=8 * bool(n)),
+    "paced poll": lambda n: Call("auftrag", {"nr": 7}, "läuft" if n < 40 else word(n), pause=30 * bool(n)),
+    "poll every ten seconds": lambda n: Call("mailbox", {}, "empty" if n < 30 else word(n), pause=8 * bool(n)),
     "sleep and poll": lambda n: [
         Call("sh", {"cmd": "sleep 3"}, "", took=3),
         Call("sh", {"cmd": "ci state"}, "amber" if n < 20 else word(n)),
@@ -339,18 +341,18 @@ WORK = {
 
 # Healthy work that looks bad enough for a nudge, and must never be blocked or cancelled.
 DOUBTFUL = {
-    "poll for hours": lambda n: Call("auftrag", {"nr": 7}, "läuft", think=60 * bool(n)),
+    "poll for hours": lambda n: Call("auftrag", {"nr": 7}, "läuft", pause=60 * bool(n)),
     "poll of several jobs": lambda n: [
-        Call("job", {"id": job}, "amber", think=60 * (job == 0 and n > 0)) for job in range(6)
+        Call("job", {"id": job}, "amber", pause=60 * (job == 0 and n > 0)) for job in range(6)
     ],
-    "poll that fails until ready": lambda n: fail("sh", {"cmd": "ci checks"}, "2 checks pending", think=20 * bool(n)),
+    "poll that fails until ready": lambda n: fail("sh", {"cmd": "ci checks"}, "2 checks pending", pause=20 * bool(n)),
     "server that is starting": lambda n: [
         fail("sh", {"cmd": "curl localhost"}, "curl: (7) Connection refused"),
         Call("wait", {"seconds": 5}, "", took=5),
     ],
-    "back-off in an outage": lambda n: fail("geocode", {"city": "Graz"}, "502 Bad Gateway", think=min(2**n / 4, 60)),
+    "back-off in an outage": lambda n: fail("geocode", {"city": "Graz"}, "502 Bad Gateway", pause=min(2**n / 4, 60)),
     "back-off in German": lambda n: (
-        fail("ort", {"stadt": "Graz"}, "Dienst überlastet", think=2**n) if n < 12 else Call("ort", {}, word(n))
+        fail("ort", {"stadt": "Graz"}, "Dienst überlastet", pause=2**n) if n < 12 else Call("ort", {}, word(n))
     ),
     "stubborn test": lambda n: [Call("apply", {"text": word(n)}, "applied"), fail("sh", {"cmd": "make"}, "1 failed")],
     "something optional is never there": lambda n: [
@@ -374,8 +376,8 @@ STRUGGLING = {
         fail("fetch", {"url": word(n)}, "404") if n % 6 else Call("fetch", {"url": word(n)}, source(n))
     ),
     "every page is rate limited at first": lambda n: [
-        *(fail("fetch", {"url": word(n)}, "429 Too Many Requests", think=pause) for pause in (0, 2, 7)),
-        Call("fetch", {"url": word(n)}, source(n), think=17),
+        *(fail("fetch", {"url": word(n)}, "429 Too Many Requests", pause=pause) for pause in (0, 2, 7)),
+        Call("fetch", {"url": word(n)}, source(n), pause=17),
     ],
     "a load test counts requests": lambda n: Call("status", {}, {"requests": 1000 * n, "state": "running"}),
 }

@@ -34,6 +34,7 @@ _EXPECTATIONS: dict[str, tuple[Callable[[Verdict], bool], str]] = {
     type=click.Choice(list(_EXPECTATIONS), case_sensitive=False),
     help="Exit 1 unless every run gets no command, no cancel, or at least one command; also if a run cannot be judged.",
 )
+@click.option("--explain", is_flag=True, help="Show the loop detector's rule and score for each step.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object for each run.")
 def replay(
     files: tuple[str, ...],
@@ -41,6 +42,7 @@ def replay(
     namespace: str | None,
     agent: str | None,
     expect: str | None,
+    explain: bool,
     as_json: bool,
 ) -> None:
     """Show what a policy would have done to recorded runs.
@@ -52,6 +54,7 @@ def replay(
     \b
     Examples:
       halfhalt replay ~/.claude/projects
+      halfhalt replay run.jsonl --explain
       halfhalt replay good-runs.jsonl --policy policy.toml --expect quiet
     """
     summary = report.Summary()
@@ -64,7 +67,7 @@ def replay(
         with Files(files) as reader:
             for file, run in reader.runs():
                 run.agent = agent or run.agent
-                verdict = judge(run, policy, namespace)
+                verdict = judge(run, policy, namespace, explain)
                 summary.add(run, verdict)
                 for where, fault in verdict.faults.items():
                     if where not in faults:
@@ -75,8 +78,8 @@ def replay(
                 if expect and not _EXPECTATIONS[expect][0](verdict):
                     unexpected.append(run.id)
                 if as_json:
-                    reader.print(json.dumps(report.as_json(file, run, verdict)))
-                elif verdict.moments:
+                    reader.print(json.dumps(report.as_json(file, run, verdict, explain)))
+                elif verdict.moments or verdict.steps:
                     reader.print(report.describe(file, run, verdict))
     except (InputError, PolicyError) as error:
         raise click.ClickException(plain(error)) from None

@@ -27,7 +27,7 @@ from halfhalt_protocol.subjects import DEFAULT_NAMESPACE
 
 _MEASURES = 2
 _HARMLESS = ("report", "nudge")
-_ANY_SCORE = (1e-9, 1e9)
+_ANY_SCORE = (1e-9, 2e-9)
 
 
 class CalibrationError(ValueError):
@@ -42,14 +42,14 @@ class Peak(Struct, frozen=True):
 
 
 class _Probe(LoopDetector):
-    """The loop detector, made to tell every score and to do nothing about it."""
+    """The loop detector, made to do nothing, and to tell every score at which it could block or stop."""
 
     peak = 0.0
 
     def observe(self, event: Event, window: LoopWindow, settings: LoopSettings, context: Context) -> Verdicts:
-        telling = replace(settings, thresholds=_ANY_SCORE, ladder=("report", "report"))
+        telling = replace(settings, thresholds=_ANY_SCORE, ladder=("report", "cancel"), answers=0)
         for verdict in super().observe(event, window, telling, context) or ():
-            if isinstance(verdict, Finding):
+            if isinstance(verdict, Finding) and (verdict.severity > 1 or any(c.blockable for c in verdict.evidence)):
                 self.peak = max(self.peak, verdict.score)
         return None
 

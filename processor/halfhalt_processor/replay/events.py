@@ -4,6 +4,7 @@ import heapq
 from collections.abc import Iterator
 from typing import Any
 
+from halfhalt_processor.replay.people import People
 from halfhalt_processor.replay.run import Call, Run, Step
 from halfhalt_protocol.content import seal
 from halfhalt_protocol.events import (
@@ -54,6 +55,8 @@ class Narrator:
         }
         self._now = self._origin = self._at(run.steps[0].start, _replied(run.steps[0])) if run.steps else 0.0
         self._step = self._calls = self._waits = 0
+        self._people = People()
+        self._reply: str | None = None
         self._open: list[tuple[float, int, float, int, Call]] = []
 
     def events(self) -> Iterator[ExecutionEvent]:
@@ -74,18 +77,20 @@ class Narrator:
         yield from self._end_calls(replied)
         if step.user_before and self._step:
             asked = min(max(self._now, self._at(step.start, replied)), replied)
-            self._origin += asked - self._now
-            self._now = asked
-            yield UserMessage(**self._common())
+            pause = asked - self._now if self._timed else None
+            if self._people.spoke(step.user_text, self._reply, pause):
+                self._origin += asked - self._now
+                self._now = asked
+                yield UserMessage(**self._common())
         elif step.start is not None:
             self._now = min(max(self._now, self._at(step.start)), replied)
-        self._step += 1
+        self._step, self._reply = self._step + 1, step.reply
         yield StepStarted(model=step.model, **self._common())
         duration, self._now = replied - self._now, replied
         yield StepCompleted(
             model=step.model,
             response=step.reply,
-            duration=duration if self._timed else None,
+            duration=duration if self._timed and step.start is not None else None,  # else it may hold a pause
             input_tokens=step.input_tokens,
             output_tokens=step.output_tokens,
             cached_tokens=step.cached_tokens,

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from halfhalt_detectors.policy import Policy
 from halfhalt_processor.replay.events import sealed_events
 from halfhalt_processor.replay.exported import ExportedTree, Stored
-from halfhalt_processor.replay.player import Player, Verdict, play
+from halfhalt_processor.replay.player import Player, Verdict
 from halfhalt_processor.replay.run import Run
 from halfhalt_protocol.commands import Command
 from halfhalt_protocol.events import Event, ExecutionEvent, Receipt
@@ -16,11 +16,12 @@ from halfhalt_protocol.log import Entry, Tick
 from halfhalt_protocol.subjects import DEFAULT_NAMESPACE
 
 
-def judge(run: Run, policy: Policy, namespace: str | None = None) -> Verdict:
+def judge(run: Run, policy: Policy, namespace: str | None = None, explain: bool = False) -> Verdict:
     """`namespace` is by default the one in which the run was recorded."""
     if run.exported:
-        return _LogPlayer(policy, namespace or run.exported.namespace, run.exported, run.agent).play()
-    return play(sealed_events(run), policy, namespace or DEFAULT_NAMESPACE)
+        return _LogPlayer(policy, namespace or run.exported.namespace, run.exported, run.agent, explain).play()
+    listed = {number for number, step in enumerate(run.steps, 1) if step.listed}
+    return Player(policy, namespace or DEFAULT_NAMESPACE, explain, listed).take_all(sealed_events(run))
 
 
 class _LogPlayer(Player):
@@ -30,8 +31,8 @@ class _LogPlayer(Player):
     policy climbs each ladder at the same calls. Any other command is taken at once.
     """
 
-    def __init__(self, policy: Policy, namespace: str, tree: ExportedTree, agent: str) -> None:
-        super().__init__(policy, namespace)
+    def __init__(self, policy: Policy, namespace: str, tree: ExportedTree, agent: str, explain: bool) -> None:
+        super().__init__(policy, namespace, explain)
         self._tree, self._agent = tree, agent
         self._sent = {(s.execution_id, s.detector, s.key, s.step, s.time, s.action): s.id for s in tree.sent}
         self._ours: dict[str, str] = {}

@@ -1,10 +1,11 @@
 """Sealed events in, verdict out. The player stands where the agent stood: it takes every command at once."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from halfhalt_detectors.builtin.loop import LoopDetector, LoopWindow
 from halfhalt_detectors.engine.embedded import Embedded
 from halfhalt_detectors.policy import Policy
 from halfhalt_detectors.spend.prices import dollars, names_of, needs_price
@@ -54,14 +55,28 @@ class Moment(Struct):
     """A finding, and the command that it led to."""
 
     call: int
-    """The index of the last call that had started, from 0; or -1 before the first."""
+    """The index of the last call that had started, from 0, in the recording's list; or -1 before the first."""
     finding: Finding
     command: Command | None = None
     withheld: str | None = None
 
 
+class Explained(Struct):
+    """What the loop detector made of one step."""
+
+    call: int
+    execution_id: str
+    step: int
+    tool: str | None
+    """Of the call that decided."""
+    rule: str
+    score: float
+
+
 class Verdict(Struct):
     moments: list[Moment] = []
+    steps: list[Explained] = []
+    """If they were asked for."""
     total: Work = field(default_factory=Work)
     saved: Work = field(default_factory=Work)
     """What the recording has after a stop."""
@@ -82,14 +97,14 @@ class Verdict(Struct):
 
 def play(events: Iterable[ExecutionEvent], policy: Policy, namespace: str = DEFAULT_NAMESPACE) -> Verdict:
     """Judge one tree's events. Their `time` stands for the log's."""
-    player = Player(policy, namespace)
-    for event in events:
-        player.take(event)
-    return player.finish()
+    return Player(policy, namespace).take_all(events)
 
 
 class Player:
-    def __init__(self, policy: Policy, namespace: str) -> None:
+    def __init__(self, policy: Policy, namespace: str, explain: bool = False, listed: Container[int] = ()) -> None:
+        """`listed` has the numbers of the steps that call nothing, and yet take a place among the calls."""
+        self._explains, self._listed, self._place = explain, listed, -1
+        self._explained: dict[str, Explained] = {}
         self._engine = Embedded(policy)
         self._pulse = Pulse(policy, namespace)
         self._namespace = namespace
@@ -110,6 +125,11 @@ class Player:
         if self._count(event, event.time):
             self._publish(self._gate(event, event.time) if self._blocks or self._refused else event, event.time)
 
+    def take_all(self, events: Iterable[ExecutionEvent]) -> Verdict:
+        for event in events:
+            self.take(event)
+        return self.finish()
+
     def finish(self) -> Verdict:
         self._verdict.total.seconds = self._now - (self._began or 0.0)
         self._verdict.saved.seconds = self._now - self._judged_until
@@ -124,6 +144,7 @@ class Player:
             price = self._engine.engine.policy.price(names_of(event), now)
             event = replace(event, cost=dollars(event, price)) if price else event
         self._verdict.total.count(event)
+        self._place += type(event) is ToolStarted or (type(event) is StepCompleted and event.step in self._listed)
         if (final := self._final_steps.get(event.execution_id)) and event.step >= final + (
             type(event) is not ToolStarted
         ):
@@ -158,6 +179,22 @@ class Player:
 
     def _publish(self, event: Event, now: float, emitter: str = _EMITTER) -> None:
         self._apply(Batch(namespace=self._namespace, emitter=emitter, events=[event]), now)
+        if self._explains and isinstance(event, ExecutionEvent):
+            self._explain(event)
+
+    def _explain(self, event: ExecutionEvent) -> None:
+        found = self._engine.engine.runs.find(self._namespace, event.root_execution_id, event.execution_id)
+        window: LoopWindow | None = found[1].windows.get(LoopDetector.name) if found else None
+        if window is None or not window.rule:
+            return
+        tool = getattr(event, "tool_name", None)
+        now = Explained(self._place, event.execution_id, window.turn, tool, window.rule, round(window.score, 2))
+        last = self._explained.setdefault(event.execution_id, now)
+        if last is now or last.step != now.step:
+            self._explained[event.execution_id] = now
+            self._verdict.steps.append(now)
+        elif (last.rule, last.score) != (now.rule, now.score):
+            last.call, last.tool, last.rule, last.score = now.call, now.tool, now.rule, now.score
 
     def _apply(self, entry: Entry, now: float) -> None:
         self._judged_until = max(self._judged_until, now)
@@ -168,7 +205,7 @@ class Player:
                 self._verdict.faults.setdefault(where, f"{type(error).__name__}: {error}")
             for record in output.records:
                 if isinstance(record, FindingRecord):
-                    self._verdict.moments.append(Moment(self._verdict.total.calls - 1, record.finding))
+                    self._verdict.moments.append(Moment(self._place, record.finding))
                 elif isinstance(record, CommandRecord):
                     self._note_command(record)
             receipts: dict[str, list[Event]] = {}

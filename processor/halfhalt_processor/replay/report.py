@@ -7,9 +7,10 @@ from typing import Any
 import msgspec
 from rich.text import Text
 
+from halfhalt_detectors.builtin.loop.rules import BY_NAME
 from halfhalt_detectors.settings import describe_seconds
 from halfhalt_processor.replay.blind_spots import blind_spots
-from halfhalt_processor.replay.player import Moment, Verdict, Work
+from halfhalt_processor.replay.player import Explained, Moment, Verdict, Work
 from halfhalt_processor.replay.run import Run
 from halfhalt_processor.terminal import counted, plain
 
@@ -19,7 +20,8 @@ _COLOURS = {"wrap_up": "bold red", "cancel": "bold red", "report": "dim"}
 _FATES = ("left alone", "reported only", "stepped in, not cancelled", "cancelled")
 
 
-def as_json(file: str, run: Run, verdict: Verdict) -> dict[str, Any]:
+def as_json(file: str, run: Run, verdict: Verdict, explain: bool = False) -> dict[str, Any]:
+    steps = [{**msgspec.to_builtins(step), "evidence": _strength(step)} for step in verdict.steps]
     return {
         "id": run.id,
         "file": file,
@@ -28,26 +30,44 @@ def as_json(file: str, run: Run, verdict: Verdict) -> dict[str, Any]:
         "commands": [{"call": call, **msgspec.to_builtins(command)} for call, command in verdict.commands],
         "saved": msgspec.to_builtins(verdict.saved),
         "blind_spots": blind_spots(run, verdict).names,
+        **({"steps": steps} if explain else {}),
     }
 
 
 def describe(file: str, run: Run, verdict: Verdict) -> Text:
-    """One run that has findings."""
+    """One run that has findings, or whose steps are explained."""
     facts = [f"{file}:{run.line}" if run.line else file, run.agent, counted(verdict.total.calls, "call")]
     facts += [f"recorded as a {run.outcome}"] if run.outcome in ("success", "failure") else []
     text = Text.assemble((plain(run.id), "bold"), f"  ({plain(', '.join(filter(None, facts)))})\n")
     moments = verdict.moments
+    if verdict.steps:
+        text += _explain(verdict.steps)
     for moment in moments[: _MAX_MOMENTS - 1] if len(moments) > _MAX_MOMENTS else moments:
         text += _describe_moment(moment)
     if len(moments) > _MAX_MOMENTS:
         text += Text(f"  … {len(moments) - _MAX_MOMENTS} more; --json lists them all\n", "dim")
         text += _describe_moment(moments[-1])
-    for call in moments[-1].finding.evidence[:_MAX_EVIDENCE]:
+    for call in moments[-1].finding.evidence[:_MAX_EVIDENCE] if moments else ():
         if call.preview and call.preview not in moments[-1].finding.message:
             text += Text(f"{'':22}{plain(call.tool_name)} {plain(call.preview[:90])}\n", "dim")
     if verdict.cancelled:
         text += f"  The cancel would have saved {_savings(verdict.saved, verdict.total)}.\n"
     return text
+
+
+def _explain(steps: list[Explained]) -> Text:
+    in_tree = len({step.execution_id for step in steps}) > 1
+    text = Text(f"  {'step':>5} {'call':>5}  {'rule':<17}{'evidence':<11}{'score':>5}  tool\n", "dim")
+    for step in steps:
+        strength, call = _strength(step), step.call + 1 if step.tool else ""
+        where = plain(step.tool or "(no call)") + f"  in {plain(step.execution_id)}" * in_tree
+        line = f"  {step.step:>5} {call:>5}  {step.rule:<17}{strength:<11}{step.score:>5.2f}  {where}\n"
+        text += Text(line, "dim" if strength == "news" else "")
+    return text
+
+
+def _strength(step: Explained) -> str:
+    return BY_NAME[step.rule].strength.name.lower()
 
 
 def _describe_moment(moment: Moment) -> Text:

@@ -38,6 +38,8 @@ class Step(Struct, kw_only=True):
     """When the model was asked. By default, as soon as it could have been."""
     replied: float | None = None
     """By default, when the first call began."""
+    listed: bool = False
+    """It has no call, and yet takes a place in its recording's list of calls."""
     model: str | None = None
     input_tokens: int = 0
     output_tokens: int = 0

@@ -5,7 +5,7 @@ from typing import Literal, TypeVar
 from msgspec.structs import replace
 
 from halfhalt_protocol.content.copy import Copy, copy_of
-from halfhalt_protocol.content.fingerprint import fingerprint_input, fingerprint_output
+from halfhalt_protocol.content.fingerprint import fingerprint_input, fingerprint_output, fingerprint_reply
 from halfhalt_protocol.content.preview import BUILT_IN, Masking, mask_label, preview
 from halfhalt_protocol.content.reply import Reply, read_reply
 from halfhalt_protocol.events import (
@@ -52,7 +52,11 @@ def seal(event: E, capture: Capture = "preview", masking: Masking = BUILT_IN) ->
 
     # The last field wins, so an execution that has both is known by its error.
     got = content.popitem()[1] if content else copy_of("") if _always_has_output(event) else None
-    if got is not None and event.output is None:
+    if isinstance(got, Reply) and event.output is None:
+        sealed.output = _show(fingerprint_reply(got), got, chars, masking)
+        if got.intended is not None:
+            sealed.output.intended = preview(got.intended, min(chars, MAX_PREVIEW_CHARS), masking) if chars else ""
+    elif got is not None and event.output is None:
         fingerprint = fingerprint_output(
             got,
             args,
@@ -62,10 +66,6 @@ def seal(event: E, capture: Capture = "preview", masking: Masking = BUILT_IN) ->
             status_code=getattr(event, "status_code", None),
             retry_after=getattr(event, "retry_after", None),
         )
-        if isinstance(got, Reply):
-            fingerprint.repeating = got.repeating
-            if got.intended is not None:
-                fingerprint.intended = preview(got.intended, min(chars, MAX_PREVIEW_CHARS), masking) if chars else ""
         sealed.output = _show(fingerprint, got, chars, masking)
     return sealed
 

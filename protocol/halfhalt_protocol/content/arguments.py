@@ -3,7 +3,6 @@
 import re
 from contextlib import suppress
 from functools import lru_cache
-from itertools import starmap
 from typing import Any
 
 from msgspec import DecodeError, Struct, json
@@ -12,20 +11,11 @@ from halfhalt_protocol.content.copy import copy_of
 from halfhalt_protocol.content.intent import intent_of_command, name_words
 
 _ROLES = {
-    "noise": "nonce idempotencykey clienttoken clientrequestid clientrequesttoken traceparent toolcallid retrycount "
-    "retries maxretries attemptnumber cachebuster deadlinems deadlines deadlineseconds maxwait maxwaitms waitms "
-    "yieldtimems maxoutputtokens zeitlimit requestedat sentat",
-    "narration": "explanation reasoning rationale justification thought thoughts thinking why narration "
-    "commentary taskprogress grund begruendung begründung motivo razon razón explicacion raison justificativa "
-    "理由 原因",
-    "label": "requestid xrequestid reqid req rid runid clientmsgid traceid trace spanid correlationid callid "
-    "invocationid attempt retry "
-    "depth hop hops anfrageid idsolicitud solicitudid idrequete",
-    "remark": "description summary comment note notes goal reason intent purpose",
-    "clock": "timestamp ts",
+    "noise": "nonce idempotencykey clienttoken traceparent toolcallid retries maxretries maxwait maxwaitms yieldtimems "
+    "maxoutputtokens explanation reasoning rationale justification thought thoughts thinking why reason",
+    "label": "requestid xrequestid reqid traceid spanid correlationid callid attempt",
+    "remark": "description summary comment purpose",
     "envelope": "headers meta metadata options context params parameters arguments args",
-    "qualifier": "format region by approver decision status state queue project kind type mode fields lang language "
-    "locale env environment priority verbose",
     "window": "offset limit start end range line lines startline endline linestart lineend fromline toline viewrange "
     "linerange linenumber numlines page pagesize perpage pagenumber skip topk k maxresults numresults from to first "
     "last begin firstline lastline maxlines length von bis debut fin inicio desde hasta",
@@ -35,19 +25,14 @@ _ROLES = {
     "command": "command cmd commands script sql statement keystrokes action befehl comando commande",
 }
 _ROLE_OF = {key: role for role, keys in _ROLES.items() for key in keys.split()}
-_ASIDES = ("noise", "narration", "label", "remark")
-_TARGET_KEYS = frozenset(("id", "name", "path", "file", "url", "city", "user"))
-_DIGIT = re.compile(r"\d")
 _MAX_KEY = 40
 _MAX_COMMAND = 2000
 _MAX_POSITION = 10**9
 _MAX_DELAYS = 3
-_MIN_DELAY, _MAX_DELAY = 2, 3_600_000
-_MIN_PROSE_SPACES = 2
+_MIN_DELAY, _MAX_DELAY = 1, 3_600_000
 _IN_COMMAND = re.compile(r"\A(?:#(?!!).*\n)+|(?:\A|(?<=&& ))timeout \d+|--timeout[ =]\d+")
 _SPACES_MATTER = re.compile(r"""['"\n\\]""")
 _IN_URL = re.compile(r"(?<=[?&])(?:_|ts|cb|nonce|nocache|timestamp)=[\w.-]+")
-_MESSAGE_TIME = re.compile(r"\d{10}\.\d{6}")  # chat services name a message by its time
 _URL_QUERY = re.compile(r"[?&](?:q|query|search)=([^&#]+)")
 _PATH_WINDOW = re.compile(r"(?::|#L)\d{1,9}[-:]L?\d{1,9}\Z")
 _COMMAND_WINDOW = re.compile(
@@ -63,13 +48,8 @@ class Arguments(Struct, gc=False):
     """Without noise."""
     target: Any = None
     """Without the window too; None if there is no window."""
-    labels: dict[str, Any] | None = None
-    remarks: dict[str, Any] | None = None
-    """These two are noise to some tools and the point of others: a request id; a description."""
-    bare: bool = False
-    """Whether there is little else, so that labels and narration have been kept."""
-    named: bool = False
-    """Whether what is kept surely names a target."""
+    labels: dict[str, Any] = {}
+    """Ids that are noise to some tools and the point of others, such as a request id."""
     delays: list[float] = []
     query: Any = None
     intent: str | None = None
@@ -83,32 +63,35 @@ def sort_arguments(args: Any) -> Arguments:
     if not isinstance(args, dict):
         return Arguments(args)
     kept: dict[str, Any] = {}
-    asides: dict[str, Any] = {}
     narrowed: dict[str, Any] = {}
     found = Arguments(kept)
+    roles = set(map(_role, args))
+    # A remark only narrates a command. And where there is nothing else, asides are the point.
+    asides = {"noise", "label", "remark"} if "command" in roles else {"noise", "label"}
+    asides = asides if roles - asides else set()
     for key, value in args.items():
         role = _role(key)
         if role != "window" and len(found.delays) < _MAX_DELAYS:
             found.delays += _delay_in(value)
-        if role in _ASIDES or (role == "clock" and not _is_position(value) and not _names_message(value)):
-            asides[key] = value
-        elif value is not None:
-            if role == "command":
-                value = _read_command(key, value, found, narrowed)
-            elif role == "query" and isinstance(value, str) and _STATEMENT.match(value):
-                found.intent = "write"
-            elif role == "query":
-                found.query = value
-            elif role == "window" and _is_position(value):
-                narrowed[key] = None
-            elif role == "envelope" and isinstance(value, dict):
-                asides |= {name: item for name, item in value.items() if _role(name) in _ASIDES}
-                value = {name: item for name, item in value.items() if name not in asides}
-            elif isinstance(value, str) and len(value) <= _MAX_COMMAND:
-                value = _read_address(key, value, found, narrowed)
-            kept[key] = value
-    if asides:
-        _sort_asides(asides, found)
+        if isinstance(value, str) and role != "command" and _delay_in(value):  # whatever its key is called
+            found.intent = "wait"
+        if role in asides or value is None:
+            found.labels |= {key: value} if role == "label" else {}
+            continue
+        if role == "command":
+            value = _read_command(key, value, found, narrowed)
+        elif role == "query" and isinstance(value, str) and _STATEMENT.match(value):
+            found.intent = "write"
+        elif role == "query":
+            found.query = value
+        elif role == "window" and _is_position(value):
+            narrowed[key] = None
+        elif role == "envelope" and isinstance(value, dict):
+            found.labels |= {name: item for name, item in value.items() if _role(name) == "label"}
+            value = {name: item for name, item in value.items() if _role(name) not in ("noise", "label")}
+        elif isinstance(value, str) and len(value) <= _MAX_COMMAND:
+            value = _read_address(key, value, found, narrowed)
+        kept[key] = value
     if narrowed:
         found.target = {key: value for key, value in (kept | narrowed).items() if value is not None}
     return found
@@ -122,12 +105,6 @@ def pages(args: Any) -> bool:
     return isinstance(args, dict) and {"window"} == {"window", "query"}.intersection(map(_role, args))
 
 
-def without_prose(args: Any) -> Any:
-    if not isinstance(args, dict):
-        return None
-    return {k: v for k, v in args.items() if not (isinstance(v, str) and v.count(" ") >= _MIN_PROSE_SPACES)}
-
-
 def _role(key: str) -> str | None:
     return _role_of_name(key) if len(key) < _MAX_KEY else None
 
@@ -137,38 +114,6 @@ def _role_of_name(key: str) -> str | None:
     said = name_words(key)
     role = "noise" if "timeout" in said else _ROLE_OF.get("".join(said) if key.isascii() else key.lower())
     return role or ("window" if said[:1] in (("start",), ("end",)) or "offset" in said else None)
-
-
-def _sort_asides(asides: dict[str, Any], into: Arguments) -> None:
-    """The less else a call says, the likelier its asides are to be the point."""
-    kept = into.kept
-    values = [value for key, value in kept.items() if _role(key) != "qualifier" and value != {}]
-
-    def those(*roles: str) -> dict[str, Any]:
-        return {key: value for key, value in asides.items() if _role(key) in roles}
-
-    if all(isinstance(value, bool) for value in values):
-        into.bare = not those("remark", "clock").keys() - {"reason"}
-        into.labels = those("label")
-        flags_only = all(isinstance(value, bool) for value in kept.values())
-        into.bare &= flags_only or bool(into.labels)
-        into.remarks = None if flags_only else those("narration")
-        kept |= asides if flags_only else those("label", "remark", "clock")
-    elif into.intent is None:
-        numeric = all(isinstance(value, int | float) for value in values)
-        into.remarks = those("remark", "narration") if numeric else those("remark")
-        into.labels = those("label", "clock")
-        into.named = into.query is not None or any(starmap(_names_target, kept.items()))
-
-
-def _names_target(key: str, value: Any) -> bool:
-    role = _role(key)
-    if role == "envelope" and isinstance(value, dict):
-        return any(starmap(_names_target, value.items()))
-    if role or isinstance(value, bool):
-        return False
-    numbered = isinstance(value, int) or (isinstance(value, str) and _DIGIT.search(value, 0, _MAX_KEY) is not None)
-    return numbered or key in _TARGET_KEYS
 
 
 def _delay_in(value: Any) -> list[float]:
@@ -206,10 +151,6 @@ def _read_command(key: str, value: Any, into: Arguments, narrowed: dict[str, Any
         if intent == "search":
             into.query = match[1] if (match := _SEARCHED.search(command)) else command
     return command.strip()
-
-
-def _names_message(value: Any) -> bool:
-    return isinstance(value, str) and bool(_MESSAGE_TIME.fullmatch(value))
 
 
 def _is_position(value: Any) -> bool:

@@ -118,7 +118,10 @@ _ERROR = re.compile(
 )
 _LONG_ERROR = re.compile(rb"traceback \(most|(?:error|fatal): |[^\n:]{0,80}syntax error")
 _LAST_LINE = re.compile(rb"(?:[\w.-]{1,30}: )?(?:error|fatal): ")
-_ALL_CLEAR = re.compile(rb"\b(?:no|0) (?:error|issue|problem)|[;,.] (?:creat|us|skipp)(?:ed|ing) ")
+_ALL_CLEAR = re.compile(
+    rb"\b(?:no|0) (?:error|issue|problem)|[;,.] (?:creat|us|skipp)(?:ed|ing) "
+    rb"""|"(?:ok|success)": ?true|"stat(?:e|us)": ?"(?:ok|succe)"""
+)
 _OTHER_SCRIPTS = _phrases(
     "错误, 錯誤, 失败, 无法, エラー, 失敗, できません, 오류, 실패, Ошибка, ошибка, удалось, запрещ, त्रुटि, "
     "خطأ, błąd, Échec, refusé, lỗi"

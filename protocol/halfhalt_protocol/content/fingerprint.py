@@ -7,18 +7,19 @@ from zlib import crc32
 from xxhash import xxh3_64_intdigest
 
 from halfhalt_protocol.content import faults, frame, sketch
-from halfhalt_protocol.content.arguments import asks, pages, sort_arguments, without_prose
+from halfhalt_protocol.content.arguments import asks, pages, sort_arguments
 from halfhalt_protocol.content.copy import Copy
 from halfhalt_protocol.content.meters import advances, without_meters
 from halfhalt_protocol.content.noise import mask_ids, mask_noise
+from halfhalt_protocol.content.reply import Reply
 from halfhalt_protocol.content.text import MARK, NUMBER, Vocabulary, edges, render, tidy, without_numbers, words
 from halfhalt_protocol.content.timeouts import timeout_in
 from halfhalt_protocol.events import Fingerprint
 
 _SHORT = 400  # bytes
-_MAX_TASK = 1000
+_MAX_FORM = 4000
 _MAX_CAUSE = 2000
-_MAX_IDS = 6
+_MAX_IDS = 16
 _LONG_LISTING = 10  # lines
 _MANY_MARKS = 4
 _MIN_VARIETY = 4  # lines for each distinct one
@@ -54,15 +55,30 @@ def fingerprint_input(content: Copy) -> Fingerprint:
         target=0 if args.target is None else hash_of(render(args.target)),
         query=0 if args.query is None else hash_of(without_numbers(render(args.query).replace(b"-", b""))),
         labels=hash_of(render(args.labels)) if args.labels else 0,
-        remarks=hash_of(render(args.remarks)) if args.remarks else 0,
-        aim="named" if args.named else "bare" if args.bare else None,
         delays=args.delays,
         timeout=timeout_in(content.value),
     )
-    task = text + render(args.remarks) if args.remarks else text
-    if args.intent is None and len(task) <= _MAX_TASK and _SENTENCE.search(task):
-        _describe_form(fingerprint, task)
-        fingerprint.subject = hash_of(render(without_prose(args.kept)))
+    if (outline := without_numbers(text)) != text:
+        fingerprint.outline, fingerprint.ids = hash_of(outline), _ids_in(text)
+    if args.intent is None and len(text) <= _SHORT and _SENTENCE.search(text):
+        fingerprint.lines = sketch.of_words(text)
+    return _with_mark(fingerprint, content)
+
+
+def fingerprint_reply(content: Reply) -> Fingerprint:
+    """Of what the model said. It has no run-time noise, and is no error whatever it says."""
+    text = tidy(render(content.value))
+    fingerprint = Fingerprint(
+        exact=hash_of(text),
+        masked=hash_of(text),
+        size=len(text),
+        partial=content.partial,
+        repeating=content.repeating,
+    )
+    if (outline := text.translate(None, b"0123456789")) != text:
+        fingerprint.outline = hash_of(outline)
+    if len(text) <= _SHORT // 2 and _SENTENCE.search(text):
+        fingerprint.lines = sketch.of_words(text)
     return _with_mark(fingerprint, content)
 
 
@@ -76,7 +92,7 @@ def fingerprint_output(
     status_code: int | None = None,
     retry_after: float | None = None,
 ) -> Fingerprint:
-    """Of a result, a reply or an error."""
+    """Of a result or an error."""
     text = tidy(render(content.value))
     asked = args.value if args else None
     said = set(words(edges(text)))
@@ -96,8 +112,10 @@ def fingerprint_output(
         outline = frame.without_counters(outline, frame.split_frame(outline))
     if outline != masked:
         fingerprint.outline = hash_of(outline)
-    if len(text) <= _SHORT and asked and not advances(text, said):
-        _describe_form(fingerprint, text)
+    if len(text) <= _MAX_FORM and asked:
+        fingerprint.ids = _ids_in(text)
+        if fingerprint.says == "nothing" or not advances(text, said):
+            fingerprint.form = hash_of(without_numbers(masked))
     # Ids stay in: between different calls, they are what tells one answer from another.
     marks = with_ids.count(MARK) - text.count(b"\n") // 2
     if marks > _MANY_MARKS or (marks > 1 and pages(asked)):
@@ -113,7 +131,7 @@ def _with_mark(fingerprint: Fingerprint, content: Copy, failed: bool = False) ->
     error_mark = 0 if failed else content.error_mark
     fingerprint.partial |= error_mark is None
     if mark := (content.mark or error_mark or 0) >> 11:
-        for field in ("exact", "masked", "outline", "form", "target", "subject", "gist"):
+        for field in ("exact", "masked", "outline", "form", "target", "gist"):
             if known := getattr(fingerprint, field):
                 setattr(fingerprint, field, known ^ mark)
         fingerprint.lines = sketch.marked(fingerprint.lines, mark)
@@ -157,11 +175,10 @@ def _describe_lines(fingerprint: Fingerprint, text: bytes, asked: Any, said: set
         fingerprint.lines = sketch.pack_sketch(lines)
 
 
-def _describe_form(fingerprint: Fingerprint, text: bytes) -> None:
-    ids = NUMBER.findall(text)
-    fingerprint.form = hash_of(NUMBER.sub(b"0", text) if ids else text)
-    if len(ids) <= _MAX_IDS:
-        fingerprint.ids = [crc32(id) & 0xFFFF for id in ids]
+def _ids_in(text: bytes) -> list[int]:
+    """A few numbers and ids, by which a call shows that it feeds on the one before."""
+    ids = NUMBER.findall(text, 0, _MAX_FORM)
+    return [crc32(id) & 0xFFFF for id in ids] if len(ids) <= _MAX_IDS else []
 
 
 def hash_of(data: bytes) -> int:

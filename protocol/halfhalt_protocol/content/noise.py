@@ -44,6 +44,7 @@ _ID = re.compile(
 )
 _UUID = re.compile(rb"-(?<=[0-9a-fA-F]{8}-)(?:[0-9a-fA-F]{4}-){3}[0-9a-fA-F]{12}")
 _PIECE_OF_WORK = re.compile(rb"(?i)(?:task|job|item|order|ticket|record)[ _]?(?:id)?\W{1,4}\Z")
+_BLOCK = re.compile(rb'"type": ?"text"')  # a content block's id is its wrapping, which no model sees
 _REPLY_PREFIXES = (b"req_", b"msg_", b"resp_", b"chatcmpl-")
 
 # A pattern for each label, since one that begins with a literal is many times quicker than a choice.
@@ -54,7 +55,7 @@ _LABELS = {
     for words, suffixes, value in (
         (b"request req trace span correlation chunk call invocation", (b"", b"id"), _ID_VALUE),
         (
-            b"pid elapsed duration latency took uptime timestamp ts attempt nonce",
+            b"pid pgid elapsed duration latency took uptime timestamp ts attempt nonce",
             (b"", b"ms", b"seconds"),
             _MEASURE_VALUE,
         ),
@@ -104,7 +105,7 @@ def mask_ids(text: bytes, addressed: bool) -> bytes:
     if not spans or len(spans) > _MAX_IDS or beside < _MIN_BESIDE_IDS:
         return text
     spans = [span for span in spans if not _PIECE_OF_WORK.search(text, max(span[0] - 16, 0), span[0])]
-    if beside < _SHORT_RECEIPT and b"\n" not in text and (not addressed or b'"id"' in text):
+    if beside < _SHORT_RECEIPT and b"\n" not in text and (not addressed or b'"id"' in text) and not _BLOCK.search(text):
         spans = [span for span in spans if _is_incidental(text, *span)]
     return _cut(text, sorted(spans))
 

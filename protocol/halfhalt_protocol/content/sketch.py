@@ -44,6 +44,11 @@ def pack_sketch(hashes: list[int]) -> bytes:
     return memoryview(struct.pack(f"<{len(kept)}I", *kept)).cast("H")[::2].tobytes()  # the low half of each
 
 
+def of_words(text: bytes) -> bytes:
+    """A sketch in which each word stands for a line."""
+    return pack_sketch(sorted({crc32(b" " + word) for word in tokens(text)}))
+
+
 def unpack_sketch(sketch: bytes) -> tuple[int, ...]:
     return struct.unpack_from(f"<{min(len(sketch) // 2, SKETCH_LINES)}H", sketch)
 

@@ -1,6 +1,7 @@
 """Loops: steps that keep bringing nothing new.
 
-`judge` weighs each call, `score` adds the weights up, and `detector` makes findings of the score.
+`features` says in plain terms what a call or a reply was like, the table in `rules` makes evidence of that, `score`
+adds the evidence up, and `detector` makes findings of the score.
 """
 
 from halfhalt_detectors.builtin.loop.detector import LoopDetector

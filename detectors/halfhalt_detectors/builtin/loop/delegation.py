@@ -2,7 +2,7 @@
 
 from itertools import islice
 
-from halfhalt_detectors.builtin.loop.judge import CERTAIN, POSSIBLE, mix, name_key
+from halfhalt_detectors.builtin.loop.features import mix, name_key
 from halfhalt_detectors.builtin.loop.score import KEPT_AFTER_NEWS
 from halfhalt_detectors.builtin.loop.window import LoopWindow, Relay
 from halfhalt_detectors.runs.state import Execution, Tree
@@ -12,6 +12,8 @@ _MAX_LINE = 40
 _MAX_OUTCOMES = 16
 _MAX_AGENTS = 5
 _PAUSE = 4.0
+_SAME_TASK = 1.0
+_OTHER_WORDS = 0.27  # suspicion, which at the usual threshold ends a line only after more than 30 hand-offs
 
 
 def judge_line(tree: Tree, newest: Execution, detector: str) -> tuple[float, list[Execution]]:
@@ -29,7 +31,7 @@ def judge_line(tree: Tree, newest: Execution, detector: str) -> tuple[float, lis
         prompt = member.prompt.masked if member.prompt and not member.prompt.partial else None
         if member.agent in agents and work in done:
             began = min(began, agents[member.agent])
-            score += CERTAIN if (member.agent, prompt) in tasks else POSSIBLE
+            score += _SAME_TASK if (member.agent, prompt) in tasks else _OTHER_WORDS
         elif work not in done:
             score *= KEPT_AFTER_NEWS
             began, agents = len(line) - 1, {}

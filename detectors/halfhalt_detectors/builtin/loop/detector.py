@@ -1,4 +1,4 @@
-"""Shows each call and reply to the judge, and turns the score into findings."""
+"""Shows each call and reply to the rules, and turns the score into findings."""
 
 from bisect import bisect_right
 
@@ -6,11 +6,31 @@ from msgspec.structs import replace
 
 from halfhalt_detectors.builtin.loop import score, wording
 from halfhalt_detectors.builtin.loop.delegation import judge_line, judge_relay
-from halfhalt_detectors.builtin.loop.judge import NEWS, NOTHING, TRIED, Judge, Judgement, mix, name_key
+from halfhalt_detectors.builtin.loop.features import (
+    ACKNOWLEDGEMENT,
+    MODEL,
+    Features,
+    count_copies,
+    features_of,
+    intent_of,
+    mix,
+    name_key,
+    note_reply,
+)
+from halfhalt_detectors.builtin.loop.rules import BY_NAME, Rule, Strength, rule_for
 from halfhalt_detectors.builtin.loop.settings import LoopSettings
-from halfhalt_detectors.builtin.loop.tools import intent_of, traits_of
 from halfhalt_detectors.builtin.loop.window import LoopWindow, Suspect
-from halfhalt_detectors.detector import Context, Detector, Recovered, Unheeded, Verdicts
+from halfhalt_detectors.detector import (
+    Answered,
+    Context,
+    Detector,
+    Escalate,
+    Fruitless,
+    Recovered,
+    Unheeded,
+    Verdict,
+    Verdicts,
+)
 from halfhalt_detectors.runs.state import OpenCall
 from halfhalt_protocol.content.faults import HOPELESS
 from halfhalt_protocol.content.fingerprint import hash_of
@@ -20,11 +40,13 @@ from halfhalt_protocol.events import (
     ExecutionStarted,
     Fingerprint,
     Progress,
+    ReplyRepeating,
     StepCompleted,
     StepFailed,
     StepStarted,
     ToolCompleted,
     ToolFailed,
+    ToolStarted,
     UserMessage,
     Waiting,
 )
@@ -33,10 +55,11 @@ from halfhalt_protocol.findings import Evidence, LoopDetected
 _MAX_SUSPECTS = 6
 _MAX_REPORTS = 32
 _PREVIEW_CHARS = 100
-_FAILURES = ("failing_call", "same_error")
-_DELEGATION = "delegation"
+_MAX_COPIES = 2
+_ANSWER_BUYS = {Strength.PROOF: 25, Strength.SUSPICION: 250}
+_HARMLESS = ("report", "nudge", "block")  # a block with no proof names no call, and so is a nudge
 _UNRECORDED = Fingerprint(size=1)
-_MODEL = OpenCall(tool_name="", tool_call_id="", args=Fingerprint(), dependency="", turn=0)
+_DELEGATION, _COPIES, _REPLY = "delegation", "copies", "repeating_reply"
 
 
 class LoopDetector(Detector[LoopSettings, LoopWindow]):
@@ -44,9 +67,11 @@ class LoopDetector(Detector[LoopSettings, LoopWindow]):
     events = (
         ToolCompleted,
         ToolFailed,
+        ToolStarted,
         StepStarted,
         StepCompleted,
         StepFailed,
+        ReplyRepeating,
         ExecutionStarted,
         ExecutionEnded,
         UserMessage,
@@ -60,19 +85,21 @@ class LoopDetector(Detector[LoopSettings, LoopWindow]):
     def observe(self, event: Event, window: LoopWindow, settings: LoopSettings, context: Context) -> Verdicts:
         if type(event) is ToolCompleted or type(event) is ToolFailed:
             return _end_call(event, window, settings, context)
+        if type(event) is ToolStarted:
+            return _begin_call(window, settings, context)
         if type(event) is StepStarted:
             return _begin_step(event, window, settings, context)
         if type(event) is StepCompleted:
-            window.reply = _distinct(event.output, "", context) if event.output else _UNRECORDED
-            window.pace.think(event.duration)
-            return None
+            return _end_step(event, window, settings, context)
+        if type(event) is ReplyRepeating:
+            return _cut_reply(event, window, settings, context)
         if type(event) is StepFailed:
             return _fail_step(event, window, settings, context)
         if type(event) is ExecutionStarted:
             window.began = window.pace.busy_until = event.mono
             return _begin_child(settings, context) if context.execution.parent_id else None
         if type(event) is ExecutionEnded:
-            return _end_child(event, window, settings, context)
+            return [*_close_turn(window), *(_end_child(event, window, settings, context) or ())]
         if type(event) is Waiting and event.on != "person":
             _note_hold_up(event.on, window)
             return None
@@ -135,86 +162,115 @@ def _report_progress(event: Progress, text: int, window: LoopWindow, context: Co
 def _note_hold_up(on: str | None, window: LoopWindow) -> None:
     """A model that has been made to forget may look at each thing once more, if it had got anywhere since last time."""
     window.pace.held_up |= on in ("harness", "compaction")
-    if on == "compaction" and window.news_in >= window.forgot_in:
-        window.forgot_in = window.turn + 1
+    if on == "compaction" and window.news_in >= window.compacted_in:
+        window.compacted_in = window.changed_in = window.unseen_in = window.turn + 1
 
 
 def _start_afresh(event: Event, window: LoopWindow, context: Context) -> Verdicts:
-    reported, usual, work = window.reported, window.pace.usual, window.work
+    verdicts = [*_close_turn(window), *[Recovered()] * window.reported]
+    usual, work, answers = window.pace.usual, window.work, window.answers
     window.clear()
-    window.pace.usual, window.pace.busy_until = usual, event.mono
+    window.pace.usual, window.pace.busy_until, window.answers = usual, event.mono, answers
+    window.news_in, window.calls_before_step = context.execution.turns, context.execution.call_count
     window.work = mix(work, name_key(context.execution.id))  # unlike any other
-    return [Recovered()] if reported else None
+    return verdicts
+
+
+def _begin_call(window: LoopWindow, settings: LoopSettings, context: Context) -> Verdicts:
+    """Copies of a write do their harm before any of them has a result to judge."""
+    call, (turn, _, before) = context.call, window.copies
+    if call is None:
+        return None
+    copies = count_copies(window, call)
+    # A few words, such as a key to press or an item to add, are often meant to be sent several times.
+    writes = copies > _MAX_COPIES and intent_of(call) == "write" and (call.kind or call.args.size > ACKNOWLEDGEMENT)
+    if not writes:
+        return [Recovered(_COPIES)] if before > _MAX_COPIES and turn != call.turn else None
+    evidence = _evidence(call, copies, blockable=True)
+    finding = LoopDetected(
+        kind=_COPIES,
+        key=_COPIES,
+        message=wording.describe_copies(evidence),
+        advice=wording.ADVICE[_COPIES],
+        score=copies,
+        threshold=_MAX_COPIES + 1,
+        evidence=[evidence],
+        tool_name=call.tool_name,
+    )
+    return [Escalate(finding, (settings.at_most("block"),))]
 
 
 def _end_call(
     event: ToolCompleted | ToolFailed, window: LoopWindow, settings: LoopSettings, context: Context
 ) -> Verdicts:
     call, output = context.call, event.output
+    refused = event.refused if type(event) is ToolFailed else None
     if call is None or output is None:
+        return None
+    if call.kind == "human" or refused == "deferred":
+        return _start_afresh(event, window, context)
+    if refused and refused != "blocked":
         return None
     if call.args.partial or output.partial:
         call = replace(call, args=_distinct(call.args, call.tool_call_id, context))
         output = _distinct(output, call.tool_call_id, context)
-    refused = event.refused if type(event) is ToolFailed else None
-    intent = intent_of(call)
-    if call.kind == "human" or refused == "deferred" or (intent == "ask" and window.pace.took_a_while(call, event)):
-        return _start_afresh(event, window, context)
-    score.enter_turn(window, call.turn)
-    thinking = window.pace.call(call.started, event.mono, output)
-    obeyed = not refused and window.pace.waited_as_asked(event, output)
-    if obeyed or intent == "wait" or (not output.fault and window.pace.slept(call, event)):
-        window.pace.rested_in = window.turn
-
-    judge = Judge(window, call, output, intent)
-    if refused:
-        judgement = judge.refusal() if refused == "blocked" else NOTHING
-    elif output.fault or type(event) is ToolFailed:
-        judgement = judge.error(flagged=type(event) is ToolFailed)
-    else:
-        judgement = judge.result()
-    progress = not judgement.strike and judgement is not NOTHING
-    window.pace.learn(thinking, progress)
-    if progress:
-        window.work = mix(window.work, call.args.masked + output.masked)
-        if window.suspects and all(traits_of(suspect.call.tool_name).moves for suspect in window.suspects):
-            window.score_before = 0.0  # the moves led somewhere
-    elif judgement.strike:
-        _suspect(window, call, judgement, "" if refused else output.preview, refused=bool(refused))
-    verdicts = _conclude(window, judgement, settings, context)
-    # The agent has taken to waiting, and a paced poll must not stay blocked.
-    return [Recovered()] if refused and judgement.kind == "poll" else verdicts
+    verdicts = _enter_turn(window, call.turn)
+    features = features_of(window, call, output, event)
+    return verdicts + _judge(window, call, output, features, settings, context)
 
 
 def _begin_step(event: StepStarted, window: LoopWindow, settings: LoopSettings, context: Context) -> Verdicts:
     """Only now is it known that the step before called no tool."""
-    execution, reply = context.execution, window.reply
-    called = execution.call_count != window.calls_before_step
+    execution, reply, verdicts = context.execution, window.reply, list[Verdict]()
+    if reply and execution.call_count == window.calls_before_step and window.turn < execution.turns - 1:
+        verdicts = _enter_turn(window, execution.turns - 1)
+        window.pace.note_gap(event.mono, event.mono)
+        verdicts += _judge(window, MODEL, reply, features_of(window, MODEL, reply), settings, context)
     window.reply, window.calls_before_step = None, execution.call_count
-    if reply is None or called:
-        return None
-    score.enter_turn(window, execution.turns - 1)
-    thinking = window.pace.call(event.mono, event.mono, reply)
-    judgement = Judge(window, _MODEL, reply, None).reply()
-    window.pace.learn(thinking, judgement is NEWS)
-    if judgement is NEWS:
-        window.work = mix(window.work, reply.masked)
-        if window.suspects and not window.suspects[-1].call.tool_name:
-            window.score_before = 0.0  # the trouble was the model's, and it has answered
-    elif judgement.strike:
-        _suspect(window, _MODEL, judgement, "")
-    return _conclude(window, judgement, settings, context)
+    return verdicts + [Recovered(_COPIES)] * (window.copies[2] > _MAX_COPIES)
+
+
+def _end_step(event: StepCompleted, window: LoopWindow, settings: LoopSettings, context: Context) -> Verdicts:
+    reply, turn = _distinct(event.output, "", context) if event.output else _UNRECORDED, context.execution.turns
+    verdicts = _close_turn(window) if window.turn < turn else []
+    note_reply(window, event, reply, turn)
+    window.cost = event.cost
+    if reply.repeating:
+        verdicts += _enter_turn(window, turn)
+        return verdicts + _judge(window, MODEL, reply, features_of(window, MODEL, reply), settings, context)
+    told = context.execution.escalations.get((LoopDetector.name, ""))
+    if reply.intended is not None and told and told.told_in_turn >= 0 and window.answers < settings.answers:
+        on_proof = any(suspect.call.blockable for suspect in window.suspects) or window.proofs
+        steps = _ANSWER_BUYS[Strength.PROOF if on_proof else Strength.SUSPICION]
+        window.meant_until = turn + _ANSWER_BUYS[Strength.PROOF] - 1, max(turn + steps - 1, window.meant_until[1])
+        window.answers, window.reported, window.suspects = window.answers + 1, False, []
+        window.score, window.news_in = 0.0, turn
+        verdicts.append(Answered(reply.intended, steps))
+    return verdicts
+
+
+def _cut_reply(event: ReplyRepeating, window: LoopWindow, settings: LoopSettings, context: Context) -> Verdicts:
+    """The step will have no reply to judge, so it counts now."""
+    unit = replace(event.output or Fingerprint(), repeating=True)
+    finding = LoopDetected(
+        kind=_REPLY, key=_REPLY, message=wording.describe_cut(_shorten(unit.preview)), advice=wording.ADVICE[_REPLY]
+    )
+    verdicts: list[Verdict] = [Recovered(_REPLY), Escalate(finding, (settings.at_most("interrupt"),))]
+    verdicts += _enter_turn(window, context.execution.turns)
+    window.reply = unit
+    judged = _judge(window, MODEL, unit, features_of(window, MODEL, unit), settings, context)
+    # The cut says all that a first nudge would.
+    return verdicts + ([Unheeded(context.execution.id), *judged] if window.proofs > 1 else [])
 
 
 def _fail_step(event: StepFailed, window: LoopWindow, settings: LoopSettings, context: Context) -> Verdicts:
     if event.refused or event.output is None or event.output.fault not in HOPELESS:
         return None
-    score.enter_turn(window, context.execution.turns)
-    judgement = Judge(window, _MODEL, _distinct(event.output, "", context), None).failed_step()
-    if judgement.strike:
-        _suspect(window, _MODEL, judgement, event.output.preview)
+    error = _distinct(event.output, "", context)
+    verdicts = _enter_turn(window, context.execution.turns)
     # A model that cannot be reached will never have a step in which to react.
-    return [Unheeded(context.execution.id), *(_conclude(window, judgement, settings, context) or ())]
+    verdicts.append(Unheeded(context.execution.id))
+    return verdicts + _judge(window, MODEL, error, features_of(window, MODEL, error), settings, context)
 
 
 def _distinct(content: Fingerprint, call_id: str, context: Context) -> Fingerprint:
@@ -226,66 +282,95 @@ def _distinct(content: Fingerprint, call_id: str, context: Context) -> Fingerpri
     return replace(content, exact=own, masked=own, outline=0, form=0, gist=0, lines=b"")
 
 
-def _suspect(window: LoopWindow, call: OpenCall, judgement: Judgement, result: str, refused: bool = False) -> None:
-    refusals = 0
-    if known := window.suspect(call.tool_name, call.args.masked):
-        window.suspects.remove(known)
-        result = result or known.result
-        refusals = known.refusals + 1 if refused and judgement.kind != "refused" else 0
-    evidence = Evidence(
-        tool_name=call.tool_name,
-        tool_call_id=call.tool_call_id,
-        args=call.args.masked,
-        preview=_shorten(call.args.preview),
-        count=judgement.times,
-        blockable=judgement.blockable,
-    )
-    window.suspects.append(Suspect(evidence, judgement.kind, _shorten(result), refusals))
-    del window.suspects[:-_MAX_SUSPECTS]
+def _close_turn(window: LoopWindow) -> list[Verdict]:
+    rule, window.rule = BY_NAME.get(window.rule), ""
+    fruitless = rule and rule.weight and rule.strength in (Strength.PROOF, Strength.SUSPICION)
+    return [Fruitless(window.cost, window.turn)] if fruitless else []
 
 
-def _shorten(preview: str) -> str:
-    return preview if len(preview) <= _PREVIEW_CHARS else preview[: _PREVIEW_CHARS - 1] + "…"
+def _enter_turn(window: LoopWindow, turn: int) -> list[Verdict]:
+    if turn <= window.turn:
+        return []
+    verdicts = _close_turn(window)
+    score.enter_turn(window, turn)
+    return verdicts
 
 
-def _conclude(window: LoopWindow, judgement: Judgement, settings: LoopSettings, context: Context) -> Verdicts:
-    if score.add(window, judgement):
-        severity = _severity(window.score, settings)
-        # The rest of the batch may yet bring news.
-        if (
-            not severity
-            or judgement is TRIED
-            or any(call.turn == window.turn for call in context.execution.calls.values())
-        ):
-            return None
-        window.reported = True
-        rising = window.score > window.score_before or window.floor > 0
-        return [_finding(window, severity if rising else 1, settings)]
-    if window.news_in != window.turn:
-        return None
-    # Looking around does not mend a failure: that takes a change, or more than a look or two.
-    failing = window.changed_in != window.turn and window.suspects and window.suspects[-1].kind in _FAILURES
-    if failing and window.score >= settings.thresholds[0] / 2:
-        return None
-    reported, window.reported = window.reported, False
-    if not failing:
-        window.suspects.clear()
-    return [Recovered()] if reported else None
+def _judge(
+    window: LoopWindow, call: OpenCall, output: Fingerprint, found: Features, settings: LoopSettings, context: Context
+) -> list[Verdict]:
+    blocked = window.suspect(call.tool_name, call.args.masked) if found.refused else None
+    ours = blocked is not None and blocked.call.blockable
+    rule = rule_for(found)
+    if blocked and ours and rule.strength is not Strength.WAITING:
+        rule = BY_NAME["failing_call"]  # to insist on a call that we blocked is to repeat it
+    score.add(window, rule)
+    if rule.strength is Strength.NEWS:
+        window.work = mix(window.work, call.args.masked + output.masked)
+        window.changed_in = window.changed_in if found.intent in ("read", "search") else window.turn
+    elif rule.weight:
+        _suspect(window, call, output, found, rule, ours)
 
-
-def _severity(points: float, settings: LoopSettings) -> int:
-    return bisect_right(settings.thresholds, round(points, 2))
-
-
-def _finding(window: LoopWindow, severity: int, settings: LoopSettings) -> LoopDetected:
+    deciding = BY_NAME[window.rule]
+    if window.score < window.score_before and (deciding.strength is Strength.NEWS or ours):
+        return _recover(window, settings)
+    severity = _severity(window.score, settings)
+    if not score.may_stop(window):
+        severity = min(severity, next((n for n, rung in enumerate(settings.ladder) if rung not in _HARMLESS), severity))
+    # The rest of the batch may yet bring news.
+    if not (severity and deciding.weight) or any(
+        other.turn == window.turn for other in context.execution.calls.values()
+    ):
+        return []
+    window.reported = True
     kind, message = wording.describe(window.suspects)
-    return LoopDetected(
+    finding = LoopDetected(
         kind=kind,
         message=message,
-        advice=wording.ADVICE[kind],
+        advice=wording.advise(kind, may_answer=window.answers < settings.answers),
         severity=severity,
         score=round(window.score, 2),
         threshold=settings.thresholds[severity - 1],
         evidence=[suspect.call for suspect in reversed(window.suspects) if suspect.call.tool_name],
         tool_name=window.suspects[-1].call.tool_name or None,
     )
+    return [finding]
+
+
+def _recover(window: LoopWindow, settings: LoopSettings) -> list[Verdict]:
+    """A run that has only been nudged keeps its place on the ladder until its score has worn off."""
+    if window.score >= settings.thresholds[0] / 2 and _severity(window.score_before, settings) < 2:
+        return []
+    reported, window.reported, window.suspects = window.reported, False, []
+    return [Recovered()] if reported else []
+
+
+def _suspect(window: LoopWindow, call: OpenCall, output: Fingerprint, found: Features, rule: Rule, ours: bool) -> None:
+    # A block goes by the arguments without their labels, and must not refuse a call for another request id.
+    blockable = rule.strength is Strength.PROOF and not (found.refused or call.args.labels)
+    kind = wording.kind_of(rule.name, found)
+    suspect = Suspect(_evidence(call, found.times, blockable), kind, _shorten(output.preview))
+    if known := window.suspect(call.tool_name, call.args.masked):
+        window.suspects.remove(known)
+        if ours:
+            suspect = Suspect(_evidence(call, known.call.count + 1, True), known.kind, known.result, known.refusals + 1)
+    window.suspects = [*window.suspects[1 - _MAX_SUSPECTS :], suspect]
+
+
+def _evidence(call: OpenCall, count: int, blockable: bool) -> Evidence:
+    return Evidence(
+        tool_name=call.tool_name,
+        tool_call_id=call.tool_call_id,
+        args=call.args.masked,
+        preview=_shorten(call.args.preview),
+        count=count,
+        blockable=blockable,
+    )
+
+
+def _shorten(preview: str) -> str:
+    return preview if len(preview) <= _PREVIEW_CHARS else preview[: _PREVIEW_CHARS - 1] + "…"
+
+
+def _severity(points: float, settings: LoopSettings) -> int:
+    return bisect_right(settings.thresholds, round(points, 2))

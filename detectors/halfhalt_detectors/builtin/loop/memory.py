@@ -7,7 +7,8 @@ from msgspec import Struct, field
 
 from halfhalt_protocol.content.sketch import unpack_sketch
 
-_CAPACITY = 600
+MAX_TIMES = 255
+_CAPACITY = 700
 _KEY_BYTES = 5
 _KEY_RANGE = 1 << 8 * _KEY_BYTES
 _RECORD = struct.Struct("<BIf")
@@ -34,16 +35,15 @@ class Memory(Struct, omit_defaults=True, gc=False):
     """A bit for each line hash."""
     line_count: int = 0
 
-    def see(self, key: int, turn: int, waited: float, since: int = 0) -> Sighting | None:
-        """Note a sighting, and return the one before. Those of one turn count once, and before `since` not at all."""
+    def see(self, key: int, turn: int, waited: float) -> Sighting | None:
+        """Note a sighting, and return the one before."""
         keys, records, size = self.keys, self.records, _RECORD.size
         packed = (key % _KEY_RANGE).to_bytes(_KEY_BYTES, "little")
         index, misaligned = divmod(keys.find(packed), _KEY_BYTES)
         last, times = None, 1
         if index >= 0 and not misaligned:
             last = Sighting._make(_RECORD.unpack_from(records, index * size))
-            if last.turn >= since:
-                times = min(last.times + (last.turn < turn), 255)
+            times = min(last.times + 1, MAX_TIMES)
             del keys[index * _KEY_BYTES : (index + 1) * _KEY_BYTES], records[index * size : (index + 1) * size]
         elif len(keys) >= _CAPACITY * _KEY_BYTES:
             del keys[-_KEY_BYTES:], records[-size:]
@@ -51,8 +51,12 @@ class Memory(Struct, omit_defaults=True, gc=False):
         records[:0] = _RECORD.pack(times, turn, waited)
         return last
 
-    def knows_lines(self, sketch: bytes) -> bool:
-        """Note a result's lines, and return whether they were all known."""
+    def peek(self, key: int) -> bool:
+        index, misaligned = divmod(self.keys.find((key % _KEY_RANGE).to_bytes(_KEY_BYTES, "little")), _KEY_BYTES)
+        return index >= 0 and not misaligned
+
+    def count_new(self, sketch: bytes) -> int:
+        """Note a sketch's lines, and return how many of them were new."""
         if not self.lines or self.line_count > _MAX_LINES:
             self.lines, self.line_count = bytearray(_LINE_BYTES), 0
         bits, lines = self.lines, unpack_sketch(sketch)
@@ -64,4 +68,4 @@ class Memory(Struct, omit_defaults=True, gc=False):
                 new.append(line)
         self.line_count += len(new)
         # A long result is sampled, and a longer one that had the same lines may have kept only the lowest of them.
-        return not new or (len(lines) > 2 * _SURELY_KEPT and lines.index(new[0]) >= _SURELY_KEPT)
+        return 0 if new and len(lines) > 2 * _SURELY_KEPT and lines.index(new[0]) >= _SURELY_KEPT else len(new)

@@ -2,19 +2,23 @@
 
 import math
 from itertools import pairwise
+from typing import Annotated
 
+from msgspec import Meta
 from msgspec.structs import force_setattr
 
 from halfhalt_detectors.settings import Rung, Settings
 
-NUDGE_AT, BLOCK_AT, CANCEL_AT = 2.5, 5.5, 8.3
+NUDGE_AT, BLOCK_AT, CANCEL_AT = 2.5, 6.5, 8.3
 _USUAL = {"report": NUDGE_AT, "nudge": NUDGE_AT, "pause": CANCEL_AT, "wrap_up": CANCEL_AT, "cancel": CANCEL_AT}
 
 
 class LoopSettings(Settings, frozen=True, kw_only=True):
     ladder: tuple[Rung, ...] = ("nudge", "block", "cancel")
     thresholds: tuple[float, ...] = ()
-    """The score that each rung needs; an exact repeat adds 1. Left out, each action keeps its usual score."""
+    """The score that each rung needs; a step adds 1 at most. Left out, each action keeps its usual score."""
+    answers: Annotated[int, Meta(ge=0)] = 2
+    """How often in a run the model may answer a nudge with `INTENDED:`."""
 
     def __post_init__(self) -> None:
         if not self.thresholds:
@@ -30,9 +34,14 @@ class LoopSettings(Settings, frozen=True, kw_only=True):
                 f"do not; the usual ones are {list(_usual_thresholds(self.ladder))}"
             )
 
+    def at_most(self, rung: Rung) -> Rung:
+        """`rung`, unless the ladder only ever reports or nudges."""
+        return rung if set(self.ladder) - {"report", "nudge"} else "nudge" if "nudge" in self.ladder else "report"
+
 
 def _usual_thresholds(ladder: tuple[Rung, ...]) -> tuple[float, ...]:
     thresholds: list[float] = []
     for rung in ladder:
-        thresholds.append(max(_USUAL.get(rung, BLOCK_AT), thresholds[-1] + 2 if thresholds else 0.0))
+        usual, before = _USUAL.get(rung, BLOCK_AT), thresholds[-1] if thresholds else 0.0
+        thresholds.append(usual if usual > before else before + 2)
     return tuple(thresholds)

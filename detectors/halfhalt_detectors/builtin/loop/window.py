@@ -1,4 +1,4 @@
-"""What the loop detector remembers of one execution."""
+"""What the loop detector remembers of one execution. A field named `*_in` holds a turn."""
 
 from msgspec import Struct, field
 
@@ -33,47 +33,66 @@ class Relay(Struct, gc=False):
 
 
 class LoopWindow(Struct, omit_defaults=True):
+    # What has been seen. `features` writes these.
     memory: Memory = field(default_factory=Memory)
     pace: Pace = field(default_factory=Pace)
+    acted_in: int = 0
+    """The latest call that had not been made before, and did not fail."""
+    unseen_in: int = 0
+    """The same, or an outcome that had not come before. Proof needs none of these between two repeats."""
+    period: int = 0
+    """How many turns back the latest outcome had come before."""
+    ids: list[int] = []
+    """Those that the latest result handed out."""
+    reply: Fingerprint | None = None
+    """The model's latest."""
+    recited: tuple[int, int] = (0, 0)
+    """The turn and size of the latest long reply that the model had written before."""
+    args_size: int = 0
+    """Of the latest call."""
+    said_before: bool = False
+    """The latest reply was word for word an earlier one."""
+    prompt_tokens: int = 0
+    copies: tuple[int, int, int] = (0, 0, 0)
+    """The turn and key of the latest call to begin, and how many of it have begun in a row."""
 
+    # The evidence so far. `score` writes these.
     turn: int = 0
-    """The latest that was judged. The next three are about this one."""
+    rule: str = ""
+    """The one that decides this turn."""
     score_before: float = 0.0
-    struck_to: float | None = None
-    """The score that its worst call leads to, unless another brings news."""
-    floor: float = 0.0
-    """The score of its most persistent failure, which holds in spite of news."""
     score: float = 0.0
-    waste: float = 0.0
-    """A moving average of what recent turns added to the score."""
+    proofs_before: int = 0
+    proofs: int = 0
+    """Turns of proof since anything was unseen."""
+    news_in: int = 0
+    """The latest that brought something new, or may have."""
+    changed_in: int = 0
+    """The latest whose news may have altered something, so that a check is worth running again."""
+    compacted_in: int = 0
+    work: int = 0
+    """A digest of the news so far, which is the same for two executions that did the same."""
+    cost: float = 0.0
+    """Of this turn's step."""
+
+    # What the model has been told, and has answered.
     suspects: list[Suspect] = []
     """The latest last."""
     reported: bool = False
+    answers: int = 0
+    meant_until: tuple[int, int] = (0, 0)
+    """The last turns in which an answer excuses proof, and suspicion."""
 
-    news_in: int = 0
-    """The latest turn that brought something new."""
-    news_from: int = 0
-    """The key of the tool that brought it."""
-    changed_in: int = 0
-    """The latest turn whose news may have altered something."""
-    wrote_in: int = 0
-    """The latest turn whose news surely did."""
-    forgot_in: int = 0
-    """The first turn after the latest compaction that counts."""
-    failing: dict[str, float] = {}
-    """For each tool, its strikes for known errors since it last worked."""
-    chain: list[int] = []
-    """The ids that came back when a task was last handed on."""
-    work: int = 0
-    """A digest of the news so far, which is the same for two executions that did the same."""
     began: float | None = None
     relay: Relay | None = None
     reports: list[int] = []
     """Hashes of the latest texts of progress."""
-
     calls_before_step: int = 0
-    reply: Fingerprint | None = None
-    """The model's latest, until it is known whether calls follow."""
+
+    # Snapshots of version 1 have these, and are written back whole.
+    struck_to: float | None = None
+    floor: float | None = None
+    waste: float | None = None
 
     def suspect(self, tool_name: str, args: int) -> Suspect | None:
         return next((s for s in self.suspects if s.call.args == args and s.call.tool_name == tool_name), None)

@@ -1,43 +1,81 @@
-"""What a finding says: the message is for a person and a model alike, and the advice for the model."""
+"""What a finding says. The message is a diagnosis, for a person and a model alike; the advice is for the model."""
 
+from halfhalt_detectors.builtin.loop.features import Features
+from halfhalt_detectors.builtin.loop.memory import MAX_TIMES
 from halfhalt_detectors.builtin.loop.window import Suspect
+from halfhalt_protocol.findings import Evidence
 
 _STOP = "If there is no other way, stop and say what is in the way."
-ADVICE = {
-    "repeat": f"Calling it again will not change that. Use the result, or take a different step. {_STOP}",
-    "cycle": f"Use the results that you already have, and take a step that you have not tried. {_STOP}",
-    "failing_call": f"Read the error and fix its cause before you call it again, or use another tool. {_STOP}",
-    "same_error": f"These variations do not touch the cause. Check the assumption that they share. {_STOP}",
-    "errors": f"Stop guessing: look up what the tool accepts and what exists, then try again. {_STOP}",
-    "same_answer": f"Rewording will not find more. Work with what you have, or look somewhere else. {_STOP}",
-    "rereading": "You have seen these lines already. Act on them, or say what is missing.",
-    "idle": "Printing a message does nothing. Take a real step, or give your final answer.",
-    "chain": "Do the task yourself instead of passing it on, or report that it cannot be done.",
-    "poll": "Check that what you are waiting for can still happen. If it can, wait longer between checks.",
-    "refused": f"Asking again will not lift the refusal. Take a different step. {_STOP}",
-    "empty_reply": "Call a tool, or give your final answer.",
-    "same_reply": "Call a tool that moves the task on, or give your final answer.",
-    "failing_step": "Sending it again will not help. Change the request, the model or the credentials.",
-    "delegation": "Do the task yourself instead of passing it on, or report that it cannot be done.",
+_ANSWER = "If the repetition is meant, put a line in your reply that begins with `INTENDED:` and gives the reason."
+_SAME = f"Use the result that you have, or take a different step. {_STOP}"
+_WAIT = "Check that what you are waiting for can still happen. If it can, sleep for longer between checks."
+_ACT = "Call a tool that moves the task on, or give your final answer."
+_HAND_OFF = "Do the task yourself instead of passing it on, or report that it cannot be done."
+
+# fmt: off
+_TEXTS = {  # for each kind of finding, its message and its advice
+    "repeat": ("{call} was called {times} with the same result{result}.", _SAME),
+    "near_repeat": ("{call} was called {times} in nearly the same way, with nearly the same result{result}.", _SAME),
+    "cycle": ("", f"Use the results that you already have, and take a step that you have not tried. {_STOP}"),
+    "poll": ("{call} was checked {times} with the same result{result}.", _WAIT),
+    "failing_call": (
+        "{call} failed {times} with the same error{result}.",
+        f"Read the error and fix its cause before you call it again, or use another tool. {_STOP}",
+    ),
+    "same_error": (
+        "The same error has come back {times}, most recently from {call}{result}.",
+        f"These variations do not touch the cause. Check the assumption that they share. {_STOP}",
+    ),
+    "errors": (
+        "Calls keep failing, most recently {call}{result}.",
+        f"Look up what the tool accepts and what exists, then try again. {_STOP}",
+    ),
+    "refused": ("{call} was refused {times}.", f"Asking again will not lift the refusal. {_STOP}"),
+    "same_answer": (
+        "`{tool}` keeps giving answers that it gave before, though the query changes{result}.",
+        f"Work with what you have, or look somewhere else. {_STOP}",
+    ),
+    "rereading": ("`{tool}` keeps showing what it has shown before.", "Act on it, or say what is missing."),
+    "duplicate": (
+        "{call} was sent {times}, and the results differ only in a number or an id{result}.",
+        "Each call may have made another copy. Check what exists before you send it again.",
+    ),
+    "drift": ("You keep writing the same reply, and calling `{tool}` in nearly the same way{result}.", _SAME),
+    "old_words": ("`{tool}` keeps being called with the same words in a new order{result}.", _SAME),
+    "chain": ("Each call of `{tool}` follows an id from the one before, and gets the same result again.", _SAME),
+    "copies": ("", "Further copies are refused in this step. If you need more, ask for one in each step."),
+    "empty_reply": ("The model has replied {times} with no text and no tool call.", _ACT),
+    "same_reply": ("The model has given the same reply {times}, and called no tool{result}.", _ACT),
+    "only_talks": ("The model keeps saying much the same, and calls no tool{result}.", _ACT),
+    "repeating_reply": ("The model's reply fell into repeating itself.", "Go on from there without repeating it."),
+    "failing_step": (
+        "The model call failed {times} with an error that will not pass by itself{result}.",
+        "Sending it again will not help. Change the request, the model or the credentials.",
+    ),
+    "delegation": ("", _HAND_OFF),
 }
-_MESSAGES = {
-    "repeat": "{call} was called {times} times with the same result{result}.",
-    "failing_call": "{call} failed {times} times with the same error{result}.",
-    "same_error": "`{tool}` met the same error {times} times, though the arguments changed{result}.",
-    "errors": "`{tool}` keeps failing, most recently with the error{result}.",
-    "same_answer": "`{tool}` keeps giving answers that it gave before, though the query changes{result}.",
-    "rereading": "`{tool}` has gone over the same content {times} times and shows no new lines.",
-    "idle": "`{tool}` was called {times} times only to print a message.",
-    "chain": "`{tool}` passed the same task on {times} times, each time to what the call before had started.",
-    "poll": "{call} was checked {times} times and has not changed{result}.",
-    "refused": "{call} was refused {times} times.",
-    "empty_reply": "The model has replied {times} times with no text and no tool call.",
-    "same_reply": "The model has given the same reply {times} times, and called no tool.",
-    "failing_step": "The model call failed {times} times with an error that will not pass by itself{result}.",
-}
+# fmt: on
+ADVICE = {kind: advice for kind, (_, advice) in _TEXTS.items()}
 FAILING_KINDS = ("failing_call", "same_error", "errors", "cycle", "poll")
 """Those that the errors of an outage can pass for."""
 _MAX_NAMED = 4
+
+
+def kind_of(rule: str, found: Features) -> str:
+    """The kind of finding whose words are true of this call. Several rules share one."""
+    if found.refused:
+        return "refused"
+    if not found.called and rule not in ("repeating_reply", "only_talks"):
+        return "failing_step" if found.failed else "same_reply" if found.size else "empty_reply"
+    if found.failed:
+        return "failing_call" if found.known else "same_error" if found.same_cause else "errors"
+    if found.known and found.called:
+        return "poll" if found.waited or found.expects else "repeat"
+    return rule if rule in _TEXTS and rule != "poll" else "near_repeat"
+
+
+def advise(kind: str, may_answer: bool) -> str:
+    return f"{ADVICE[kind]} {_ANSWER}" if may_answer and kind != "failing_step" else ADVICE[kind]
 
 
 def describe(suspects: list[Suspect]) -> tuple[str, str]:
@@ -45,16 +83,24 @@ def describe(suspects: list[Suspect]) -> tuple[str, str]:
     latest = suspects[-1]
     going_round = [s for s in suspects if s.kind in ("repeat", "failing_call") and s.call.count > 1]
     if len(going_round) > 1 and latest in going_round:
-        named = ", ".join(f"{_call(s)} ({_times(s.call.count - s.refusals)})" for s in going_round[-_MAX_NAMED:])
+        named = ", ".join(f"{_call(s.call)} ({_count(s)})" for s in going_round[-_MAX_NAMED:])
         others = ", and others" if len(going_round) > _MAX_NAMED else ""
         return "cycle", f"The same calls keep coming round with the same results: {named}{others}."
     result = f": {_one_line(latest.result)}".rstrip(".") if latest.result else ""
-    message = _MESSAGES[latest.kind].format(
-        call=_call(latest), tool=latest.call.tool_name, times=latest.call.count - latest.refusals, result=result
+    message = _TEXTS[latest.kind][0].format(
+        call=_call(latest.call), tool=latest.call.tool_name, times=_count(latest), result=result
     )
     if latest.refusals:
         message += f" It was then tried {_times(latest.refusals)} while it was blocked."
     return latest.kind, message
+
+
+def describe_copies(call: Evidence) -> str:
+    return f"One step asked for {_call(call)} {_times(call.count)} in a row, and it seems to change something."
+
+
+def describe_cut(unit: str) -> str:
+    return "The model's reply fell into repeating itself" + (f": {_one_line(unit)}".rstrip(".") if unit else "") + "."
 
 
 def describe_hand_offs(count: int, agents: list[str]) -> str:
@@ -67,9 +113,13 @@ def _times(count: int) -> str:
     return "once" if count == 1 else f"{count} times"
 
 
-def _call(suspect: Suspect) -> str:
-    args = suspect.call.preview
-    return f"`{suspect.call.tool_name}`" + (f" with {_one_line(args)}" if args not in ("", "{}") else "")
+def _count(suspect: Suspect) -> str:
+    ran = suspect.call.count - suspect.refusals
+    return f"at least {MAX_TIMES} times" if ran > MAX_TIMES else _times(ran)
+
+
+def _call(call: Evidence) -> str:
+    return f"`{call.tool_name}`" + (f" with {_one_line(call.preview)}" if call.preview not in ("", "{}") else "")
 
 
 def _one_line(text: str) -> str:

@@ -10,14 +10,16 @@ from halfhalt_processor.replay.formats.fields import outcome_of
 from halfhalt_processor.replay.run import Call, Run, Step
 from halfhalt_processor.replay.source import InputError, Source
 from halfhalt_processor.replay.spool import is_list, spooled
+from halfhalt_protocol.limits import Amount, Count
 
 T = TypeVar("T")
 
 _Seconds = Annotated[float, Meta(ge=-1e12, le=1e12)]
+_USAGE = ("input_tokens", "output_tokens", "cached_tokens", "cache_write_tokens", "reasoning_tokens", "cost")
 
 
 class _Call(Struct):
-    tool: str
+    tool: str | None
     step: int | None = None
     args: Any = None
     result: Any = msgspec.UNSET
@@ -25,6 +27,15 @@ class _Call(Struct):
     t: _Seconds | None = None
     dur: _Seconds | None = None
     user_before: bool | None = False
+    user_text: str | None = None
+    text: str | None = None
+    model: str | None = None
+    input_tokens: Count = 0
+    output_tokens: Count = 0
+    cached_tokens: Count = 0
+    cache_write_tokens: Count = 0
+    reasoning_tokens: Count = 0
+    cost: Amount = 0.0
 
 
 class _Run(Struct):
@@ -70,18 +81,28 @@ def _convert(value: Any, kind: type[T], path: str) -> T:
 
 def _misnamed(calls: Iterable[dict[str, Any]]) -> str | None:
     """Without their arguments, all calls of a tool would look alike."""
-    incomplete = (call for call in calls if "args" not in call or "result" not in call)
+    incomplete = (call for call in calls if call["tool"] and ("args" not in call or "result" not in call))
     return next((key for call in incomplete for key in call if key not in _Call.__struct_fields__), None)
 
 
 def _steps(calls: Iterable[_Call], model: str | None) -> Iterator[Step]:
     step, number = Step(), None
     for call in calls:
-        if call.step is None or call.step != number or call.user_before:
+        if call.step is None or call.step != number or call.user_before or call.tool is None or not step.calls:
             if step.calls:
                 yield step
-            step = Step(user_before=bool(call.user_before), model=model)
+            step = Step(
+                user_before=bool(call.user_before),
+                user_text=call.user_text,
+                reply=call.text,
+                model=call.model or model,
+                **{name: getattr(call, name) for name in _USAGE},
+            )
         number = call.step
+        if call.tool is None:
+            step.replied, step.listed = call.t, True
+            yield step
+            continue
         recorded = call.result is not msgspec.UNSET
         step.calls.append(
             Call(
