@@ -31,6 +31,8 @@ const (
 	allowAll      = math.MaxInt
 
 	shortLine, shortSection, shortFiller, fewLines = 48, 100, 4, 3
+
+	manyCopies = 160 // of one short line; people ask for a hundred or so
 )
 
 var (
@@ -151,7 +153,7 @@ func allowance(unit string, counts, inCode bool) int {
 	case (isVerse || hasFence) && len(distinct) > 1:
 		return allowStanzas
 	case isVerse || hasFence:
-		return allowOneLine
+		return min(allowOneLine, max(allowProse, manyCopies*len(unit)))
 	}
 	return allowProse
 }

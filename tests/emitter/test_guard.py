@@ -77,11 +77,11 @@ def until_cancelled(call):
 
 def test_a_loop_is_nudged_blocked_and_cancelled(events):
     results = until_cancelled(lambda _: halfhalt.guard(search)("refunds"))
-    assert results[:3] == results[4:7] == ["nothing"] * 3
-    assert results[3].startswith("nothing\n\n") and "called 4 times" in results[3]
-    assert all("called 7 times" in result for result in results[7:9])
-    assert len(results) == 20 and all("final answer" in result for result in results[9:])
-    assert len(of(events, halfhalt.ToolCompleted)) == 7
+    assert results[:4] + results[5:11] == ["nothing"] * 10
+    assert results[4].startswith("nothing\n\n") and "called 5 times" in results[4]
+    assert all("called 11 times" in result for result in results[11:13])
+    assert len(results) == 15 and all("final answer" in result for result in results[13:])
+    assert len(of(events, halfhalt.ToolCompleted)) == 11
 
 
 def test_a_nudge_is_applied_only_when_a_result_carries_it():
@@ -98,8 +98,8 @@ def test_a_nudge_is_applied_only_when_a_result_carries_it():
 
 def test_a_loop_whose_results_have_no_room_gets_its_nudge_with_the_block():
     results = until_cancelled(lambda _: halfhalt.guard(lambda: b"image", name="draw")())
-    assert results[:7] == [b"image"] * 7
-    assert ["called 4 times" in result for result in results[7:9]] == [True, False]
+    assert results[:11] == [b"image"] * 11
+    assert ["called 5 times" in result for result in results[11:13]] == [True, False]
 
 
 @pytest.mark.parametrize(
@@ -237,8 +237,8 @@ def test_injected_arguments_are_left_out(library, events):
         return call_id and "nothing"
 
     context, agent = dataclasses.dataclass(library("RunContext")), library("Mine", library("Agent"))
-    assert len(until_cancelled(lambda number: find("a", context(), agent(), Page(number), f"id {number}"))) == 20
-    assert [event.args for event in of(events, halfhalt.ToolStarted)] == [{"query": "a"}] * 21
+    assert len(until_cancelled(lambda number: find("a", context(), agent(), Page(number), f"id {number}"))) == 15
+    assert [event.args for event in of(events, halfhalt.ToolStarted)] == [{"query": "a"}] * 16
 
 
 def test_the_models_arguments_are_kept_whatever_they_are_called(library, events):

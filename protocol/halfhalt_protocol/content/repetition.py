@@ -32,6 +32,7 @@ _SHORT_LINE = 48
 _SHORT_SECTION = 100
 _SHORT_FILLER = 4
 _FEW_LINES = 3
+_MANY_COPIES = 160  # of one short line; people ask for a hundred or so
 
 _SIGN_OF_DATA = re.compile(
     r"""[|{}<>=_\\\t]|["'][,:]|[A-Za-z][,;/][A-Za-z0-9]|\.\.\.\r?\n"""
@@ -124,7 +125,7 @@ def _allowance(unit: str, counts: bool, in_code: bool) -> float:
     if not is_prose:
         return _CODE if in_code and "(" in unit and len(set(lines)) >= _FEW_LINES else _DATA
     if is_verse or has_fence:
-        return _STANZAS if len(set(lines)) > 1 else _ONE_LINE
+        return _STANZAS if len(set(lines)) > 1 else min(_ONE_LINE, max(_PROSE, _MANY_COPIES * size))
     return _PROSE
 
 
