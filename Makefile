@@ -46,8 +46,8 @@ test-install: nats-server
 ADAPTERS := $(shell find emitter/halfhalt/adapters -name '*.py')
 CAMEL := $(filter emitter/halfhalt/adapters/camel%,$(ADAPTERS))
 NEEDS_adapters := -e '.[amplifier,anthropic,langchain,openai,openai-agents,pydantic-ai,stamina,tenacity]' \
-	'fastmcp-slim[client]' opentelemetry-sdk
-NEEDS_camel := -e '.[camel]'
+	'fastmcp-slim[client]' langchain-anthropic langchain-openai opentelemetry-sdk
+NEEDS_camel := -e '.[camel]' anthropic
 
 .PHONY: test-adapters
 test-adapters: .venv-adapters/.frameworks .venv-camel/.frameworks nats-server test-go
@@ -97,7 +97,7 @@ test-lowest: $(UV) nats-server
 
 .PHONY: test-clients
 NEEDS_clients := -e . anthropic azure-core botocore google-api-python-client google-genai grpcio httpx huggingface-hub \
-	openai pydantic-ai-slim pygithub requests slack-sdk stripe tenacity urllib3
+	langchain langchain-google-genai openai pydantic-ai-slim pygithub requests slack-sdk stripe tenacity urllib3
 test-clients: .venv-clients/.frameworks
 	.venv-clients/bin/pytest -q tests/clients
 
