@@ -3,7 +3,7 @@
 import asyncio
 from dataclasses import dataclass
 
-from amplifier_core import ChatRequest, Message, ToolResult
+from amplifier_core import ChatRequest, Message, ToolResult, ToolSpec
 
 
 @dataclass(frozen=True)
@@ -70,8 +70,9 @@ class Loop:
         messages = await self.context.get_messages_for_request()
         if hook_result.action == "inject_context" and hook_result.ephemeral:
             messages.append({"role": hook_result.context_injection_role, "content": hook_result.context_injection})
+        tools = [ToolSpec(name=name, parameters={"type": "object"}) for name in self.tools] or None
         try:
-            reply = await provider.complete(ChatRequest(messages=[Message(**message) for message in messages]))
+            reply = await provider.complete(ChatRequest(messages=[Message(**one) for one in messages], tools=tools))
         except Exception as error:
             await self._emit("provider:error", provider=name, error={"type": type(error).__name__, "msg": str(error)})
             await self._end("error", "")

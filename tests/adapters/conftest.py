@@ -13,6 +13,8 @@ import halfhalt.testing
 from tests.adapters.environment import belongs_here
 from tests.support.emitter import swallowed  # noqa: F401
 
+pytest.register_assert_rewrite("tests.adapters.providers")
+
 os.environ.update(
     LANGSMITH_TRACING="false",
     LANGCHAIN_TRACING_V2="false",

@@ -4,7 +4,11 @@ from dataclasses import dataclass, field
 
 import pytest
 
+from halfhalt.testing import conformance
 from halfhalt.testing.conformance import Rig
+
+GIVEN, MADE = conformance.INPUT_TOKENS, conformance.OUTPUT_TOKENS
+READ, WRITTEN, REASONED = conformance.CACHED_TOKENS, conformance.CACHE_WRITE_TOKENS, conformance.REASONING_TOKENS
 
 
 @dataclass

@@ -36,6 +36,7 @@ from halfhalt import (
 from halfhalt.adapters.pydantic_ai import attach
 from halfhalt.testing.conformance import Call, Conformance, Model, until
 from tests.adapters.harnesses.pydantic_ai import Scripted, harness
+from tests.adapters.harnesses.pydantic_ai_events import PydanticAIEvents
 from tests.adapters.rig import only, rig_in
 
 DEFERS = {"output_type": [str, DeferredToolRequests]}
@@ -45,6 +46,10 @@ rig = rig_in(harness, "async", "astream")
 
 class TestConformance(Conformance):
     harness = harness
+
+
+class TestConformanceOfEvents(Conformance):
+    harness = PydanticAIEvents()
 
 
 def agent_of(model, *tools, **options):

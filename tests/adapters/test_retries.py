@@ -295,18 +295,14 @@ async def test_stamina_keeps_its_hooks_and_closes_them_on_a_refusal(service, is_
     assert seen == [1, "closed"]
 
 
-async def test_without_its_sleep_stamina_is_refused_but_never_held(service, monkeypatch):
-    sleep = stamina._core._smart_sleep
-    ask = asker("stamina", service.url, is_async=True)
-    monkeypatch.setattr(stamina._core, "_smart_sleep", sleep)
-    async with halfhalt.execution("agent") as run, run.tool_call("ask"):
-        service.script = [BUSY]
-        testing.send(run, "throttle", duration=600)
-        assert await ask() == "done"
-        service.script = [BUSY]
-        testing.send(run, "block", tool_name="ask")
-        with pytest.raises(halfhalt.ToolBlocked):
-            await ask()
+def test_a_stamina_that_lacks_the_seam_is_left_alone(monkeypatch, swallowed):
+    monkeypatch.delattr(stamina._core, "_smart_sleep")
+    with pytest.raises(halfhalt.CannotAttach, match="_smart_sleep"):
+        stamina_adapter.attach(strict=True)
+    stamina_adapter.attach()
+
+    assert "_smart_sleep" in str(swallowed.pop())
+    assert not stamina.instrumentation.get_on_retry_hooks()
 
 
 @pytest.mark.parametrize("adapter", [tenacity_adapter, openai_adapter, anthropic_adapter])

@@ -54,8 +54,8 @@ def imported_names(path):
             yield from (f"{getattr(node, 'module', '')}.{alias.name}".lstrip(".") for alias in node.names)
 
 
-def test_framework_adapters_use_public_names_alone():
-    adapters = [ADAPTERS / name for name in halfhalt._api.instrument.FRAMEWORKS]
+def test_adapters_use_public_names_alone():
+    adapters = [ADAPTERS / name for name in (*halfhalt._api.instrument.FRAMEWORKS, "stamina", "tenacity")]
     for adapter in [*adapters, Path(plain.__file__).with_suffix("")]:
         names = [
             name for path in [*adapter.glob("*.py")] or [adapter.with_suffix(".py")] for name in imported_names(path)

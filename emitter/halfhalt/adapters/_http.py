@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from halfhalt import _values, current
-from halfhalt._failures import failure_in
-from halfhalt.adapters._retries import attempt_after
+from halfhalt.adapters.retries import attempt_after
 from halfhalt.driver import Attempt, Refused
 
 _RETRIES_TAKEN = "x-stainless-retry-count"
@@ -65,12 +64,22 @@ class _Hooks:
         _sent.set(_Sent(taken))
         if not taken or (last and last.retries_taken == taken):  # a first attempt, or a redirect within one
             return None
-        error = (last and failure_in(last.response)) or ConnectionError("no response: it timed out or was cut off")
+        outcome = last.response if last else None
+        if outcome is None:
+            outcome = ConnectionError("no response: it timed out or was cut off")
         delay = time.monotonic() - last.answered_at if last and last.answered_at else None
-        return attempt_after(error, taken + 1, self._layer, delay, self._dependency)
+        return attempt_after(outcome, taken + 1, self._layer, delay, self._dependency)
 
 
-def attach_to(
+def is_attached(client: Any) -> bool:
+    return any(map(_is_ours, client._client.event_hooks["request"]))
+
+
+def _is_ours(hook: object) -> bool:
+    return isinstance(getattr(hook, "__self__", None), _Hooks)
+
+
+def add_hooks(
     client: Any, layer: str, dependency: str | None, unretried: Callable[[Refused], Exception] | None = None
 ) -> None:
     """`unretried` turns a refusal into one that the client lets through."""
@@ -79,10 +88,7 @@ def attach_to(
         raise TypeError(f"attach needs a client of the {layer} package, not {type(client).__name__}")
     hooks = _Hooks(layer, dependency, unretried)
     is_async = hasattr(http, "aclose")
-    own = {
-        name: [hook for hook in listed if not isinstance(getattr(hook, "__self__", None), _Hooks)]
-        for name, listed in http.event_hooks.items()
-    }
+    own = {name: [hook for hook in listed if not _is_ours(hook)] for name, listed in http.event_hooks.items()}
     # Ours first: the user's request hooks see only what is sent, and one that raises hides no response from us.
     http.event_hooks = own | {
         "request": [hooks.arequest if is_async else hooks.request, *own["request"]],

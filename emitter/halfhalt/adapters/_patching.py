@@ -54,7 +54,7 @@ def patch(owner: object, name: str, wrapper: Wrapper) -> None:
         return wrapper(original.__get__(instance, type(instance)), instance, *args[1:], **kwargs)
 
     with lock:
-        if is_patched(getattr(owner, name)):
+        if _is_patched(getattr(owner, name)):
             return
         if not isinstance(owner, type):  # past a `__setattr__` that knows only the object's own fields
             vars(owner)[name] = _Patch(getattr(owner, name), call)
@@ -64,7 +64,7 @@ def patch(owner: object, name: str, wrapper: Wrapper) -> None:
             wrapt.wrap_object(owner, name, _Patch, (call,))
 
 
-def is_patched(function: Any) -> bool:
+def _is_patched(function: Any) -> bool:
     """Also if another library has wrapped it since."""
     while function is not None:
         parts = function, getattr(function, "__func__", None), getattr(function, "_self_parent", None)

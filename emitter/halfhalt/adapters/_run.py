@@ -32,6 +32,8 @@ class AgentRun(Execution):
         super().__init__(agent, **options)
         self.asked: dict[str, tuple[str, object]] = {}
         """By id, the name and arguments of each call that the model has asked for and that has not begun."""
+        self.results: dict[str, Any] = {}
+        """By id, the results since the model's last reply, which a framework may drop when it is cancelled."""
         self._origin: object = type(self), self.agent, self.client, getattr(options["parent"], "id", None)
         self._approvals, self._awaited, self._standbys = Approvals(), set[str](), list[Standby]()
         self._handed_back = self._resumed = False

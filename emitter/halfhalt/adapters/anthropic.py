@@ -1,11 +1,12 @@
-"""Reports the retries that an anthropic client makes by itself, and has them pass the gate."""
+"""Has an anthropic client fill in the step that it is called in, report its own retries, and pass them by the gate."""
 
 from typing import TypeVar
 
 from anthropic import AnthropicError
 
 import halfhalt
-from halfhalt.adapters._http import attach_to
+from halfhalt.adapters._clients import watch_clients
+from halfhalt.adapters._http import add_hooks
 from halfhalt.driver import Refused
 
 __all__ = ["attach"]
@@ -15,7 +16,8 @@ T = TypeVar("T")
 
 def attach(client: T, *, dependency: str | None = None) -> T:
     """Attach to an `Anthropic` or `AsyncAnthropic`, and to its copies, and return it."""
-    attach_to(client, "anthropic", dependency, _unretried)
+    add_hooks(client, "anthropic", dependency, _unretried)
+    watch_clients()
     return client
 
 

@@ -6,21 +6,20 @@ stamina's hooks are sync, also in async code. So the gate is awaited in its asyn
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 
-from stamina import _core
 from stamina.instrumentation import RetryDetails, get_on_retry_hooks, set_on_retry_hooks
 
-from halfhalt import Cancelled, shield
-from halfhalt._host.loops import running_loop
-from halfhalt.adapters._patching import install, is_patched
-from halfhalt.adapters._retries import aannounce, announce, attempt_after, let_out
-from halfhalt.driver import Attempt, Refused, Wait
+from halfhalt import Cancelled
+from halfhalt.adapters import install
+from halfhalt.adapters.retries import aannounce, announce, attempt_after, let_out, on_event_loop
+from halfhalt.driver import Attempt, Refused
 
 __all__ = ["attach"]
 
 
 def attach(*, strict: bool = False) -> None:
     """Attach to every stamina retry in this process. Call it after any `set_on_retry_hooks` of your own."""
-    install({"stamina._core._smart_sleep": _sleep}, strict)
+    if not install({"stamina._core._smart_sleep": _sleep}, strict):
+        return  # without it, a gate in async code would block the event loop
     # First, so that a refusal comes before any other hook's context manager is entered, or after each has exited.
     set_on_retry_hooks([_on_retry, *(hook for hook in get_on_retry_hooks() if hook is not _on_retry)])
 
@@ -43,13 +42,6 @@ class _BackOff:
         if not self.passed:
             if not self._announced:
                 announce(self.attempt)
-            if (
-                isinstance(self.attempt.ask(), Wait)
-                and running_loop()
-                and not is_patched(getattr(_core, "_smart_sleep", None))
-            ):
-                with shield():  # this may be async code, which can be refused but must not be held
-                    self.attempt.ask()
             self.attempt.wait()
 
 
@@ -61,7 +53,7 @@ def _on_retry(details: RetryDetails) -> _BackOff | None:
     attempt = attempt_after(details.caused_by, details.retry_num + 1, "stamina", details.wait_for)
     if attempt is None:
         return None
-    if is_sync := not running_loop():  # otherwise the async sleep may come, where the user's hooks can be awaited
+    if is_sync := not on_event_loop():  # otherwise the async sleep may come, where the user's hooks can be awaited
         announce(attempt)
     return _BackOff(attempt, is_sync)
 

@@ -7,8 +7,7 @@ from typing import Any, TypeVar
 
 from tenacity import AsyncRetrying, BaseRetrying, RetryCallState
 
-from halfhalt._failures import failure_in
-from halfhalt.adapters._retries import aannounce, announce, attempt_after, let_out
+from halfhalt.adapters.retries import aannounce, announce, attempt_after, let_out
 from halfhalt.driver import Attempt
 
 __all__ = ["attach"]
@@ -53,9 +52,9 @@ async def _acall(own: _Callback, state: RetryCallState) -> None:
 
 
 def _report(state: RetryCallState, layer: str, dependency: str | None) -> Attempt | None:
-    outcome = state.outcome
-    error = outcome and (outcome.exception() if outcome.failed else failure_in(outcome.result()))
-    attempt = attempt_after(error, state.attempt_number + 1, layer, state.upcoming_sleep, dependency)
+    last = state.outcome
+    outcome = last and (last.exception() if last.failed else last.result())
+    attempt = attempt_after(outcome, state.attempt_number + 1, layer, state.upcoming_sleep, dependency)
     setattr(state, _ATTEMPT, attempt)
     return attempt
 

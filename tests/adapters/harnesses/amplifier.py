@@ -15,22 +15,31 @@ from amplifier_core import (
     Usage,
 )
 
-from halfhalt.adapters.amplifier import SEAMS, attach
-from halfhalt.testing.conformance import INPUT_TOKENS, OUTPUT_TOKENS, Harness, Message
+from halfhalt.adapters.amplifier import SEAMS, attach, wrapped_up
+from halfhalt.testing.conformance import ABILITIES, Harness, Message
 from tests.adapters.amplifier_loop import SHAPES, Loop
-from tests.adapters.rig import Page
+from tests.adapters.rig import GIVEN, MADE, READ, REASONED, WRITTEN, Page
 
 
 class Provider:
-    def __init__(self, model):
-        self.model = model
+    default_model = "scripted-1"
+
+    def __init__(self, model, hooks=None):
+        self.model, self.hooks = model, hooks
 
     async def complete(self, request):
-        reply = await self.model.areply([Message(message.role, message.content) for message in request.messages])
+        reply = await self.model.areply(
+            [Message(message.role, message.content) for message in request.messages], request.tool_choice != "none"
+        )
+        text = reply.text
+        for piece in reply.stream() if reply.pieces else ():
+            text += piece
+            await self.hooks.emit("llm:stream_block_delta", {"block_type": "text", "text": piece})
+        counts = {"cache_read_tokens": READ, "cache_write_tokens": WRITTEN, "reasoning_tokens": REASONED}
         return ChatResponse(
-            content=[TextBlock(text=reply.text)] if reply.text else [],
+            content=[TextBlock(text=text)] if text else [],
             tool_calls=[ToolCall(id=call.id, name=call.name, arguments=call.args) for call in reply.calls],
-            usage=Usage(input_tokens=INPUT_TOKENS, output_tokens=OUTPUT_TOKENS, total_tokens=18),
+            usage=Usage(input_tokens=GIVEN - WRITTEN, output_tokens=MADE, total_tokens=18, **counts),
         )
 
 
@@ -77,7 +86,7 @@ async def make_session(loop, model, tools=(), config=None, **keywords):
     session = AmplifierSession(plan, approval_system=Person(), **keywords)
     session.coordinator.loader = Loader(orchestrator=loop, context=MockContextManager())
     await session.initialize()
-    await session.coordinator.mount("providers", Provider(model), name="scripted")
+    await session.coordinator.mount("providers", Provider(model, session.coordinator.hooks), name="scripted")
     for tool in tools:
         tool = Tool(tool) if callable(tool) else tool
         await session.coordinator.mount("tools", tool, name=tool.name)
@@ -95,10 +104,11 @@ def answer(session, event, when=lambda data: True, **result):
 
 class Amplifier(Harness):
     modes = ("async",)
+    model_name = Provider.default_model
     doc = "docs/adapters/amplifier.md"
     cannot = {"test_a_decorated_tool_keeps_its_kind": "An Amplifier tool is an object, so give its kind in `kinds`"}  # noqa: RUF012
 
-    seams, attach = SEAMS, staticmethod(attach)
+    seams, attach, can = SEAMS, staticmethod(attach), ABILITIES
 
     def __init__(self, shape):
         self.shape = SHAPES[shape]
@@ -125,6 +135,13 @@ class Amplifier(Harness):
 
     def with_extras(self, text, unseen):
         return Page(text, unseen)
+
+    def wrapped_up(self, agent):
+        return wrapped_up(agent)
+
+    async def arun_from(self, agent, messages, prompt):
+        agent.coordinator.get("context").messages += messages
+        return await self.arun(agent, prompt, False)
 
 
 harness = Amplifier("lifecycle")

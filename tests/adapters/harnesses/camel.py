@@ -10,11 +10,17 @@ from camel.types import ModelType
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 
 import halfhalt
-from halfhalt.adapters.camel import SEAMS, attach
-from halfhalt.testing.conformance import INPUT_TOKENS, OUTPUT_TOKENS, Harness, Message
-from tests.adapters.rig import Page
+from halfhalt.adapters.camel import SEAMS, attach, wrapped_up
+from halfhalt.testing.conformance import ABILITIES, Harness, Message
+from tests.adapters.rig import GIVEN, MADE, READ, REASONED, WRITTEN, Page
 
-_USAGE = {"prompt_tokens": INPUT_TOKENS, "completion_tokens": OUTPUT_TOKENS, "total_tokens": 18}
+_USAGE = {
+    "prompt_tokens": GIVEN,
+    "completion_tokens": MADE,
+    "total_tokens": GIVEN + MADE,
+    "prompt_tokens_details": {"cached_tokens": READ, "cache_write_tokens": WRITTEN},
+    "completion_tokens_details": {"reasoning_tokens": REASONED},
+}
 _HEAD = {"id": "reply", "model": "stub", "created": 0}
 
 tenant = contextvars.ContextVar("tenant", default=None)
@@ -26,11 +32,11 @@ class Scripted(StubModel):
         self.model = model
 
     def _run(self, messages, response_format=None, tools=None):
-        reply = self.model.reply(_read(messages))
+        reply = self.model.reply(_read(messages), bool(tools))
         return chunks(reply) if self.model_config_dict.get("stream") else _completion(reply)
 
     async def _arun(self, messages, response_format=None, tools=None):
-        reply = await self.model.areply(_read(messages))
+        reply = await self.model.areply(_read(messages), bool(tools))
         return _achunks(reply) if self.model_config_dict.get("stream") else _completion(reply)
 
 
@@ -60,7 +66,7 @@ def chunk(delta=None, finish_reason=None, usage=None):
 
 
 def chunks(reply):
-    for text in filter(None, (reply.text[:2], reply.text[2:])):
+    for text in reply.stream():
         yield chunk({"content": text})
     for call in _calls(reply):
         yield chunk({"tool_calls": [call]})
@@ -104,11 +110,13 @@ class Notebook(BaseToolkit):
         return Notebook(self.timeout)
 
 
-def _text(response):
+def _text(agent, response):
+    agent.result = response
     return response.msgs[0].content if response.msgs else ""
 
 
 class Camel(Harness):
+    model_name = "stub"
     doc = "docs/adapters/camel.md"
     cannot = {
         f"test_asking_a_person_is_waiting_and_no_failure[{mode}]": "When streaming, CAMEL drops calls to external tools"
@@ -118,7 +126,7 @@ class Camel(Harness):
         "CAMEL cannot resume a run after a call to an external tool",
     )
 
-    seams, attach = SEAMS, staticmethod(attach)
+    seams, attach, can = SEAMS, staticmethod(attach), ABILITIES
 
     def build(self, model, tools, approve=(), remember=False):
         external = [tool for tool in tools if tool.__name__ in approve]
@@ -126,12 +134,12 @@ class Camel(Harness):
 
     def run(self, agent, prompt, stream=False):
         agent.model_backend.model_config_dict["stream"] = stream
-        return _text(agent.step(prompt))
+        return _text(agent, agent.step(prompt))
 
     async def arun(self, agent, prompt, stream=False):
         agent.model_backend.model_config_dict["stream"] = stream
         response = await agent.astep(prompt)
-        return _text(await response if stream else response)
+        return _text(agent, await response if stream else response)
 
     async def stored(self, agent):
         messages = [record.memory_record.to_openai_message() for record in agent.memory.retrieve()]
@@ -140,6 +148,14 @@ class Camel(Harness):
 
     def with_extras(self, text, unseen):
         return Page(text, unseen)
+
+    def wrapped_up(self, agent):
+        return wrapped_up(agent.result)
+
+    async def arun_from(self, agent, messages, prompt):
+        agent.memory.clear()
+        agent.memory.write_records(messages)
+        return await self.arun(agent, prompt)
 
 
 harness = Camel()

@@ -12,10 +12,17 @@ from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResu
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 
-from halfhalt.adapters.langchain import SEAMS, attach
-from halfhalt.testing.conformance import INPUT_TOKENS, OUTPUT_TOKENS, Harness, Message, Model
+from halfhalt.adapters.langchain import SEAMS, attach, wrapped_up
+from halfhalt.testing.conformance import ABILITIES, Harness, Message, Model
+from tests.adapters.rig import GIVEN, MADE, READ, REASONED, WRITTEN
 
-USAGE = {"input_tokens": INPUT_TOKENS, "output_tokens": OUTPUT_TOKENS, "total_tokens": INPUT_TOKENS + OUTPUT_TOKENS}
+USAGE = {
+    "input_tokens": GIVEN,
+    "output_tokens": MADE,
+    "total_tokens": GIVEN + MADE,
+    "input_token_details": {"cache_read": READ, "cache_creation": WRITTEN},
+    "output_token_details": {"reasoning": REASONED},
+}
 THREAD = {"configurable": {"thread_id": "thread-1"}}
 APPROVAL = Command(resume={"decisions": [{"type": "approve"}]})
 
@@ -31,16 +38,16 @@ class ChatModel(BaseChatModel):
         return self.bind(tools=[tool.name for tool in tools])
 
     def _generate(self, messages, stop=None, run_manager=None, **options):
-        return _result(self.script.reply(_request(messages)))
+        return _result(self.script.reply(_request(messages), "tools" in options))
 
     async def _agenerate(self, messages, stop=None, run_manager=None, **options):
-        return _result(await self.script.areply(_request(messages)))
+        return _result(await self.script.areply(_request(messages), "tools" in options))
 
     def _stream(self, messages, stop=None, run_manager=None, **options):
-        yield from _chunks(self.script.reply(_request(messages)))
+        yield from _chunks(self.script.reply(_request(messages), "tools" in options))
 
     async def _astream(self, messages, stop=None, run_manager=None, **options):
-        for chunk in _chunks(await self.script.areply(_request(messages))):
+        for chunk in _chunks(await self.script.areply(_request(messages), "tools" in options)):
             yield chunk
 
 
@@ -57,8 +64,9 @@ def _result(reply):
 
 def _chunks(reply):
     calls = [{"name": c.name, "id": c.id, "args": json.dumps(c.args), "index": i} for i, c in enumerate(reply.calls)]
-    yield ChatGenerationChunk(message=AIMessageChunk(reply.text[:2], tool_call_chunks=calls))
-    yield ChatGenerationChunk(message=AIMessageChunk(reply.text[2:], usage_metadata=USAGE))
+    for text in reply.stream():
+        yield ChatGenerationChunk(message=AIMessageChunk(text))
+    yield ChatGenerationChunk(message=AIMessageChunk("", tool_call_chunks=calls, usage_metadata=USAGE))
 
 
 def question(text="the question"):
@@ -77,7 +85,7 @@ async def invoke(rig, graph, input, config=None):
 
 class LangChain(Harness):
     doc = "docs/adapters/langchain.md"
-    seams, attach = SEAMS, staticmethod(attach)
+    seams, attach, can = SEAMS, staticmethod(attach), ABILITIES
 
     def build(self, model, tools, approve=(), remember=False):
         middleware = [HumanInTheLoopMiddleware(dict.fromkeys(approve, True))] if approve else []
@@ -87,13 +95,15 @@ class LangChain(Harness):
 
     def run(self, agent, prompt, stream):
         if not stream:
-            return agent.invoke(question(prompt))["messages"][-1].text
-        return _answer(list(agent.stream(question(prompt), stream_mode=["messages", "values"])))
+            return _read(agent, agent.invoke(question(prompt)))
+        return _answer(agent, list(agent.stream(question(prompt), stream_mode=["messages", "values"])))
 
     async def arun(self, agent, prompt, stream):
         if not stream:
-            return (await agent.ainvoke(question(prompt)))["messages"][-1].text
-        return _answer([chunk async for chunk in agent.astream(question(prompt), stream_mode=["messages", "values"])])
+            return _read(agent, await agent.ainvoke(question(prompt)))
+        return _answer(
+            agent, [chunk async for chunk in agent.astream(question(prompt), stream_mode=["messages", "values"])]
+        )
 
     async def arun_approved(self, agent, prompt, stream, ask):
         given = question(prompt)
@@ -113,14 +123,25 @@ class LangChain(Harness):
     def with_extras(self, text, unseen):
         return [create_text_block(text)]
 
+    def wrapped_up(self, agent):
+        return wrapped_up(agent.result)
+
+    async def arun_from(self, agent, messages, prompt):
+        return _read(agent, await agent.ainvoke({"messages": [*messages, ("user", prompt)]}))
+
 
 def ids_in(messages):
     calls = [call["id"] for message in messages for call in getattr(message, "tool_calls", ())]
     return calls, [message.tool_call_id for message in messages if message.type == "tool"]
 
 
-def _answer(chunks):
-    return [state for mode, state in chunks if mode == "values" and "messages" in state][-1]["messages"][-1].text
+def _answer(agent, chunks):
+    return _read(agent, [state for mode, state in chunks if mode == "values" and "messages" in state][-1])
+
+
+def _read(agent, state):
+    agent.result = state
+    return state["messages"][-1].text
 
 
 harness = LangChain()

@@ -2,11 +2,21 @@
 
 import asyncio
 import inspect
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
-from halfhalt.adapters import CANCELLED_TEXT, AgentRun, attach_to, attachment_of, nudge_text
-from halfhalt.driver import TOLD_TO_THE_MODEL, refusal_text, swallowing
-from halfhalt.testing.conformance import INPUT_TOKENS, OUTPUT_TOKENS, Harness, Message
+from halfhalt import ReplyInterrupted
+from halfhalt.adapters import CANCELLED_TEXT, AgentRun, AgentStep, Tokens, attach_to, attachment_of, nudge_text
+from halfhalt.driver import TOLD_TO_THE_MODEL, current_scope, refusal_text, swallowing
+from halfhalt.testing import conformance
+from halfhalt.testing.conformance import ABILITIES, Harness, Message
+
+USAGE = Tokens(
+    input_tokens=conformance.INPUT_TOKENS,
+    output_tokens=conformance.OUTPUT_TOKENS,
+    cached_tokens=conformance.CACHED_TOKENS,
+    cache_write_tokens=conformance.CACHE_WRITE_TOKENS,
+    reasoning_tokens=conformance.REASONING_TOKENS,
+)
 
 
 class Agent:
@@ -15,10 +25,10 @@ class Agent:
     def __init__(self, model, tools, approve):
         self.model, self.tools, self.approve = model, {tool.__name__: tool for tool in tools}, approve
         self.person = lambda: asyncio.sleep(0)
-        self.calls, self.results = [], {}
+        self.calls, self.results, self.history = [], {}, []
 
-    async def run(self, prompt):
-        history = [Message("user", prompt)]
+    async def run(self, prompt, earlier=()):
+        history = self.history = [*earlier, Message("user", prompt)]
         while (reply := await self.ask_model(history)).calls:
             self.calls += [call.id for call in reply.calls]
             history.append(Message("assistant", reply.text))
@@ -32,8 +42,14 @@ class Agent:
                 history.append(Message("tool", self.results[call.id]))
         return reply.text
 
-    async def ask_model(self, history):
-        return await self.model.areply(history)
+    async def ask_model(self, history, may_call=True):
+        reply = await self.model.areply(history, may_call)
+        with closing(reply.stream()) as stream:
+            reply.text = "".join([await self.show(piece) for piece in stream])
+        return reply
+
+    async def show(self, piece):
+        return piece
 
     async def ask_person(self, call):
         await self.person()
@@ -47,15 +63,17 @@ class Run(AgentRun):
     """A class of its own, so that `here` finds only this adapter's runs."""
 
 
-async def _run(original, agent, prompt):
+async def _run(original, agent, prompt, earlier=()):
     if (attachment := attachment_of(agent, "plain")) is None:
-        return await original(prompt)
+        return await original(prompt, earlier)
     run = attachment.execution(Run, prompt=prompt)
+    run.keep(lambda: agent.history + [Message("tool", CANCELLED_TEXT) for id in agent.calls if id not in agent.results])
     with _tidying(run, agent):
         async with run:
-            answer = await original(prompt)
+            answer = await original(prompt, earlier)
             with swallowing("reading the answer"):
                 run.record(answer)
+                agent.wrapped_up = run.wrapped_up
             return answer
 
 
@@ -68,14 +86,26 @@ def _tidying(run, agent):
             agent.results.setdefault(id, CANCELLED_TEXT)
 
 
-async def _ask_model(original, agent, history):
+async def _ask_model(original, agent, history, cuts=0):
     if (run := Run.here()) is None:
         return await original(history)
-    async with run.step("scripted") as step:
-        reply = await original([*history, Message("user", nudge_text(step))] if step.nudges else history)
-        with swallowing("reading a reply"):
-            step.record(reply.text, input_tokens=INPUT_TOKENS, output_tokens=OUTPUT_TOKENS)
-        return reply
+    try:
+        async with AgentStep(run, "scripted", cuts=cuts) as step:
+            request = [*history, Message("user", nudge_text(step))] if step.nudges else history
+            reply = await original(request, may_call=not step.final)
+            with swallowing("reading a reply"):
+                step.read([reply.text], USAGE)
+            return reply
+    except ReplyInterrupted:
+        if not step.may_ask_again:
+            raise
+    return await _ask_model(original, agent, history, cuts + 1)
+
+
+async def _show(original, agent, piece):
+    if isinstance(step := current_scope(), AgentStep):
+        await step.achunk(piece)
+    return await original(piece)
 
 
 async def _ask_person(original, agent, asked):
@@ -104,6 +134,7 @@ async def _call_tool(original, agent, asked):
 SEAMS = {
     f"{__name__}.Agent.run": _run,
     f"{__name__}.Agent.ask_model": _ask_model,
+    f"{__name__}.Agent.show": _show,
     f"{__name__}.Agent.ask_person": _ask_person,
     f"{__name__}.Agent.call_tool": _call_tool,
 }
@@ -115,7 +146,7 @@ def attach(agent, **options):
 
 class Plain(Harness):
     modes = ("async",)
-    seams, attach = SEAMS, staticmethod(attach)
+    seams, attach, can = SEAMS, staticmethod(attach), ABILITIES
 
     def build(self, model, tools, approve=(), remember=False):
         return Agent(model, tools, approve)
@@ -132,6 +163,12 @@ class Plain(Harness):
 
     def with_extras(self, text, unseen):
         return text
+
+    def wrapped_up(self, agent):
+        return agent.wrapped_up
+
+    async def arun_from(self, agent, messages, prompt):
+        return await agent.run(prompt, messages)
 
 
 harness = Plain()

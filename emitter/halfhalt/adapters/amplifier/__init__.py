@@ -8,7 +8,7 @@ from halfhalt.adapters import Options, Seams, attachment_of, install
 from halfhalt.adapters.amplifier._session import CAPABILITY, SessionAttachment
 from halfhalt.driver import swallowing
 
-__all__ = ["Session", "SessionAttachment", "attach", "mount"]
+__all__ = ["Session", "SessionAttachment", "attach", "mount", "wrapped_up"]
 
 Session = SessionAttachment
 """Its name in the first release."""
@@ -19,6 +19,12 @@ def attach(session: Any, **options: Unpack[Options]) -> SessionAttachment:
     if not hasattr(getattr(session, "coordinator", None), "hooks"):
         raise TypeError(f"attach needs an amplifier_core.AmplifierSession, not {type(session).__name__}")
     return _attach(session.coordinator, options)
+
+
+def wrapped_up(session: Any) -> str | None:
+    """The detector, or "operator", that had this session's latest prompt wrap up."""
+    attached: SessionAttachment | None = session.coordinator.get_capability(CAPABILITY)
+    return attached.wrapped_up if attached else None
 
 
 async def mount(coordinator: Any, config: Mapping[str, Any] | None = None) -> None:

@@ -11,12 +11,12 @@ import inspect
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from amplifier_core import ToolResult
+from amplifier_core import Message, ToolResult
 
-from halfhalt import Cancelled, ToolInterrupted, current
-from halfhalt.adapters import CANCELLED_TEXT, field, patch
-from halfhalt.adapters.amplifier._run import PromptRun, end_with
-from halfhalt.driver import refusal_text
+from halfhalt import Cancelled, ReplyInterrupted, ToolInterrupted, current
+from halfhalt.adapters import CANCELLED_TEXT, field, nudge_text, patch
+from halfhalt.adapters.amplifier._run import PromptRun, ProviderStep, end_with
+from halfhalt.driver import refusal_text, swallowing
 
 Method = Callable[..., Awaitable[Any]]
 
@@ -34,7 +34,7 @@ def watch_modules(run: PromptRun) -> None:
     """Before each step, since modules can be mounted at any time."""
     coordinator = run.coordinator
     for provider in (coordinator.get("providers") or {}).values():
-        wrap(provider, "complete", _complete)
+        wrap(provider, "complete", functools.partial(_complete, provider))
     tools = coordinator.get("tools") or {}
     run.watched_tools = {
         name for name, tool in tools.items() if wrap(tool, "execute", functools.partial(_execute, tool))
@@ -42,24 +42,42 @@ def watch_modules(run: PromptRun) -> None:
     wrap(coordinator.approval_system, "request_approval", _request_approval)
 
 
-async def _complete(original: Method, _: object, /, *args: Any, **kwargs: Any) -> Any:
+async def _complete(provider: object, original: Method, _: object, /, request: Any, *args: Any, **kwargs: Any) -> Any:
     run = PromptRun.here()
     if run is None or (step := run.open_step) is None:
-        return await original(*args, **kwargs)
+        return await original(request, *args, **kwargs)
     if asyncio.current_task() is not run.task:
         # Most likely a hook at work in the background, naming the session, say. Those ask for no tools.
-        response = await original(*args, **kwargs)
+        response = await original(request, *args, **kwargs)
         if field(response, "tool_calls"):
             run.read_reply(response)
         return response
     try:
-        with step.inside():
-            response = await original(*args, **kwargs)
+        while True:
+            try:
+                with step.inside():
+                    response = await original(_prepared(step, provider, request, kwargs), *args, **kwargs)
+                break
+            except ReplyInterrupted as cut:
+                step = await run.ask_again(step, cut)
     except BaseException as error:
         run.provider_error = error
         raise
     run.read_reply(response)
     return response
+
+
+def _prepared(step: ProviderStep, provider: object, request: Any, kwargs: dict[str, Any]) -> Any:
+    """The first attempt has its nudges from the orchestrator."""
+    with swallowing("preparing an Amplifier request"):
+        step.served_by = kwargs.get("model") or field(request, "model") or getattr(provider, "default_model", None)
+        changes: dict[str, Any] = {}
+        if step.final:
+            changes["tool_choice"] = "none" if request.tools else None
+        if step.cuts and step.nudges:
+            changes["messages"] = [*request.messages, Message(role="user", content=nudge_text(step))]
+        return request.model_copy(update=changes) if changes else request
+    return request
 
 
 async def _execute(tool: object, original: Method, _: object, /, *args: Any, **kwargs: Any) -> Any:

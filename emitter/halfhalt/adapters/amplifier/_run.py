@@ -5,11 +5,17 @@ import contextlib
 import threading
 from typing import Any
 
-from halfhalt import Cancelled, Step, ToolCall
-from halfhalt.adapters import AgentRun, as_printed, field, nudge_text
-from halfhalt.driver import Refused, refusal_text, swallowing
+from halfhalt import Cancelled, ReplyInterrupted, Step, ToolCall
+from halfhalt.adapters import AgentRun, AgentStep, Tokens, as_printed, field, nudge_text
+from halfhalt.driver import Refused, current_scope, refusal_text, swallowing
 
 Payload = dict[str, Any]
+
+
+class ProviderStep(AgentStep):
+    leaves_tools_to_client = True  # older providers pass over a request's `tool_choice`
+    served_by: str | None = None
+    """The model. Amplifier's own event names only the provider."""
 
 
 class PromptRun(AgentRun):
@@ -27,7 +33,7 @@ class PromptRun(AgentRun):
         self.refusal: Refused | None = None
         """What ended the run at a step's gate."""
         self.provider_error: BaseException | None = None
-        self.open_step: Step | None = None
+        self.open_step: ProviderStep | None = None
         self.announced: list[ToolCall] = []
         """Open calls that no watched tool has taken up."""
         self.watched_tools: set[str] = set()
@@ -62,7 +68,7 @@ class PromptRun(AgentRun):
     async def before_model(self, data: Payload) -> Payload | None:
         await self.settle()
         self.provider_error = None
-        step = self.open_step = self.step(data.get("model") or data.get("provider"))
+        step = self.open_step = ProviderStep(self, data.get("model") or data.get("provider"))
         if stopped := await _pass_gate(step):
             self.refusal = stopped if isinstance(stopped, Refused) else None
             return {"action": "deny", "reason": refusal_text(stopped)}
@@ -77,23 +83,34 @@ class PromptRun(AgentRun):
             for call in field(response, "tool_calls") or ():
                 self.expect(*(field(call, part) for part in ("id", "name", "arguments")))
             content = field(response, "content") or ""
-            if not isinstance(content, str):
-                content = "\n\n".join(field(block, "text") for block in content if field(block, "type") == "text")
-            if self.open_step:
-                self.open_step.record(content)
-            self._count(field(response, "usage"))
+            blocks = [{"type": "text", "text": content}] if isinstance(content, str) else content
+            if step := self.open_step:
+                texts, usage = (
+                    [field(b, "text") for b in blocks if field(b, "type") == "text"],
+                    field(response, "usage"),
+                )
+                step.read(texts, _tokens_of(usage))
+                step.record(model=step.served_by, cost=field(usage, "cost_usd"))
 
-    def _count(self, usage: Any) -> None:
-        if self.open_step and usage:
-            self.open_step.record(
-                input_tokens=field(usage, "input_tokens"),
-                output_tokens=field(usage, "output_tokens"),
-                cost=field(usage, "cost_usd"),
-            )
+    async def ask_again(self, cut: ProviderStep, error: ReplyInterrupted) -> ProviderStep:
+        """The orchestrator sees one request, whose second attempt is a step of its own."""
+        await cut.exchange.aclose()
+        if not cut.may_ask_again:
+            raise error
+        await self.end_step(error)
+        step = self.open_step = ProviderStep(self, cut.model, cuts=cut.cuts + 1)
+        if stopped := await _pass_gate(step):
+            raise stopped
+        return step
+
+    async def model_named(self, data: Payload) -> None:
+        if isinstance(step := current_scope(), ProviderStep):
+            step.served_by = data.get("model") or step.served_by
 
     async def after_model(self, data: Payload) -> None:
         with swallowing("reading Amplifier's usage"):
-            self._count(data.get("usage"))
+            if (step := self.open_step) and (usage := data.get("usage")):
+                step.record(**_tokens_of(usage), cost=field(usage, "cost_usd"))
         await self.end_step()
 
     async def model_failed(self, data: Payload) -> None:
@@ -103,6 +120,12 @@ class PromptRun(AgentRun):
         if self.open_step:
             with contextlib.suppress(Cancelled):
                 self.open_step.chunk()
+
+    async def provider_streams(self, data: Payload) -> None:
+        """From inside `complete`, which a cut breaks into."""
+        if isinstance(step := current_scope(), ProviderStep):
+            with contextlib.suppress(Cancelled, ReplyInterrupted):
+                await step.achunk(data.get("text") if data.get("block_type") in (None, "text", "thinking") else None)
 
     async def model_retried(self, data: Payload) -> None:
         error = _reported({**data, "error": {"type": data.get("error_type"), "msg": data.get("error_message")}})
@@ -175,6 +198,20 @@ async def _pass_gate(work: Step | ToolCall) -> BaseException | None:
             return error
         raise
     return None
+
+
+def _tokens_of(usage: object) -> Tokens:
+    """Amplifier's input has the tokens that were read from a cache, and not those written to it."""
+    given, made, read, written, reasoning = (
+        field(usage, f"{name}_tokens") or 0 for name in ("input", "output", "cache_read", "cache_write", "reasoning")
+    )
+    return Tokens(
+        input_tokens=given + written + (read if read > given else 0),  # older providers leave both out
+        output_tokens=made,
+        cached_tokens=read,
+        cache_write_tokens=written,
+        reasoning_tokens=reasoning,
+    )
 
 
 async def end_with(call: ToolCall, result: Any) -> None:

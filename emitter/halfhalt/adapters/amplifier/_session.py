@@ -41,6 +41,9 @@ _HANDLERS: tuple[tuple[str, int, Handler], ...] = (
     ("provider:retry", _LAST, PromptRun.model_retried),
     ("content_block:delta", _FIRST, PromptRun.model_streams),
     ("thinking:delta", _FIRST, PromptRun.model_streams),
+    ("llm:stream_block_delta", _LAST, PromptRun.provider_streams),
+    ("llm:stream_thinking_delta", _LAST, PromptRun.provider_streams),
+    ("llm:response", _FIRST, PromptRun.model_named),
     ("provider:response", _FIRST, PromptRun.after_model),
     ("provider:error", _FIRST, PromptRun.model_failed),
     ("tool:pre", _FIRST, PromptRun.after_model),
@@ -75,6 +78,8 @@ class SessionAttachment(Attachment):
 
     is_own = False
     """Otherwise each prompt goes under the enclosing agent's attachment, or `instrument`'s, or none."""
+    wrapped_up: str | None = None
+    """The detector, or "operator", that had the latest prompt's run wrap up."""
 
     def __init__(self, coordinator: Any, **options: Unpack[Options]) -> None:
         super().__init__("amplifier", **options)
@@ -151,6 +156,7 @@ class SessionAttachment(Attachment):
             error = raised
         finally:
             _running.pop(coordinator.session_id, None)
+        self.wrapped_up = run.wrapped_up
         outcome = await _finish(run, response, error)
         if isinstance(outcome, ExecutionCancelled | Cancelled | Refused):
             caller.stopped_by = outcome
@@ -181,6 +187,8 @@ async def _finish(run: PromptRun, response: object, error: BaseException | None)
                 await run.settle()
             await run.end_step(run.provider_error or error)
             run.record(response)
+            if run.cancelled:
+                run.keep(await run.coordinator.get("context").get_messages())
     finally:
         try:
             outcome = await run.aend(error or reported, refused="cancelled" if cancelled else None)

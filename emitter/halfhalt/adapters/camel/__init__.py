@@ -5,12 +5,12 @@ from typing import Any, Unpack
 from camel.agents import ChatAgent
 
 from halfhalt import inject
-from halfhalt.adapters import Attachment, Options, attach_to, keep_attachment, own_attachment, patch
+from halfhalt.adapters import WRAPPED_UP, Attachment, Options, attach_to, keep_attachment, own_attachment, patch
 from halfhalt.adapters.camel import _agent, _model
 from halfhalt.adapters.camel._clone import copy_configuration
 from halfhalt.driver import swallowing
 
-__all__ = ["attach", "clone"]
+__all__ = ["attach", "clone", "wrapped_up"]
 
 
 def attach(agent: ChatAgent, **options: Unpack[Options]) -> Attachment:
@@ -33,6 +33,12 @@ def clone(agent: ChatAgent, with_memory: bool = False, *, keep_context: bool = F
     if own_attachment(agent) is None:
         raise ValueError("this agent is not attached; call attach(agent) first")
     return _clone_of(agent.clone, agent, with_memory, keep_context=keep_context)
+
+
+def wrapped_up(response: Any) -> str | None:
+    """The detector, or "operator", that had this response's run wrap up."""
+    cause: str | None = response.info.get(WRAPPED_UP)
+    return cause
 
 
 def _clone_of(original: Any, agent: ChatAgent, /, *args: Any, keep_context: bool = False, **options: Any) -> ChatAgent:

@@ -9,7 +9,7 @@ from typing import Any
 from camel.agents import ChatAgent
 
 from halfhalt import current
-from halfhalt.adapters import CANCELLED_TEXT, Seams, attachment_of, read_args
+from halfhalt.adapters import CANCELLED_TEXT, WRAPPED_UP, Seams, attachment_of, read_args
 from halfhalt.adapters.camel._run import ChatRun
 from halfhalt.adapters.camel._tools import Tools, expecting, report_dropped
 from halfhalt.driver import Refused, outside, swallowing
@@ -40,6 +40,7 @@ def _run_for(agent: ChatAgent, streams: bool | None, args: tuple[Any, ...], kwar
     message, parent = _message(args, kwargs), None if current() else getattr(agent, PARENT, None)
     run = attachment.execution(ChatRun, prompt=getattr(message, "content", message), parent=parent)
     run.chat = agent
+    run.keep(lambda: _records_of(agent))
     return run
 
 
@@ -163,19 +164,18 @@ def _read(run: ChatRun, response: Any) -> Any:
             run.wait_for_person(request.tool_call_id)
         if response.terminated and "error" in info:
             error = run.model_error or RuntimeError(info["error"])
-            if run.structured_step:
-                run.structured_step.end(error)
+            if run.reply:
+                run.reply.end(error)
             run.end(error)
         elif "termination_triggered" in (info.get("termination_reasons") or ()):
             run.end(refused="cancelled")
-        elif step := run.structured_step:
-            step.chunk()
-            if not info.get("partial"):
-                text, usage, run.has_answer = response.msg.content, info["usage"], True
-                step.record(text, input_tokens=usage["prompt_tokens"], output_tokens=usage["completion_tokens"])
-                run.record(text)
-                step.end()
+        elif run.wrapped_up:
+            info[WRAPPED_UP] = run.wrapped_up
     return response
+
+
+def _records_of(agent: ChatAgent) -> list[Any]:
+    return [found.memory_record for found in agent.memory.retrieve()]
 
 
 def _answer_open_calls(run: ChatRun) -> None:
@@ -184,8 +184,8 @@ def _answer_open_calls(run: ChatRun) -> None:
         return
     with swallowing("tidying a CAMEL agent's memory"):
         answered = set()
-        for record in reversed(run.chat.memory.retrieve()):
-            message: Any = record.memory_record.to_openai_message()
+        for record in reversed(_records_of(run.chat)):
+            message = record.to_openai_message()
             answered.add(message.get("tool_call_id"))
             if message["role"] == "assistant":
                 for call in message.get("tool_calls") or ():

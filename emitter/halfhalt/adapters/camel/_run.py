@@ -1,10 +1,9 @@
 """One `step` or `astep` of an agent."""
 
-from typing import Self
+from typing import Any, Self
 
 from camel.agents import ChatAgent
 
-from halfhalt import Step
 from halfhalt.adapters import AgentRun
 
 
@@ -14,8 +13,8 @@ class ChatRun(AgentRun):
     """Of the latest model call. When streaming, CAMEL keeps only its text."""
     has_answer = False
     """The latest reply is complete, and asks for no tool."""
-    structured_step: Step | None = None
-    """A streamed step whose chunks only CAMEL sees."""
+    reply: Any = None
+    """The step of the latest model call."""
 
     @classmethod
     def of(cls, agent: ChatAgent) -> Self | None:

@@ -10,20 +10,29 @@ from functools import partial
 from typing import Any, Unpack
 from uuid import UUID
 
-from langchain_core.messages import convert_to_messages
+from langchain_core.messages import AIMessage, convert_to_messages
 from langgraph.callbacks import GraphCallbackHandler
 from langgraph.errors import GraphBubbleUp, GraphDrained, GraphInterrupt
 from langgraph.pregel import Pregel
 from langgraph.types import Command
 
 from halfhalt import Step
-from halfhalt.adapters import Attachment, Options, Seams, attach_to, attachment_of, keep_attachment, own_attachment
+from halfhalt.adapters import (
+    WRAPPED_UP,
+    Attachment,
+    Options,
+    Seams,
+    attach_to,
+    attachment_of,
+    keep_attachment,
+    own_attachment,
+)
 from halfhalt.adapters.langchain import _models, _tools
 from halfhalt.adapters.langchain._checkpoint import Thread
 from halfhalt.adapters.langchain._run import GraphRun
 from halfhalt.driver import current_scope, swallowing
 
-__all__ = ["attach"]
+__all__ = ["attach", "wrapped_up"]
 
 
 def attach(agent: Pregel[Any, Any, Any, Any], **options: Unpack[Options]) -> Attachment:
@@ -35,6 +44,14 @@ def attach(agent: Pregel[Any, Any, Any, Any], **options: Unpack[Options]) -> Att
         kind = type(agent).__name__
         raise TypeError(f"attach takes what create_agent() or StateGraph.compile() returns, not {kind}")
     return attach_to(agent, agent.get_name(), options, SEAMS)
+
+
+def wrapped_up(state: object) -> str | None:
+    """The detector, or "operator", that had the run wrap up. Give it the run's final state, or its last reply."""
+    for message in reversed(_messages_of(state) or [state]):
+        if isinstance(message, AIMessage):
+            return message.response_metadata.get(WRAPPED_UP)
+    return None
 
 
 def _copy(original: Any, graph: Any, /, *args: Any, **options: Any) -> Any:
@@ -63,6 +80,7 @@ def _follow(
 
     if attachment:
         callbacks = _Callbacks(run := _run_of(attachment, thread, input))
+    _note(run, thread)
     try:
         yield from run.stream(chunks()) if attachment else original(input, config)
     finally:
@@ -80,12 +98,18 @@ async def _afollow(
 
     if attachment:
         callbacks = _Callbacks(run := _run_of(attachment, thread, input))
+    _note(run, thread)
     try:
         async with aclosing(run.astream(chunks()) if attachment else original(input, config)) as stream:
             async for chunk in stream:
                 yield chunk
     finally:
         await thread.aclose_calls(run)
+
+
+def _note(run: GraphRun, thread: Thread) -> None:
+    with swallowing("reading a graph"):
+        run.note_graph(thread.graph)
 
 
 # Every way to run a graph goes through `stream` or `astream`. Middleware would miss errors, and resumed runs.
@@ -125,7 +149,7 @@ def _text_of(state: object) -> object:
 
 
 class _Callbacks(GraphCallbackHandler):  # type: ignore[misc, unused-ignore]
-    run_inline = True
+    run_inline = raise_error = True
 
     def __init__(self, run: GraphRun) -> None:
         self._run = run
@@ -163,6 +187,9 @@ class _Callbacks(GraphCallbackHandler):  # type: ignore[misc, unused-ignore]
     def on_chain_start(self, serialized: Any, inputs: Any, *, run_id: UUID, **more: Any) -> None:
         self._graph_run_id = self._graph_run_id or run_id
         if GraphRun.here() is self._run:  # so that sync nodes which call no model or tool stop too
+            with swallowing("reading a node's input"):
+                if any(tag.startswith("graph:step:") for tag in more.get("tags") or ()):
+                    self._run.note_state(_messages_of(inputs))
             self._run.check_cancel()
 
     def on_chain_end(self, outputs: Any, *, run_id: UUID, **more: Any) -> None:
@@ -174,7 +201,10 @@ class _Callbacks(GraphCallbackHandler):  # type: ignore[misc, unused-ignore]
                 self._run.record(_text_of(outputs) if structured is None else structured)
 
     def on_llm_new_token(self, token: Any, **more: Any) -> None:
-        if isinstance(step := current_scope(), Step):
+        """For a model that streams inside `_generate`, as Ollama's does."""
+        if isinstance(step := current_scope(), _models.ChatStep) and not step.is_fed:
+            step.feed(_models.text_in(chunk) if (chunk := more.get("chunk")) else token)
+        elif isinstance(step, Step):
             step.chunk()
 
     def on_interrupt(self, event: Any) -> None:

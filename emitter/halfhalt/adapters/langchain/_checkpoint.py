@@ -2,13 +2,11 @@
 
 from typing import Any
 
-from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.runnables import ensure_config
 from langgraph.channels import LastValue
 
 from halfhalt import shield
-from halfhalt.adapters import CANCELLED_TEXT
-from halfhalt.adapters.langchain._run import GraphRun
+from halfhalt.adapters.langchain._run import GraphRun, open_calls
 from halfhalt.driver import swallowing
 
 _SAVER = "__pregel_checkpointer"  # lent by a parent graph, or by a server
@@ -18,7 +16,7 @@ class Thread:
     """Where one run of a graph is saved."""
 
     def __init__(self, graph: Any, config: Any) -> None:
-        self._graph, self._keys = graph, dict[str, Any]()
+        self.graph, self._keys = graph, dict[str, Any]()
         with swallowing("reading a run's config"):
             keys = (graph.config or {}).get("configurable", {}) | (config or {}).get("configurable", {})
             keys = keys if "thread_id" in keys else ensure_config()["configurable"] | keys
@@ -29,21 +27,21 @@ class Thread:
     def close_calls(self, run: GraphRun) -> None:
         if self._is_due(run):
             with shield(), swallowing("tidying a checkpoint"):
-                live = self._graph.get_state({"configurable": self._keys})
+                live = self.graph.get_state({"configurable": self._keys})
                 config = {"configurable": self._keys | live.config["configurable"]}
-                if update := self._update(run, live, self._graph.get_state(config)):
-                    self._graph.update_state(config, *update)
+                if update := self._update(run, live, self.graph.get_state(config)):
+                    self.graph.update_state(config, *update)
 
     async def aclose_calls(self, run: GraphRun) -> None:
         if self._is_due(run):
             with shield(), swallowing("tidying a checkpoint"):
-                live = await self._graph.aget_state({"configurable": self._keys})
+                live = await self.graph.aget_state({"configurable": self._keys})
                 config = {"configurable": self._keys | live.config["configurable"]}
-                if update := self._update(run, live, await self._graph.aget_state(config)):
-                    await self._graph.aupdate_state(config, *update)
+                if update := self._update(run, live, await self.graph.aget_state(config)):
+                    await self.graph.aupdate_state(config, *update)
 
     def _is_due(self, run: GraphRun) -> bool:
-        own = self._graph.checkpointer
+        own = self.graph.checkpointer
         return run.cancelled and self.id is not None and own is not False and bool(self._keys.get(_SAVER) or own)
 
     def _update(self, run: GraphRun, live: Any, saved: Any) -> tuple[dict[str, Any], str] | None:
@@ -51,24 +49,7 @@ class Thread:
         values = {}
         for key, messages in live.values.items() if live.tasks and isinstance(live.values, dict) else ():
             kept = saved.values.get(key, [])
-            if _open_calls(kept) or _open_calls(messages):
-                results = [run.results.get(call["id"]) or _cancelled(call) for call in _open_calls(messages)]
-                is_replaced = isinstance(self._graph.channels[key], LastValue)
-                values[key] = [*messages[0 if is_replaced else len(kept) :], *results]
+            if open_calls(kept) or open_calls(messages):
+                is_replaced = isinstance(self.graph.channels[key], LastValue)
+                values[key] = [*messages[0 if is_replaced else len(kept) :], *run.missing_results(messages)]
         return (values, (live.next or [live.tasks[0].name])[0]) if values else None
-
-
-def _open_calls(value: object) -> list[Any]:
-    messages: list[Any] = value if isinstance(value, list) else []
-    answered = set[str]()
-    for message in reversed(messages):
-        if isinstance(message, AIMessage):
-            return [call for call in message.tool_calls if call["id"] not in answered]
-        if not isinstance(message, ToolMessage):
-            break
-        answered.add(message.tool_call_id)
-    return []
-
-
-def _cancelled(call: Any) -> ToolMessage:
-    return ToolMessage(CANCELLED_TEXT, tool_call_id=call["id"], name=call["name"], status="error")

@@ -4,11 +4,12 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+from langgraph.prebuilt import ToolNode
 from langgraph.types import Command
 
 from halfhalt import ToolCall
-from halfhalt.adapters import AgentRun, field
+from halfhalt.adapters import CANCELLED_TEXT, AgentRun, field
 
 _BLOCK_ID = re.compile(r'"id": "lc_[0-9a-f-]{36}"(, )?')
 
@@ -21,8 +22,45 @@ class GraphRun(AgentRun):
         """Calls whose arguments are not JSON, and so reach no tool, each with the parser's complaint."""
         self.tried: dict[ToolCall, Exception | None] = {}
         """The open calls whose tool has run, each with what it raised last."""
-        self.results: dict[str, ToolMessage] = {}
-        """Since the model's last reply. A node that is cancelled loses those of its finished calls."""
+        self.tool_names: set[str] = set()
+        """The tools that are known to run, as against those whose calls are a structured answer."""
+        self.has_tool_node = self.has_structured_response = False
+        self._state_messages: list[Any] | None = None
+        self._request: list[Any] = []
+        self._reply: list[Any] = []
+        """The model's last, until a node is given a state that has it."""
+        self.keep(self._history)
+
+    def note_graph(self, graph: Any) -> None:
+        self.has_structured_response |= "structured_response" in graph.channels
+        for node in graph.nodes.values():
+            if isinstance(node.bound, ToolNode):
+                self.has_tool_node = True
+                self.tool_names.update(node.bound.tools_by_name)
+
+    def note_state(self, messages: object) -> None:
+        if isinstance(messages, list) and messages and isinstance(messages[-1], BaseMessage):
+            self._state_messages, self._reply = messages, []
+
+    def note_request(self, messages: list[Any]) -> None:
+        self._request = messages
+        if self._state_messages is None:
+            self._reply = []
+
+    def note_reply(self, reply: Any) -> None:
+        self._reply, self.results = [reply], {}
+
+    def _history(self) -> list[Any]:
+        """The state's messages, or in a graph that has none, the last request's."""
+        messages = [*(self._state_messages or self._request), *self._reply]
+        return [*messages, *self.missing_results(messages)]
+
+    def missing_results(self, messages: object) -> list[ToolMessage]:
+        return [
+            self.results.get(call["id"])
+            or ToolMessage(CANCELLED_TEXT, tool_call_id=call["id"], name=call["name"], status="error")
+            for call in open_calls(messages)
+        ]
 
     def settle(self, messages: Sequence[Any]) -> None:
         """Report the calls that a node or middleware has answered by itself since the model's last reply."""
@@ -37,6 +75,18 @@ class GraphRun(AgentRun):
                 answers.append(message)
         for answer in reversed(answers):
             self.answered(answer.tool_call_id, seen(answer), error=answer.status == "error")
+
+
+def open_calls(value: object) -> list[Any]:
+    messages: list[Any] = value if isinstance(value, list) else []
+    answered = set[str]()
+    for message in reversed(messages):
+        if isinstance(message, AIMessage):
+            return [call for call in message.tool_calls if call["id"] not in answered]
+        if not isinstance(message, ToolMessage):
+            break
+        answered.add(message.tool_call_id)
+    return []
 
 
 def seen(output: Any, call_id: str = "") -> Any:

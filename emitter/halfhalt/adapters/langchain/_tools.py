@@ -15,6 +15,8 @@ from halfhalt.driver import TOLD_TO_THE_MODEL, current_scope, refusal_text, swal
 
 
 def _call_of(run: GraphRun, tool: Any, id: str | None, name: str, args: object) -> ToolCall:
+    if tool is not None:
+        run.tool_names.add(name)
     return run.claim(id, name, args, getattr(tool, "coroutine", None) or getattr(tool, "func", None))
 
 
@@ -36,6 +38,8 @@ def _read(run: GraphRun, call: ToolCall, output: Any) -> Any:
     with swallowing("reading a result"):
         if isinstance(output, ToolMessage):
             run.results[call.id] = output
+        elif isinstance(output, str):  # a node that runs tools itself makes the message
+            run.results[call.id] = ToolMessage(output, tool_call_id=call.id, name=call.name)
         failed = isinstance(output, ToolMessage) and output.status == "error"
         call.record((failed and run.tried.get(call)) or seen(output, call.id), error=failed)
     return output

@@ -3,13 +3,20 @@
 import pytest
 
 pytest.register_assert_rewrite(
-    *(f"{__name__}.{name}" for name in ("_attaching", "_commands", "_events", "_loops", "_rig", "_suite"))
+    *(
+        f"{__name__}.{name}"
+        for name in ("_attaching", "_commands", "_events", "_loops", "_replies", "_rig", "_stops", "_suite")
+    )
 )
 
 from halfhalt.testing.conformance._harness import (  # noqa: E402
+    ABILITIES,
+    CACHE_WRITE_TOKENS,
+    CACHED_TOKENS,
     INPUT_TOKENS,
     MODES,
     OUTPUT_TOKENS,
+    REASONING_TOKENS,
     Call,
     Harness,
     Message,
@@ -20,9 +27,13 @@ from halfhalt.testing.conformance._rig import Rig, until  # noqa: E402
 from halfhalt.testing.conformance._suite import Conformance  # noqa: E402
 
 __all__ = [
+    "ABILITIES",
+    "CACHED_TOKENS",
+    "CACHE_WRITE_TOKENS",
     "INPUT_TOKENS",
     "MODES",
     "OUTPUT_TOKENS",
+    "REASONING_TOKENS",
     "Call",
     "Conformance",
     "Harness",

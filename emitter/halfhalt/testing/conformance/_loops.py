@@ -6,7 +6,7 @@ import itertools
 import pytest
 
 import halfhalt
-from halfhalt import ExecutionCancelled, ExecutionEnded, ExecutionStarted, StepCompleted, ToolCompleted, ToolFailed
+from halfhalt import ExecutionCancelled, ExecutionEnded, ExecutionStarted, ToolCompleted, ToolFailed
 from halfhalt.adapters import _approvals
 from halfhalt.testing.conformance._harness import INPUT_TOKENS, OUTPUT_TOKENS, Call, Model
 from halfhalt.testing.conformance._rig import Rig, async_modes, one_mode, until
@@ -85,8 +85,9 @@ async def test_a_person_may_approve_one_call_many_times(rig: Rig, monkeypatch: p
 async def test_an_unattached_sub_agent_counts_against_the_budget(rig: Rig) -> None:
     halfhalt.local(f"[budget]\ntokens = {3 * (INPUT_TOKENS + OUTPUT_TOKENS)}")
     helper = await rig.unattached(Model(Call("search", f"c{n}", {"query": str(n)}) for n in range(9)), rig.tool())
-    with pytest.raises(ExecutionCancelled, match="tokens"):
-        await rig.play(Model(Call("delegate", "d1"), "done"), rig.delegate(helper))
 
-    await until(lambda: len(rig.of(ExecutionEnded, status="cancelled")) == 2)
-    assert len(rig.of(StepCompleted)) == 4
+    assert await rig.play(Model(Call("delegate", "d1"), "done"), rig.delegate(helper)) == "done"
+    child, parent = rig.of(ExecutionEnded)
+    assert child.status == "cancelled"  # its model went on calling after the wrap-up
+    assert (parent.status, parent.wrapped_up) == ("completed", "budget")
+    assert len(rig.of(ToolCompleted, tool_name="search")) <= 3

@@ -40,6 +40,14 @@ def _runs_in(modes: tuple[str, ...], most: int | None = None) -> Callable[[T], T
 async_modes, one_mode = _runs_in(("async", "astream")), _runs_in(MODES, most=1)
 
 
+def needs(*abilities: str) -> Callable[[T], T]:
+    def mark(case: T) -> T:
+        vars(case).update(needs=abilities)
+        return case
+
+    return mark
+
+
 async def until(check: Callable[[], T], timeout: float = 30) -> T:
     """Poll until `check()` is true. The limit is generous: it is no measure of speed."""
     deadline = time.monotonic() + timeout
