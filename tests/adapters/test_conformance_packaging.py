@@ -36,7 +36,7 @@ def test_each_case_that_a_framework_cannot_meet_is_documented(each_harness):
         assert reason in re.sub(r"\s+", " ", (ROOT / each_harness.doc).read_text())
 
 
-@pytest.mark.parametrize("module", MODULES)
+@pytest.mark.parametrize("module", [name for name in MODULES if name != "retries"])  # those are shared parts
 def test_it_has_an_extra_that_allows_the_tested_versions(module):
     requirements = list(map(Requirement, EXTRAS[module.replace("_", "-")]))
 

@@ -72,6 +72,12 @@ async def in_langchain(url, stream):
     return (await agent.ainvoke({"messages": "go"}))["messages"][-1].text
 
 
+async def in_sync_langchain(url, stream):
+    agent = create_agent(ChatGoogleGenerativeAI(model=MODEL, base_url=url, api_key="none", streaming=stream), [search])
+    langchain.attach(agent)
+    return (await asyncio.to_thread(agent.invoke, {"messages": "go"}))["messages"][-1].text
+
+
 async def in_pydantic_ai(url, stream):
     agent = Agent(GoogleModel(MODEL, provider=GoogleProvider(base_url=url, api_key="none")), tools=[search])
     pydantic_ai.attach(agent)
@@ -81,7 +87,7 @@ async def in_pydantic_ai(url, stream):
         return [event async for event in events][-1].result.output
 
 
-each_framework = pytest.mark.parametrize("run", [in_langchain, in_pydantic_ai])
+each_framework = pytest.mark.parametrize("run", [in_langchain, in_sync_langchain, in_pydantic_ai])
 
 
 @each_framework

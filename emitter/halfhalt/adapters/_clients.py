@@ -1,4 +1,4 @@
-"""Sees the requests that the openai and anthropic packages make inside a step.
+"""Sees the requests that the openai and anthropic packages make inside a step, and google-genai's streams.
 
 Frameworks drop some of a reply's usage, do not ask a stream for it, and leave a stream that nobody reads to the
 garbage collector. So this serves every adapter's steps, and your own steps if the client is attached.
@@ -12,7 +12,7 @@ from typing import Any
 
 from halfhalt import Step
 from halfhalt.adapters._http import is_attached
-from halfhalt.adapters._patching import install, patch
+from halfhalt.adapters._patching import Seams, install, patch
 from halfhalt.adapters._replies import Tokens, delta_of, served_model, texts_of, tokens_of, updated
 from halfhalt.adapters._run import field
 from halfhalt.driver import current_scope, swallowing
@@ -24,17 +24,15 @@ _BLOCK_STARTS = ("content_block_start", "response.content_part.added")
 _REQUEST = "_halfhalt_request"
 _PACKAGES = ("openai", "anthropic")
 
-_unwatched = set(_PACKAGES)
 _gives_no_usage: set[str] = set()
 """The servers that have refused to be asked for a stream's usage."""
 
 
 def watch_clients() -> None:
     """Of the packages that the process has imported."""
-    for package in _unwatched & sys.modules.keys():
-        base = f"{package}._base_client"
-        install({f"{base}.SyncAPIClient.request": _request, f"{base}.AsyncAPIClient.request": _arequest})
-        _unwatched.discard(package)
+    for package in [name for name in list(_unwatched) if name in sys.modules]:
+        install(_unwatched.get(package, {}))
+        _unwatched.pop(package, None)
 
 
 def is_client(client: object) -> bool:
@@ -67,14 +65,19 @@ class Exchange:
     def close(self) -> None:
         """Hang up, so that the provider stops."""
         with swallowing("closing a stream"):
-            if self._response is not None and not self._response.is_closed:
+            if self._is_open:
                 self._response.close()
 
     async def aclose(self) -> None:
         with swallowing("closing a stream"):
-            if self._response is not None and not self._response.is_closed:
-                is_async = hasattr(self._response.stream, "aclose")
+            if self._is_open:
+                is_async = hasattr(field(self._response, "stream"), "aclose")
                 await self._response.aclose() if is_async else self._response.close()
+
+    @property
+    def _is_open(self) -> bool:
+        """A response of aiohttp or requests does not say, and may be closed twice."""
+        return hasattr(self._response, "close") and not field(self._response, "is_closed")
 
 
 class ClientStep(Step):
@@ -222,3 +225,19 @@ async def _arequest(original: Any, client: Any, /, cast_to: Any, options: Any, *
         if not request.take_back(error):
             raise
     return request.follow(await original(cast_to, options, **more))
+
+
+def _note_google_response(original: Any, response: Any, /, *args: Any, **options: Any) -> None:
+    """When its reader leaves, this client keeps the connection until the garbage collector finds it."""
+    original(*args, **options)
+    if isinstance(step := current_scope(), ClientStep):
+        step.exchange.begin(getattr(response, "response_stream", None))
+
+
+_unwatched: dict[str, Seams] = {
+    package: {
+        f"{package}._base_client.SyncAPIClient.request": _request,
+        f"{package}._base_client.AsyncAPIClient.request": _arequest,
+    }
+    for package in _PACKAGES
+} | {"google.genai": {"google.genai._api_client.HttpResponse.__init__": _note_google_response}}

@@ -17,18 +17,8 @@ _NAMES: dict[Any, str] = {
 # Amplifier's own events have a tool's input and result, where its redaction hooks expect them.
 _FIELDS = (
     *("execution_id", "parent_execution_id", "root_execution_id", "correlation_id", "agent", "step", "duration"),
-    *(
-        "prompt",
-        "response",
-        "status",
-        "cancelled_by",
-        "wrapped_up",
-        "error_type",
-        "refused",
-        "tool_name",
-        "tool_call_id",
-    ),
-    *("detector", "message"),
+    *("prompt", "response", "status", "cancelled_by", "wrapped_up", "error_type", "refused"),
+    *("tool_name", "tool_call_id", "detector", "message"),
 )
 
 

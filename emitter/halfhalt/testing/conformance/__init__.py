@@ -5,7 +5,7 @@ import pytest
 pytest.register_assert_rewrite(
     *(
         f"{__name__}.{name}"
-        for name in ("_attaching", "_commands", "_events", "_loops", "_replies", "_rig", "_stops", "_suite")
+        for name in ("_attaching", "_commands", "_events", "_live", "_loops", "_replies", "_rig", "_stops", "_suite")
     )
 )
 
