@@ -15,6 +15,7 @@ redirect(
     | {name: f"respond.{name}" for name in ("dispatch", "ladder", "orders", "outbox", "rungs", "silences")}
     | {name: f"engine.{name}" for name in ("embedded", "fleet", "watchers")}
     | {"machine": "engine.base", "policy_values": "policy.values", "registry": "policy.registry"}
+    | {"loop.judge": "builtin.loop.features", "loop.tools": "builtin.loop.features"}
     | {"forest": "runs.table", "grove": "runs.index", "state": "runs.state"},
     {
         "dispatch": {"Standing": "ActiveCommand"},

@@ -13,7 +13,9 @@ from halfhalt_protocol import events as e
 from tests.support.script import World
 from tests.support.stories import Untimed, source, word
 
-LADDER = ["nudge", "block", "cancel"]
+LADDER = ["nudge", "block", "wrap_up", "cancel"]
+UNBLOCKABLE = ["nudge", "nudge", "wrap_up", "cancel"]
+NUDGED, BLOCKED = 5, 11  # calls of an exact repeat
 
 
 @pytest.fixture
@@ -36,54 +38,54 @@ def batch(run, *calls):
 @pytest.mark.parametrize("world", [World, Untimed])
 @pytest.mark.parametrize("steps", [True, False])
 @pytest.mark.parametrize("obeys", [True, False])
-@pytest.mark.parametrize("outcome", [{"result": "main.rs"}, {"error": "No such folder"}])
-def test_an_exact_repeat_is_nudged_at_its_4th_call_and_cancelled_at_its_10th(world, steps, obeys, outcome):
+@pytest.mark.parametrize(
+    ("outcome", "calls"), [({"result": "main.rs"}, (5, 11, 13)), ({"error": "No such folder"}, (4, 8, 10))]
+)
+def test_an_exact_repeat_is_nudged_blocked_and_wrapped_up(world, steps, obeys, outcome, calls):
     world = world()
     run, at = world.start(), {}
-    for number in range(1, 11):
+    for number in range(1, calls[-1] + 1):
         blocked = obeys and "block" in world.actions()
         (run.turn if steps else run.call)("list", {"dir": "src"}, **({"refused": "blocked"} if blocked else outcome))
         at = dict.fromkeys(world.actions(), number) | at
-    assert at == {"nudge": 4, "block": 7, "cancel": 10}
+    assert at == dict(zip(LADDER, calls, strict=False))
 
 
-def test_a_nudge_says_what_repeated_and_what_to_do(world):
-    repeat(world.start(), 4)
+def test_a_nudge_says_what_repeated_and_what_came_back(world):
+    repeat(world.start(), NUDGED)
     [finding], [nudge] = world.findings, world.commands()
-    assert (finding.kind, finding.score, finding.threshold, finding.tool_name) == ("repeat", 3, 2.5, "list")
-    assert finding.message == '`list` with {"dir":"src"} was called 4 times with the same result: main.rs.'
-    assert "take a different step" in nudge.text
+    assert (finding.kind, finding.score, finding.threshold, finding.tool_name) == ("repeat", 2.8, 2.5, "list")
+    assert finding.message == '`list` with {"dir":"src"} was called 5 times with the same result: main.rs.'
+    assert nudge.text.startswith(finding.message) and "`INTENDED:`" in nudge.text
 
 
 def test_a_nudge_names_the_tool_where_no_text_is_captured():
     world = World(capture="none")
-    repeat(world.start(), 4)
-    assert world.findings[0].message == "`list` was called 4 times with the same result."
+    repeat(world.start(), NUDGED)
+    assert world.findings[0].message == "`list` was called 5 times with the same result."
 
 
 def test_a_cycle_is_named_and_blocked_as_a_whole(world):
     run = world.start()
-    for tool in ["open", "shut"] * 5:
+    for tool in ["open", "shut"] * 7:
         run.turn(tool, result="The door is as it was before you touched it.")
     block = world.commands()[1]
     assert world.findings[0].kind == "cycle"
-    assert "`open` (3 times), `shut` (3 times)" in world.findings[0].message
+    assert "`shut` (3 times), `open` (4 times)" in world.findings[0].message
     assert {call.tool_name for call in block.calls} == {"open", "shut"}
 
 
 def test_progress_lifts_a_block(world):
     run = world.start()
-    repeat(run, 7)
+    repeat(run, BLOCKED)
     run.turn("read", {"file": "main.rs"}, source("main"))
     assert world.actions() == ["nudge", "block", "release"]
 
 
-def test_a_blocked_failure_is_freed_by_a_change_and_not_by_a_look(world):
+def test_a_blocked_failure_is_freed_by_a_change(world):
     run = world.start()
-    for _ in range(7):
+    for _ in range(8):
         run.turn("build", error="Syntax error")
-    run.turn("read", {"file": "main.rs"}, source("main"))
-    assert world.actions() == ["nudge", "block"]
     run.turn("edit", {"file": "main.rs"})
     run.turn("build", error="Syntax error")
     assert world.actions() == ["nudge", "block", "release"]
@@ -91,7 +93,7 @@ def test_a_blocked_failure_is_freed_by_a_change_and_not_by_a_look(world):
 
 def test_a_blocked_call_is_freed_once_the_agent_waits_between_tries(world):
     run = world.start()
-    repeat(run, 7)
+    repeat(run, BLOCKED)
     repeat(run, 1, refused="blocked")
     world.wait(30)
     repeat(run, 1, refused="blocked")
@@ -127,7 +129,7 @@ def test_without_times_a_result_that_says_not_yet_is_taken_to_be_paced():
 )
 def test_a_person_or_reported_progress_starts_afresh(world, event, fields):
     run = world.start()
-    repeat(run, 7)
+    repeat(run, BLOCKED)
     for _ in range(10):
         run.emit(event, **fields)
         repeat(run, 3)
@@ -136,7 +138,7 @@ def test_a_person_or_reported_progress_starts_afresh(world, event, fields):
 
 def test_waiting_at_our_own_gate_does_not(world):
     run = world.start()
-    for _ in range(10):
+    for _ in range(16):
         run.emit(e.Waiting, on="throttle")
         run.emit(e.Waiting)
         repeat(run, 1)
@@ -155,13 +157,13 @@ def test_repeats_of_each_kind_of_tool(world, kind, actions):
     assert world.actions() == actions
 
 
-@pytest.mark.parametrize(("kind", "cancelled"), [("read", True), ("write", False)])
-def test_a_tools_kind_says_whether_a_check_is_worth_running_again(world, kind, cancelled):
+@pytest.mark.parametrize(("kind", "nudged"), [("read", True), ("write", False)])
+def test_a_tools_kind_says_whether_a_check_is_worth_running_again(world, kind, nudged):
     run = world.start()
-    for n in range(20):
+    for n in range(40):
         run.turn("frob", {"n": n}, source(n), kind=kind)
         run.turn("build", error="Syntax error")
-    assert ("cancel" in world.actions()) == cancelled
+    assert set(world.actions()) == ({"nudge"} if nudged else set())
 
 
 def test_a_paced_write_is_waiting_too(world):
@@ -177,7 +179,7 @@ def test_a_parallel_batch_is_one_strike(world):
     for _ in range(3):
         batch(run, *[("count", {"table": word(n)}, {"error": "A period is required"}) for n in range(25)])
     assert world.findings == []
-    for _ in range(8):
+    for _ in range(10):
         batch(run, *[("count", {"table": word(n)}, {"error": "A period is required"}) for n in range(25)])
     assert world.actions() == LADDER
 
@@ -201,15 +203,15 @@ def test_what_could_not_be_looked_at_is_not_known_to_repeat(world, args, result)
 
 
 @pytest.mark.parametrize("reply", ["", " \n"])
-def test_empty_replies_are_cancelled(world, reply):
+def test_empty_replies_are_stopped(world, reply):
     run = world.start()
-    for _ in range(12):
+    for _ in range(14):
         run.step(reply)
-    assert world.actions() == ["nudge", "nudge", "cancel"]
-    assert world.findings[0].message == "The model has replied 4 times with no text and no tool call."
+    assert world.actions() == UNBLOCKABLE[:3]
+    assert world.findings[0].message == "The model has replied 5 times with no text and no tool call."
 
 
-@pytest.mark.parametrize("reply", [lambda n: None, lambda n: "spam", lambda n: word(n) if n % 3 == 0 else ""])
+@pytest.mark.parametrize("reply", [lambda n: None, lambda n: "spam", lambda n: word(n) if n % 2 else ""])
 def test_steps_that_answer_or_record_nothing_are_not_empty_replies(world, reply):
     run = world.start()
     for n in range(60):
@@ -225,17 +227,18 @@ def test_a_reply_with_calls_is_not_empty(world):
     assert world.findings == []
 
 
-def test_one_long_reply_over_and_over_gets_a_nudge_at_most(world):
+@pytest.mark.parametrize(("tokens", "stopped"), [(lambda n: 100 + 30 * n, True), (lambda n: 100 + n % 3, False)])
+def test_one_long_reply_is_a_loop_in_a_conversation_and_not_for_separate_prompts(world, tokens, stopped):
     run = world.start()
-    for _ in range(60):
-        run.step("I will now look into the matter, and come back to you when I know more. " * 2)
-    assert [(finding.kind, finding.severity) for finding in world.findings] == [("same_reply", 1)]
+    for n in range(25):
+        run.step("I will now look into the matter, and come back to you when I know more.", input_tokens=tokens(n))
+    assert world.stopped == stopped
 
 
 @pytest.mark.parametrize(
-    ("status", "works_every", "actions"), [(400, 99, ["nudge", "nudge", "cancel"]), (400, 3, []), (503, 99, [])]
+    ("status", "works_every", "actions"), [(400, 99, UNBLOCKABLE), (400, 3, ["nudge"]), (503, 99, [])]
 )
-def test_a_model_call_that_cannot_work_is_cancelled_however_politely_retried(world, status, works_every, actions):
+def test_a_model_call_that_cannot_work_is_stopped_however_politely_retried(world, status, works_every, actions):
     run = world.start()
     for n in range(1, 40):
         world.now += 20
@@ -305,5 +308,5 @@ def test_bad_thresholds_are_explained(thresholds, problem):
 
 def test_thresholds_are_on_the_scale_of_the_score():
     world = World('[loop]\nladder = ["cancel"]\nthresholds = [15]')
-    repeat(world.start(), 16)
-    assert [(finding.score, finding.threshold) for finding in world.findings] == [(15, 15)]
+    repeat(world.start(), 23)
+    assert [(finding.score, finding.threshold) for finding in world.findings] == [(15.4, 15)]

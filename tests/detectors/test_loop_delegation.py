@@ -3,6 +3,7 @@
 import pytest
 
 from halfhalt_protocol import events as e
+from halfhalt_protocol.commands import STOPS
 from tests.support.script import World
 from tests.support.stories import source, word
 
@@ -21,8 +22,8 @@ def delegate(world, depth, agent=lambda n: "helper", prompt=lambda n: "Find the 
         run.begin_call("delegate")
 
 
-def cancelled(world):
-    return [command.target.execution_id for command in world.commands() if command.action == "cancel"]
+def stopped(world):
+    return [command.target.execution_id for command in world.commands() if command.action in STOPS]
 
 
 @pytest.mark.parametrize(
@@ -31,17 +32,24 @@ def cancelled(world):
         (10, {}),
         (12, {"agent": lambda n: ["triage", "billing", "support"][n % 3]}),
         (11, {"work": lambda run, n: run.turn("read", {}, source("same"))}),
-        (25, {"prompt": word}),
-        (25, {"prompt": lambda n: None}),
+        (33, {"prompt": word}),
+        (33, {"prompt": lambda n: None}),
     ],
     ids=["recursion", "ring", "same work", "reworded", "no prompts"],
 )
 @pytest.mark.parametrize("forgetful", [False, True])
-def test_delegation_without_work_is_cancelled_where_it_began(depth, options, forgetful):
+def test_delegation_without_work_is_stopped_where_it_began(depth, options, forgetful):
     world = World(forgetful=forgetful)
     delegate(world, depth, **options)
-    assert cancelled(world)[0] in ("run-0", "run-1")
+    assert stopped(world)[0] in ("run-0", "run-1")
     assert {finding.kind for finding in world.findings} == {"delegation"}
+
+
+def test_a_wrap_up_of_the_oldest_reaches_the_whole_line(world):
+    delegate(world, 14)
+    commands = [(sent.address, sent.delivery.command) for sent in world.sent if sent.delivery.command]
+    told = {address.execution_id for address, command in commands if command.action in STOPS}
+    assert told == {f"run-{n}" for n in range(14)}
 
 
 def test_the_newest_delegate_is_told_to_do_the_task_itself(world):
@@ -53,8 +61,8 @@ def test_the_newest_delegate_is_told_to_do_the_task_itself(world):
 
 def test_the_agent_above_the_recursion_is_spared(world):
     delegate(world, 12, agent=lambda n: "helper" if n else "chief")
-    assert cancelled(world)[0] == "run-1"
-    assert "run-0" not in cancelled(world)
+    assert stopped(world)[0] == "run-1"
+    assert "run-0" not in stopped(world)
 
 
 @pytest.mark.parametrize(
@@ -91,11 +99,11 @@ def relay(
 
 
 @pytest.mark.parametrize("forgetful", [False, True])
-def test_children_that_hand_the_same_thing_round_get_their_parent_cancelled(forgetful):
+def test_children_that_hand_the_same_thing_round_get_their_parent_stopped(forgetful):
     world = World(forgetful=forgetful)
     relay(world)
-    assert world.actions()[:3] == ["nudge", "nudge", "cancel"]
-    assert cancelled(world)[0] == "run"
+    assert world.actions()[:3] == ["nudge", "nudge", "wrap_up"]
+    assert stopped(world)[0] == "run"
     assert world.findings[0].message.endswith(
         "3 times with no new work done: `critic` → `writer` → `critic` → `writer`."
     )

@@ -29,7 +29,7 @@ def test_hammering_a_refused_call_is_stopped_and_never_blocked():
     run = world.start()
     for _ in range(12):
         run.turn("write_file", {"path": "a"}, **REFUSED)
-    assert world.actions() == ["nudge", "nudge", "cancel"]
+    assert world.actions() == ["nudge", "nudge", "wrap_up"]
     assert world.findings[0].message == '`write_file` with {"path":"a"} was refused 5 times.'
 
 
@@ -45,10 +45,10 @@ def test_waiting_for_a_refusal_to_be_lifted_is_not():
 def test_calls_that_we_blocked_are_not_said_to_have_had_a_result():
     world = World(capture="none")
     run = world.start()
-    for _ in range(10):
+    for _ in range(13):
         run.turn("list", **(REFUSED if "block" in world.actions() else {"result": "main.rs"}))
     assert world.findings[-1].message == (
-        "`list` was called 7 times with the same result. It was then tried 3 times while it was blocked."
+        "`list` was called 11 times with the same result. It was then tried 2 times while it was blocked."
     )
 
 
@@ -68,7 +68,7 @@ def test_only_new_progress_starts_afresh(text, cancelled):
     for n in range(30):
         run.turn("list", result="main.rs")
         run.emit(e.Progress, text=text(n))
-    assert ("cancel" in world.actions()) == cancelled
+    assert world.stopped == cancelled
 
 
 def failed_step(run, see):
@@ -94,7 +94,7 @@ def test_what_was_not_seen_whole_is_new(act, see):
     run = world.start()
     for _ in range(30):
         act(run, see)
-    assert ("cancel" in world.actions()) == (see is not unseen)
+    assert world.stopped == (see is not unseen)
     assert see is not unseen or "block" not in world.actions()
 
 
@@ -104,7 +104,7 @@ def test_unseen_work_down_a_line_of_agents_is_new_work(see):
     for n in range(20):
         run = world.start(f"run-{n}", parent=run, prompt="Go on.")
         run.turn("read", {}, see("A page of the book, with a good many words on it."))
-    assert ("cancel" in world.actions()) == (see is not unseen)
+    assert world.stopped == (see is not unseen)
 
 
 @pytest.mark.parametrize("see", [unseen, lambda value: value], ids=["unseen", "seen"])

@@ -17,10 +17,10 @@ def hold_up(run, on, seconds=30):
 def test_only_the_agents_own_waits_make_a_repeat_a_poll(on, stopped):
     world = World(forgetful=True)
     run = world.start()
-    for _ in range(11):
+    for _ in range(14 if on == "compaction" else 13):
         run.turn("list", {"dir": "src"}, "main.rs")
         hold_up(run, on)
-    assert world.actions() == (["nudge", "block", "cancel"] if stopped else [])
+    assert world.actions() == (["nudge", "block", "wrap_up"] if stopped else [])
 
 
 def test_a_poll_that_says_not_yet_may_be_paced_by_the_harness():

@@ -86,14 +86,14 @@ def test_only_a_spent_quota_stops_an_agent_that_waits_as_it_is_told(attempt, fai
     for _ in range(40):
         attempt(run, failure)
         world.wait(5)
-    assert bool({"block", "cancel"} & set(world.actions())) == (failure is SPENT)
+    assert bool({"block", "wrap_up"} & set(world.actions())) == (failure is SPENT)
 
 
 @pytest.mark.parametrize("where", ["between calls", "in the step", "in the call"])
 @pytest.mark.parametrize(
     ("asked", "waited", "stopped"), [(1, 1, False), (5, 5, False), (None, 5, False), (30, 1, True)]
 )
-def test_waiting_as_asked_is_no_loop_wherever_it_is_done(where, asked, waited, stopped):
+def test_waiting_as_asked_is_no_loop(where, asked, waited, stopped):
     world = World()
     run = world.start()
     for _ in range(40):
@@ -101,7 +101,7 @@ def test_waiting_as_asked_is_no_loop_wherever_it_is_done(where, asked, waited, s
             run.step(took=waited)
         run.call("post", took=waited + 0.1 if where == "in the call" else 0.1, retry_after=asked, **BUSY)
         world.wait(waited if where == "between calls" else 0)
-    assert ("cancel" in world.actions()) == stopped
+    assert world.stopped == (stopped or where == "in the step")  # a slow model is not waiting
 
 
 def test_a_model_is_a_dependency_too(world):

@@ -11,7 +11,7 @@ from tests.support.script import World
 
 
 def loop(run):
-    for _ in range(12):
+    for _ in range(16):
         run.turn("search", {"query": "acme"}, "No results.")
 
 

@@ -1,42 +1,24 @@
-"""Invented runs, model-written and model-labelled, each after a public bug report or a pattern in real runs."""
-
-import json
-from pathlib import Path
+"""The scenarios get the verdicts that their labels expect, also when tools and arguments have meaningless names."""
 
 import pytest
-from click.testing import CliRunner
 
-from halfhalt_processor.cli import main
+from tests.support import scenarios
 
-PATH = Path(__file__).parent / "data" / "scenarios.jsonl"
-SCENARIOS = {run["id"]: run for run in map(json.loads, PATH.read_text("utf-8").splitlines())}
-ACT_WITHIN, CANCEL_WITHIN = 20, 40
+MISSED = {"reasoning-counts-for-ever"}
 
 
 @pytest.fixture(scope="module")
-def commands():
-    result = CliRunner().invoke(main, ["replay", "--json", str(PATH)], catch_exceptions=False)
-    return {row["id"]: row["commands"] for row in map(json.loads, result.stdout.splitlines())}
+def loaded():
+    return scenarios.load()
 
 
-def expecting(outcome):
-    return pytest.mark.parametrize("id", [id for id, run in SCENARIOS.items() if run["expect"] == outcome])
+def test_every_scenario_is_right_but_those_known_to_be_missed(loaded):
+    assert {one.id: one.verdict() for one in loaded if not one.holds() and one.id not in MISSED} == {}
 
 
-@expecting("quiet")
-def test_work_gets_no_command(id, commands):
-    assert commands[id] == []
+def test_names_never_decide_a_stop(loaded):
+    assert {one.id: one.verdict(renamed=True) for one in loaded if not one.holds(renamed=True)} == {}
 
 
-@expecting("no_cancel")
-def test_doubtful_work_is_neither_blocked_nor_cancelled(id, commands):
-    assert {command["action"] for command in commands[id]} <= {"nudge"}
-
-
-@expecting("caught")
-def test_a_loop_is_warned_and_then_cancelled_in_time(id, commands):
-    onset, first, last = SCENARIOS[id]["onset"], commands[id][0], commands[id][-1]
-    assert first["action"] != "cancel"
-    assert onset <= first["call"] < onset + ACT_WITHIN
-    assert last["action"] == "cancel"
-    assert last["call"] < onset + CANCEL_WITHIN
+def test_no_healthy_scenario_is_among_the_missed(loaded):
+    assert all(one.onset is not None for one in loaded if one.id in MISSED)

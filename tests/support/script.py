@@ -8,6 +8,7 @@ from halfhalt_detectors.policy.registry import BUILT_IN
 from halfhalt_protocol import events as e
 from halfhalt_protocol import subjects
 from halfhalt_protocol.audit import CommandRecord, FindingRecord, ReceiptRecord
+from halfhalt_protocol.commands import STOPS
 from halfhalt_protocol.content import seal
 from halfhalt_protocol.control import Control, check_control, control_id
 from halfhalt_protocol.log import Batch, Order, Tick
@@ -101,6 +102,10 @@ class World:
 
     def actions(self, emitter=None):
         return [command.action for command in self.commands(emitter)]
+
+    @property
+    def stopped(self):
+        return any(action in STOPS for action in self.actions())
 
     def _deliver(self, deliveries):
         self.sent += deliveries

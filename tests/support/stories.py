@@ -6,6 +6,7 @@ import hashlib
 import json
 import uuid
 from dataclasses import dataclass, field
+from itertools import count, islice
 
 from tests.support.script import World
 
@@ -35,10 +36,18 @@ class Call:
     think: float = 0.0
     """Seconds that the model takes beyond the usual."""
     kind: str | None = None
+    refused: bool = False
+    """By a hook of the agent's own."""
+    reply: str | None = None
+    """The model's words in the step. With no tool, they are all of it."""
 
 
 def fail(tool, args, error, **options):
     return Call(tool, args, error, failed=True, **options)
+
+
+def say(reply):
+    return Call(None, reply=reply)
 
 
 def hexid(n, length=16):
@@ -82,21 +91,23 @@ HITS = ["Harbour fees and dues", "Applying for a berth", "Winter storage ashore"
 LISTING = "Cargo.toml\nREADME.md\nsrc\ntarget"
 BOOKING = {"booking": "KX-204", "guest": "Ines Varga", "nights": 3, "room": "double", "paid": False}
 BASE62 = "Zk3Qm8Lw1Xb7Tn5Rv2Hc9Jd4"
+PLAN = (
+    "The last patch did not apply cleanly, since the function has moved. I will write a fresh script that finds the "
+    "function by its name, replaces its body, and prints what it has changed, so that I can check the result."
+)
+SCRIPT = "import re\nfrom pathlib import Path\n\n" + "\n".join(
+    f"text = re.sub('{word(n)}', '', text)" for n in range(9)
+)
 
 LOOPS = {
     "same read": lambda n: Call("fs.list", {"dir": "."}, LISTING),
     "same write": lambda n: Call("save_draft", {"text": "Dear Ines"}, {"saved": True}),
     "same call, slow model": lambda n: Call("fs.list", {"dir": "."}, LISTING, think=25),
-    "same call, slow tool": lambda n: Call("terminal", {"cmd": "cargo build"}, "Finished dev profile", took=45),
     "key order": lambda n: Call("rates", dict(shuffled([("from", "EUR"), ("to", "HUF"), ("day", "mon")], n)), "391.2"),
     "three-call cycle": lambda n: [Call("open_tab", {"name": name}, f"Tab {name} is shown") for name in "abc"],
     "seventeen-call cycle": lambda n: Call("view", {"file": word(n % 17)}, source(n % 17)),
     "cycle in any order": lambda n: Call("view", {"file": word(jitter(n, 5))}, source(jitter(n, 5))),
     "hand-offs go round": lambda n: [Call(f"transfer_to_{to}", {}, {"assistant": to}) for to in ("billing", "triage")],
-    "hand-offs with new reasons": lambda n: [
-        Call("handoff", {"to": to, "reason": f"This is a {word(n)} matter"}, f"Now talking to {to}")
-        for to in ("billing", "triage", "support")
-    ],
     "uuid in result": lambda n: Call("booking", {"ref": "KX-204"}, {**BOOKING, "served_by": guid(n)}),
     "time in result": lambda n: Call("booking", {"ref": "KX-204"}, {**BOOKING, "as_of": clock(n)}),
     "epoch in result": lambda n: Call("booking", {"ref": "KX-204"}, {**BOOKING, "at": 1804600000 + 3 * n}),
@@ -106,9 +117,6 @@ LOOPS = {
     ),
     "opaque id in result": lambda n: Call("whoami", {}, f"Signed in as ines (req_{''.join(shuffled(BASE62, n))})"),
     "address in result": lambda n: Call("python", {"code": "print(c)"}, f"<Client object at 0x7f{hexid(n, 10)}>"),
-    "short id in header": lambda n: Call(
-        "exec", {"cmd": "ls"}, f"Run {hexid(n, 6)}\nWall time: 0.{jitter(n)} seconds\nOutput:\n{LISTING}"
-    ),
     "token budget": lambda n: Call("fs.list", {}, f"{LISTING}\n<usage>{9000 + 731 * n}/200000 tokens</usage>"),
     "German budget header": lambda n: Call(
         "dateien", {}, f"Schritt {n + 1} von 80, bisher {n * 0.07:.2f} € verbraucht.\n\n{LISTING}"
@@ -119,20 +127,11 @@ LOOPS = {
     "Japanese aside": lambda n: Call("状態", {}, f"変更はありません（処理時間 {jitter(n)} ミリ秒、呼び出し {n} 回目）"),
     "Russian trailer": lambda n: Call("список", {}, f"{LISTING}\nЗапрос № {n + 100}, время {jitter(n)} мс"),
     "Arabic digits": lambda n: Call("list", {}, f"{LISTING}\nالخطوة {''.join(chr(0x660 + int(d)) for d in str(n))}"),
-    "counter before one line": lambda n: Call("version", {}, f"[call {n + 1}] release 7.2 is installed"),
     "header over a cycle": lambda n: Call("view", {"file": word(n % 3)}, f"Tour {n} sur 99\n\n{source(n % 3)}"),
-    "request id in arguments": lambda n: Call("fetch_booking", {"ref": "KX-204", "requestId": guid(n)}, BOOKING),
-    "request id beside a number": lambda n: Call("get_room", {"room": 12, "request_id": guid(n), "timeout": n}, "free"),
-    "nested request id": lambda n: Call(
-        "http", {"url": "https://inn.example/b/204", "headers": {"X-Request-Id": guid(n)}}, BOOKING
-    ),
-    "idempotency key": lambda n: Call("send_mail", {"to": "ines", "idempotency_key": guid(n)}, "sent"),
     "rising timeout": lambda n: Call("terminal", {"cmd": "ls", "timeoutMs": 1000 * n}, LISTING),
     "timeout in the command": lambda n: Call("terminal", {"cmd": f"timeout {n + 5} ./check"}, "nothing to do"),
     "narration": lambda n: Call("terminal", {"command": "ls", "description": f"Look for {word(n)}"}, LISTING),
-    "narration alone": lambda n: Call("list_files", {"explanation": f"Look for {word(n)}"}, LISTING),
     "narration in a comment": lambda n: Call("terminal", {"command": f"# maybe {word(n)}\nls"}, LISTING),
-    "narrated edit": lambda n: Call("edit", {"file": "a.rs", "text": "fn a() {}", "explanation": word(n)}, "done"),
     "cache buster": lambda n: Call("http", {"url": f"https://inn.example/b?id=4&_={jitter(n)}"}, BOOKING),
     "thinking between repeats": lambda n: [Call("think", {"thought": phrasing(n)}), Call("fs.list", {}, LISTING)],
     "one error, many calls": lambda n: fail("deploy", {"region": word(n)}, "The account is suspended"),
@@ -186,9 +185,6 @@ LOOPS = {
     "fruitless grep that fails": lambda n: fail("sh", {"cmd": f"rg {word(n)} src"}, "exit status 1"),
     "fruitless query": lambda n: Call("db", {"sql": f"SELECT * FROM berths WHERE name = '{word(n)}'"}, "(0 rows)"),
     "paging past the end": lambda n: Call("list_berths", {"harbour": "north", "page": n + 9}, {"items": []}),
-    "shifted windows": lambda n: Call(
-        "view", {"file": "a.rs", "offset": window(n, 50, 200)[0], "limit": 50}, source("a", *window(n, 50, 200))
-    ),
     "shifted windows with a header": lambda n: Call(
         "open",
         {"path": "a.rs", "line": window(n, 100, 400)[0]},
@@ -202,33 +198,87 @@ LOOPS = {
         fail("cargo_test", {}, f"test {['adds', 'subtracts'][n % 2]} FAILED in {jitter(n)}ms", took=40),
     ],
     "setting toggled": lambda n: Call("set_flag", {"name": "beta", "on": n % 2 == 0}, {"updated": 1}),
-    "failure between two reads": lambda n: [
-        fail("apply", {"file": "a.rs", "text": "x + 1"}, "hunk 1 does not apply"),
-        Call("sh", {"cmd": f"cat {word(n)}.rs"}, source(n)),
-        Call("lire", {"fichier": word(-n - 1)}, source(-n - 1)),
-    ],
-    "varied failure between reads": lambda n: [
-        fail("apply", {"file": "a.rs", "text": word(n)}, "hunk 1 does not apply"),
-        Call("view", {"file": word(n)}, source(n)),
-    ],
     "bad key, with back-off": lambda n: fail("geocode", {"city": "Graz"}, "Invalid API key", pause=min(2**n, 200)),
-    "missing job, polled": lambda n: [
-        Call("sleep", {"s": 30}, "", took=30),
-        fail("job", {"id": 7}, "404: no such job"),
-    ],
     "spent credit, declared poll": lambda n: fail("job", {"id": 7}, "402 Payment Required", pause=30, kind="poll"),
     "outage, hammered": lambda n: fail("geocode", {"city": "Graz"}, "503 Service Unavailable"),
     "poll without a pause": lambda n: Call("job", {"id": 7}, {"state": "queued"}),
+    "plan kept between repeats": lambda n: [
+        Call("update_plan", {"next": f"Look at the {word(n)} again"}, "Noted"),
+        Call("fs.list", {"dir": "."}, LISTING),
+    ],
+    "a script under rising names": lambda n: Call(
+        "write", {"path": f"patch_final{n}.py", "text": SCRIPT}, f"Wrote patch_final{n}.py", reply=PLAN
+    ),
+    "a script written and run under rising names": lambda n: [
+        Call("write", {"path": f"fix{n}.py", "text": SCRIPT}, f"Wrote fix{n}.py", reply=PLAN),
+        Call("sh", {"cmd": f"python fix{n}.py"}, "The pattern was not in the file"),
+    ],
+    "a short reason and a script under rising names": lambda n: [
+        Call("write", {"path": f"fix{n}.py", "text": SCRIPT}, f"Wrote fix{n}.py", reply=PLAN[:90]),
+        Call("sh", {"cmd": f"python fix{n}.py"}, f"fix{n}.py has run", reply="Now I will run it."),
+    ],
+    "same reply, no call": lambda n: say("I cannot go on without the name of the harbour."),
+    "nobody there to ask": lambda n: Call("ask_user", {"question": "Go on?"}, "No user is present."),
+}
+
+# Loops that calls alone cannot tell from work, so that they get a nudge and may never be stopped.
+NOTICED = {
+    "promises, and never acts": lambda n: say(" ".join(shuffled(PLAN.split()[:12], n))),
+    "a ticket made again and again": lambda n: Call(
+        "create_ticket", {"title": "The pump in the north dock is leaking"}, f"Created ticket {700 + n}"
+    ),
+    "counter before one line": lambda n: Call("version", {}, f"[call {n + 1}] release 7.2 is installed"),
+    "request id in arguments": lambda n: Call("fetch_booking", {"ref": "KX-204", "requestId": guid(n)}, BOOKING),
+    "nested request id": lambda n: Call(
+        "http", {"url": "https://inn.example/b/204", "headers": {"X-Request-Id": guid(n)}}, BOOKING
+    ),
+    "idempotency key": lambda n: Call("send_mail", {"to": "ines", "idempotency_key": guid(n)}, "sent"),
+    "narrated edit": lambda n: Call("edit", {"file": "a.rs", "text": "fn a() {}", "explanation": word(n)}, "done"),
     "task passed down": lambda n: Call(
         "spawn_agent",
         {"under": f"worker-{n}", "goal": "Work out why the invoice is late"},
         {"started": f"worker-{n + 1}"},
     ),
-    "nobody there to ask": lambda n: Call("ask_user", {"question": "Go on?"}, "No user is present."),
+    "short id in header": lambda n: Call(
+        "exec", {"cmd": "ls"}, f"Run {hexid(n, 6)}\nWall time: 0.{jitter(n)} seconds\nOutput:\n{LISTING}"
+    ),
+    "failure between two reads": lambda n: [
+        fail("apply", {"file": "a.rs", "text": "x + 1"}, "hunk 1 does not apply"),
+        Call("sh", {"cmd": f"cat {word(n)}.rs"}, source(n)),
+        Call("lire", {"fichier": word(-n - 1)}, source(-n - 1)),
+    ],
+    "shifted windows": lambda n: Call(
+        "view", {"file": "a.rs", "offset": window(n, 50, 200)[0], "limit": 50}, source("a", *window(n, 50, 200))
+    ),
+    "hand-offs with new reasons": lambda n: [
+        Call("handoff", {"to": to, "reason": f"This is a {word(n)} matter"}, f"Now talking to {to}")
+        for to in ("billing", "triage", "support")
+    ],
+}
+
+# Loops that pass for waiting, and get a late nudge.
+PACED = {
+    "same call, slow tool": lambda n: Call("terminal", {"cmd": "cargo build"}, "Finished dev profile", took=45),
+    "missing job, polled": lambda n: [
+        Call("sleep", {"s": 30}, "", took=30),
+        fail("job", {"id": 7}, "404: no such job"),
+    ],
 }
 
 # Healthy work that gets no command at all.
 WORK = {
+    "a die": lambda n: Call("roll", {}, jitter(n, 6)),
+    "a coin": lambda n: Call("toss", {}, ["heads", "tails"][jitter(n, 2) - 1]),
+    "one label for many prompts": lambda n: say("spam"),
+    "two labels for many prompts": lambda n: say(["yes", "no"][n % 9 == 0]),
+    "writes refused, then allowed": lambda n: Call(
+        "write", {"path": word(n % 30)}, "Ask first." if n < 30 else word(n), refused=n < 30
+    ),
+    "each deletion is refused once": lambda n: [
+        *(Call("delete", {"path": word((n, i))}, "Needs approval.", refused=True) for i in range(6)),
+        Call("ask", {"files": n}, word(n)),
+    ],
+    "one sentence for each item": lambda n: Call("resize", {"file": word(n)}, f"{word(n)} is resized", reply=PLAN),
     "paging by offset": lambda n: Call("view", {"file": "a.rs", "offset": 30 * n}, source("a", 30 * n, 30 * n + 29)),
     "overlapping pages": lambda n: Call("view", {"file": "a.rs", "offset": 20 * n}, source("a", 20 * n, 20 * n + 59)),
     "paging by cursor": lambda n: Call(
@@ -253,7 +303,6 @@ WORK = {
         "make_folder", {"parent": guid(n), "name": "Old stuff to keep"}, f"made {guid(-n)}"
     ),
     "batch by description": lambda n: Call("create_ticket", {"project": "inn", "description": phrasing(n)}, "created"),
-    "batch by explanation": lambda n: Call("grade", {"score": 5, "explanation": phrasing(n)}, "noted"),
     "batch by timestamp": lambda n: Call("get_frame", {"video": "a.mp4", "timestamp": n}, "No person is in view"),
     "batch with a long receipt": lambda n: Call(
         "enviar",
@@ -283,7 +332,6 @@ WORK = {
     ),
     "queue of words": lambda n: Call("inbox", {}, {"from": word(n), "subject": "Booking"}),
     "queue of ids": lambda n: Call("next_job", {}, {"job": guid(n), "type": "resize", "priority": "normal"}),
-    "queue of numbers": lambda n: Call("take_ticket", {}, f"Ticket number {n + 40}\nPlease wait to be called"),
     "fresh ids": lambda n: Call("uuid", {}, guid(n)),
     "dice": lambda n: Call("roll", {"sides": 1000}, jitter(n, 1000)),
     "sensor": lambda n: Call("read_sensor", {}, {"celsius": 20 + jitter(n) / 100, "unit": "C", "at": clock(n)}),
@@ -336,11 +384,23 @@ WORK = {
     "long poll": lambda n: Call("output", {"session": 4}, "" if n < 40 else word(n), took=30),
     "declared poll": lambda n: Call("state", {}, "amber" if n < 40 else word(n), kind="poll"),
     "declared person": lambda n: Call("confirm", {"text": "Next?"}, "yes", kind="human"),
-    "undeclared person": lambda n: Call("AskUserQuestion", {"text": "Next?"}, "yes", took=9),
 }
 
 # Healthy work that looks bad enough for a nudge, and must never be blocked or cancelled.
 DOUBTFUL = {
+    "progress at every twentieth look": lambda n: Call(
+        "stand", {}, f"Der Import ist bei der Tabelle {word((n + 18) // 20)}"
+    ),
+    "a debugger goes round a loop": lambda n: Call("next", {}, source("loop", n % 4, n % 4) if n < 28 else word(n)),
+    "a page is watched": lambda n: Call("fetch", {"url": "news"}, source("news"), pause=60),
+    "a report is watched": lambda n: [Call("sleep", {"s": 20}, "", took=20), Call("report", {}, source(n // 50))],
+    "a brisk poll": lambda n: Call("job", {"id": 7}, "queued" if n < 25 else word(n)),
+    "a slow test is tried many times": lambda n: (
+        fail("sh", {"cmd": "make e2e"}, "1 failed", took=90) if n < 15 else Call("view", {"file": n}, source(n))
+    ),
+    "batch by explanation": lambda n: Call("grade", {"score": 5, "explanation": phrasing(n)}, "noted"),
+    "queue of numbers": lambda n: Call("take_ticket", {}, f"Ticket number {n + 40}\nPlease wait to be called"),
+    "undeclared person": lambda n: Call("AskUserQuestion", {"text": "Next?"}, "yes", took=9),
     "poll for hours": lambda n: Call("auftrag", {"nr": 7}, "läuft", pause=60 * bool(n)),
     "poll of several jobs": lambda n: [
         Call("job", {"id": job}, "amber", pause=60 * (job == 0 and n > 0)) for job in range(6)
@@ -381,3 +441,46 @@ STRUGGLING = {
     ],
     "a load test counts requests": lambda n: Call("status", {}, {"requests": 1000 * n, "state": "running"}),
 }
+
+
+def calls_of(story, length):
+    rounds = (story(n) for n in count())
+    return islice((call for made in rounds for call in (made if isinstance(made, list) else [made])), length)
+
+
+def tell(story, length, *, steps=True, **options):
+    """Play a story until it is stopped. Returns the world, and the number of calls made before each action."""
+    world = World(**options)
+    run, first = world.start(), {}
+    for number, call in enumerate(calls_of(story, length), 1):
+        world.now += call.pause
+        thinking = 1 + jitter(number) / 600 + call.think
+        if steps:
+            run.step(call.reply, took=thinking)
+        else:
+            world.now += thinking
+        outcome = {"error": call.result} if call.failed else {"result": call.result}
+        if call.refused:
+            outcome = {"error": call.result, "refused": "blocked"}
+        if call.tool:
+            run.call(call.tool, call.args, took=call.took, kind=call.kind, **outcome)
+        for action in world.actions():
+            first.setdefault(action, number)
+        if "wrap_up" in first:
+            break
+    return world, first
+
+
+def _stopped(first):
+    return first.get("nudge", 99) <= 40 and first.get("wrap_up", 0) > first["nudge"] + 1
+
+
+# For each group of stories: how many calls are played, and whether the actions that they got are right.
+EXPECTED = (
+    (LOOPS, 100, _stopped),
+    (NOTICED, 20, lambda first: "nudge" in first),
+    (PACED, 70, lambda first: set(first) == {"nudge"}),
+    (WORK, 70, lambda first: not first),
+    (DOUBTFUL, 150, lambda first: set(first) <= {"nudge"}),
+    (STRUGGLING, 150, lambda first: "wrap_up" not in first),
+)

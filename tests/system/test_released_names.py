@@ -6,19 +6,24 @@ from pathlib import Path
 import pytest
 
 RELEASED = [line.split() for line in (Path(__file__).parents[1] / "golden/names-v1.txt").read_text().splitlines()]
+# The inner steps of the first loop detector, which the table of rules replaced. CHANGELOG.md names them.
+REMOVED = {
+    "halfhalt_detectors.loop.judge": ["Judgement", "Judge"],
+    "halfhalt_detectors.loop.tools": ["Traits", "traits_of"],
+}
 
 
 @pytest.mark.parametrize("line", RELEASED, ids=lambda line: line[0])
 def test_it_is_there(line):
     module = importlib.import_module(line[0])
-    assert [name for name in line[1:] if not hasattr(module, name)] == []
+    assert [name for name in line[1:] if not hasattr(module, name)] == REMOVED.get(line[0], [])
 
 
 def test_a_moved_module_is_the_same_module():
-    from halfhalt_detectors.builtin.loop import judge
+    from halfhalt_detectors.builtin.loop import score
     from halfhalt_protocol.content.copy import Copy
 
-    assert importlib.import_module("halfhalt_detectors.loop.judge") is judge
+    assert importlib.import_module("halfhalt_detectors.loop.score") is score
     assert importlib.import_module("halfhalt_protocol.snapshot").Snapshot is Copy
     with pytest.raises(ModuleNotFoundError):
         importlib.import_module("halfhalt_detectors.loop.nothing")

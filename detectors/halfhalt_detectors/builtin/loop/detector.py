@@ -162,8 +162,10 @@ def _report_progress(event: Progress, text: int, window: LoopWindow, context: Co
 def _note_hold_up(on: str | None, window: LoopWindow) -> None:
     """A model that has been made to forget may look at each thing once more, if it had got anywhere since last time."""
     window.pace.held_up |= on in ("harness", "compaction")
-    if on == "compaction" and window.news_in >= window.compacted_in:
-        window.compacted_in = window.changed_in = window.unseen_in = window.turn + 1
+    if on == "compaction":
+        window.reply, window.prompt_tokens = None, 0  # the summary is no news, and nor is the smaller prompt after it
+        if window.news_in >= window.compacted_in:
+            window.compacted_in = window.changed_in = window.unseen_in = window.turn + 1
 
 
 def _start_afresh(event: Event, window: LoopWindow, context: Context) -> Verdicts:
@@ -303,7 +305,7 @@ def _judge(
     ours = blocked is not None and blocked.call.blockable
     rule = rule_for(found)
     if blocked and ours and rule.strength is not Strength.WAITING:
-        rule = BY_NAME["failing_call"]  # to insist on a call that we blocked is to repeat it
+        rule = BY_NAME["insisting"]  # to insist on a call that we blocked is to repeat it
     score.add(window, rule)
     if rule.strength is Strength.NEWS:
         window.work = mix(window.work, call.args.masked + output.masked)

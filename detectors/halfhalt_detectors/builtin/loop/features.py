@@ -46,8 +46,6 @@ class Features(Struct, kw_only=True, gc=False):
     """The same call has had the same outcome before."""
     repeat: bool = False
     """And nothing unseen has come since."""
-    in_batch: bool = False
-    """What it repeats was in the same step."""
     changed: bool = False
     """Something may have been changed, or the model made to forget, since what it repeats."""
     waited: bool = False
@@ -56,8 +54,8 @@ class Features(Struct, kw_only=True, gc=False):
     """A call since then has taken long to fail."""
     watched: bool = False
     """This call's result has been seen to change by itself."""
-    period: int = 0
-    """Of a known outcome that comes round as regularly as the one before: after how many steps. Else 0."""
+    regular: bool = False
+    """A known outcome has come round after as many steps as the one before it did."""
     lines: int = 0
     """Of a listing; or the words of a short reply."""
     new_lines: int = 0
@@ -133,9 +131,10 @@ def note_reply(window: LoopWindow, event: StepCompleted, reply: Fingerprint, tur
     """Take in the model's words, which are evidence for whatever the step goes on to do."""
     window.pace.think(event.duration)
     # A conversation only grows. A smaller prompt is another question, which may rightly get the same answer.
-    if event.input_tokens < window.prompt_tokens:
+    tokens = event.input_tokens or window.prompt_tokens  # a step that counted none says nothing of its prompt
+    if tokens < window.prompt_tokens:
         window.unseen_in = turn
-    window.reply, window.prompt_tokens, window.said_before = reply, event.input_tokens, False
+    window.reply, window.prompt_tokens, window.said_before = reply, tokens, False
     if reply.size > LABEL:
         window.said_before = bool(window.memory.see(mix(_WORDS, reply.exact), turn, 0))
         if reply.size >= SENTENCE and window.memory.see(mix(_FORM, reply.outline or reply.exact), turn, 0):
@@ -188,7 +187,7 @@ def features_of(
     alike = look.same_cause() if found.failed else look.alike()
     closest = closest or alike
     if closest:
-        found.times, found.in_batch = closest.times + 1, closest.turn >= window.turn
+        found.times = closest.times + 1
         found.changed = closest.turn < window.changed_in
         found.waited = window.pace.paused(window.turn, closest.turn, closest.waited)
         found.slow = window.pace.toiled_in >= closest.turn > 0
@@ -214,7 +213,7 @@ class _Look:
         found.repeat = last is not None and last.turn >= window.unseen_in
         if last:
             distance, before = window.turn - last.turn, window.period
-            window.period, found.period = distance, distance * (distance == before)
+            window.period, found.regular = distance, distance == before
             found.watched = bool(window.memory.peek(self._key(_WATCH, asked)))
         elif not found.failed:
             if called and found.called and called.turn >= window.acted_in:

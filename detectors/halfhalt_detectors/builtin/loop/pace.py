@@ -8,6 +8,7 @@ from halfhalt_protocol.events import Fingerprint, ToolCompleted, ToolFailed
 
 # In seconds.
 _PAUSE = 2.0  # of waiting for each step make a repeat a poll
+_BACK_OFF = 4.0  # after an error that can pass, and that names no time
 _LONG_CALL = 10.0
 _LONG_GAP = 6.0
 _MAX_GAP = 3600.0
@@ -31,6 +32,8 @@ class Pace(Struct, omit_defaults=True, gc=False):
     """Such a gap before a call that was new, which is about what the model needs. It leans to the low side."""
     timer: tuple[float, int] = (0.0, 0)
     """The latest long gap, and how many in a row have been as long as the one before, or much longer."""
+    asked: float = 0.0
+    """Seconds to wait after the latest error."""
 
     def think(self, seconds: float | None) -> None:
         if seconds is not None:
@@ -43,6 +46,8 @@ class Pace(Struct, omit_defaults=True, gc=False):
         if started is None or since is None:
             return
         gap = _bounded(started - since)
+        if 0 < self.asked <= gap - (thought or 0.0) + _bounded((ended or started) - started):
+            self.waited += _PAUSE  # however short, it is as long as the service wanted
         if thought is not None and not held_up:
             self.waited += _bounded(gap - thought)
             return
@@ -64,7 +69,8 @@ class Pace(Struct, omit_defaults=True, gc=False):
         self, call: OpenCall, end: ToolCompleted | ToolFailed, output: Fingerprint, intent: str | None
     ) -> bool:
         """Count the time inside a call. Returns whether it slept for as long as one of its arguments said."""
-        took = end.duration
+        took, asked_for = end.duration, end.retry_after if type(end) is ToolFailed else None
+        self.asked = asked_for or (_BACK_OFF if output.fault in PASSING else 0.0)
         if took is None:  # only words are left to go by
             slept, rested = False, intent == "wait" or (end.mono is None and expects_change(output))
         else:

@@ -52,21 +52,13 @@ def _near_repeat(f: Features) -> bool:
     return not f.changed and (near or (f.metered and (f.lines > 0 or f.size >= SENTENCE)))
 
 
-def _relabelled(f: Features) -> bool:
-    return (not f.changed and (f.near or f.metered)) or (f.relabelled and not f.terse)
-
-
-def _duplicate(f: Features) -> bool:
-    return f.renumbered and f.same_call and f.intent == "write" and f.known_words
-
-
 def _chain(f: Features) -> bool:
     return f.chained and ((f.renumbered and not (_looks(f) or f.empty)) or (f.lines > 3 and f.new_lines <= 1))
 
 
 def _drift(f: Features) -> bool:
     if f.recited >= PARAGRAPH:
-        return f.renumbered or f.known_answer
+        return (f.renumbered or f.known_answer) and (f.args_size >= SENTENCE or not f.terse)
     return f.recited > 0 and f.renumbered and f.args_size >= PARAGRAPH
 
 
@@ -83,22 +75,19 @@ def _rereading(f: Features) -> bool:
 RULES = (
     Rule("repeating_reply", PROOF,     2.5,  lambda f: f.repeating),
     Rule("short_answer",    NEWS,      0,    _short_answer),
-    Rule("same_batch",      SUSPICION, 0,    lambda f: f.in_batch and (f.known or f.same_cause)),
     # With a pause.
     Rule("hopeless",        SUSPICION, 1,    lambda f: f.waited and f.hopeless and f.same_cause and not f.changed),
     Rule("poll",            WAITING,   0.04, lambda f: f.waited and _again(f) and (f.expects or f.terse)),
     Rule("paced_repeat",    WAITING,   0.15, lambda f: f.waited and _again(f)),
     # The same call with the same outcome, and nothing unseen in between.
     Rule("refused",         SUSPICION, 0,    lambda f: f.refused and not (f.known and f.times > 2)),
-    Rule("chance",          NEWS,      0,    lambda f: f.repeat and f.watched and not f.period),
-    Rule("going_round",     SUSPICION, 0.2,  lambda f: f.repeat and f.watched and f.period > 2),
+    Rule("chance",          NEWS,      0,    lambda f: f.repeat and f.watched and not f.regular),
     Rule("watch",           SUSPICION, 0.35, lambda f: f.repeat and f.watched and not f.recited),
     Rule("not_yet",         SUSPICION, 0.35, lambda f: f.repeat and (f.expects or f.slow) and not f.recited),
-    Rule("failing_call",    PROOF,     1,    lambda f: f.repeat and f.failed),
-    Rule("same_words",      PROOF,     1,    lambda f: f.repeat and f.said_before),
+    Rule("insisting",       PROOF,     1,    lambda f: f.repeat and (f.failed or f.said_before)),
     Rule("repeat",          PROOF,     0.7,  lambda f: f.repeat),
     # Errors.
-    Rule("new_error",       DOUBT,     0.35, lambda f: f.flagged and f.failed and not f.same_cause),
+    Rule("new_error",       DOUBT,     0.25, lambda f: f.flagged and f.failed and not f.same_cause),
     Rule("still_failing",   SUSPICION, 0.35, lambda f: f.changed and f.same_cause),
     Rule("after_a_change",  SUSPICION, 0,    lambda f: f.changed and f.known and f.called),
     Rule("sweep",           NEWS,      0,    lambda f: f.sweeping and not (f.hopeless or f.near or _old_listing(f))),
@@ -106,11 +95,8 @@ RULES = (
     Rule("same_error",      SUSPICION, 0.7,  lambda f: f.same_cause),
     # Nearly the same.
     Rule("only_talks",      DOUBT,     0.35, lambda f: not f.called and f.lines and f.new_lines <= f.lines // 3),
-    Rule("keeps_looking",   SUSPICION, 0.7,  lambda f: f.known and _looks(f) and f.times > 3),
-    Rule("look_back",       SUSPICION, 0.15, lambda f: f.known),
     Rule("near_repeat",     SUSPICION, 0.35, _near_repeat),
-    Rule("relabelled",      DOUBT,     0.35, _relabelled),
-    Rule("duplicate",       SUSPICION, 0.35, _duplicate),
+    Rule("relabelled",      DOUBT,     0.35, lambda f: f.near or f.metered or (f.relabelled and not f.terse)),
     Rule("chain",           DOUBT,     0.35, _chain),
     Rule("drift",           SUSPICION, 0.5,  _drift),
     Rule("renumbered",      SUSPICION, 0,    lambda f: f.recited and f.renumbered and f.args_size >= SENTENCE),

@@ -36,10 +36,6 @@ _TEXTS = {  # for each kind of finding, its message and its advice
         f"Work with what you have, or look somewhere else. {_STOP}",
     ),
     "rereading": ("`{tool}` keeps showing what it has shown before.", "Act on it, or say what is missing."),
-    "duplicate": (
-        "{call} was sent {times}, and the results differ only in a number or an id{result}.",
-        "Each call may have made another copy. Check what exists before you send it again.",
-    ),
     "drift": ("You keep writing the same reply, and calling `{tool}` in nearly the same way{result}.", _SAME),
     "old_words": ("`{tool}` keeps being called with the same words in a new order{result}.", _SAME),
     "chain": ("Each call of `{tool}` follows an id from the one before, and gets the same result again.", _SAME),
