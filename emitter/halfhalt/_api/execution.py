@@ -294,6 +294,11 @@ class Execution(Scope):
         works = self._concerned_work() if work is None else [cast(Work, state_of(one)) for one in work]
         return Standby(Excuse(self._state, works), _values.name(on), text)
 
+    @property
+    def has_nudges(self) -> bool:
+        """Whether a nudge or a wrap-up is waiting for the model."""
+        return self._state.has_nudges
+
     def take_nudges(self) -> list[str]:
         """Remove and return the waiting nudges, to give them to the model. For an agent that reports no steps."""
         return self._state.take_nudges()
