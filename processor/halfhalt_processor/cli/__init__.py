@@ -6,9 +6,11 @@ import click
 
 # A command's module is loaded only when it runs, so that `ps` does not wait for the daemon's imports.
 _MODULES = {
+    "run": "run",
     "demo": "demo",
     "dev": "dev",
     "serve": "serve",
+    "gateway": "gateway",
     "ps": "ps",
     "show": "show",
     "tail": "tail",
@@ -45,4 +47,4 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(package_name="halfhalt")
 def main() -> None:
-    """Stop AI agents that loop, hang or hammer a failing service. Begin with `halfhalt demo`."""
+    """Stop AI agents that loop, hang or hammer a failing service. Begin with `halfhalt run` or `halfhalt demo`."""
