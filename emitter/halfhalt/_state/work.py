@@ -142,6 +142,7 @@ class CallState(Work):
     error_type: str | None = None
     _copy: Copy | None = None
     _masked: int | None = None
+    _begun_at = 0.0
 
     def __init__(self, run: Run, name: object, args: object, id: object) -> None:
         self.run, self.tool, self.args = run, _values.name(name), args
@@ -152,6 +153,9 @@ class CallState(Work):
         return self.dependency or self.tool
 
     def is_named_by(self, block: Command) -> bool:
+        # A batch's calls may all begin before any asks the gate. A block of its later copies must let the first run.
+        if self.started is None and not self.listens_until and self._begun_at < (block.as_of or 0.0):
+            return False
         named = [call.args for call in block.calls if call.tool_name == self.tool]
         if not named or 0 in named:
             return bool(named)
@@ -189,7 +193,7 @@ class CallState(Work):
             deadline=self.deadline,
         )
         hooks = run.emit(event, self.step, self._copy)
-        run.begun_at = event.mono
+        run.begun_at = self._begun_at = event.mono
         # Where no steps are reported, a batch is the calls that overlap.
         if run.step or len(run.open_work) > 1:
             self._join_batch()
