@@ -7,6 +7,10 @@ MAX_NAMESPACES = 1024
 MAX_OPEN_CALLS = 256  # of one execution
 MAX_TROUBLES = 2 * MAX_OPEN_CALLS  # of one execution, in which each open call may hang
 MAX_MODELS = 256  # whose prices are held
+MAX_AGENTS = 1000  # of a namespace, whose usual length or day's spending is known
+MAX_SESSIONS = 20_000  # of a namespace, whose spending is known
+MAX_SERIES = 5000  # of a namespace: sessions and correlation ids whose runs have lately failed or written
+MAX_REPORTED = 100  # runs or accounts in one log entry
 MAX_SILENCES = 1000
 MAX_JOINED = 1024  # processes that are remembered from their joining
 MAX_RESENDS = 1000  # for one namespace at one tick
@@ -21,6 +25,9 @@ COUNTS = (
     "descendants_evicted",
     "deliveries_evicted",
     "dependencies_evicted",
+    "agents_evicted",
+    "accounts_evicted",
+    "series_evicted",
     "silences_evicted",
     "summaries_dropped",
 )

@@ -3,6 +3,7 @@
 import tomllib
 
 from halfhalt_detectors.breaker.settings import NAME as BREAKER
+from halfhalt_detectors.fleetwide.settings import AcrossRunsSettings
 from halfhalt_detectors.policy import Policy, PolicyError, patterns
 
 _UNSET = "unset"
@@ -45,7 +46,10 @@ def _differences(before: dict[str, str], after: dict[str, str]) -> list[str]:
 
 def _top_modes(policy: Policy) -> dict[str, str]:
     top = policy.merge(())
-    return {name: one.mode if one.enabled else "off" for name, one in (top.settings | {BREAKER: top.breaker}).items()}
+    modes = {name: one.mode if one.enabled else "off" for name, one in (top.settings | {BREAKER: top.breaker}).items()}
+    if not policy.sets(AcrossRunsSettings.name):  # it follows `loop`
+        del modes[AcrossRunsSettings.name]
+    return modes
 
 
 def _rule_modes(policy: Policy) -> dict[str, str]:

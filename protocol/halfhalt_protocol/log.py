@@ -1,10 +1,14 @@
 """The entries of a partition's log, which are the engine's only input."""
 
+from operator import add
+from typing import NamedTuple
+
 from msgspec import Struct
 
 from halfhalt_protocol.commands import Command
 from halfhalt_protocol.control import Control
 from halfhalt_protocol.events import Event
+from halfhalt_protocol.findings import Evidence, Finding
 
 NEXT_TO_JOIN = "*"
 
@@ -150,7 +154,148 @@ class Quote(Entry, tag="quote", kw_only=True):
     time: float
 
 
-Forwardable = Order | CancelRequest | CancelAnswer | Tally | TallyRequest | BreakerChanged | Probe | Quote
+class Amounts(NamedTuple):
+    """What has been spent. `cost` is in dollars and `time` in seconds."""
+
+    steps: float = 0.0
+    tokens: float = 0.0
+    cost: float = 0.0
+    time: float = 0.0
+
+    def plus(self, other: "Amounts") -> "Amounts":
+        return Amounts(*map(add, self, other))
+
+    def less(self, other: "Amounts") -> "Amounts":
+        """Never below zero."""
+        return Amounts(*[a - b if a > b else 0.0 for a, b in zip(self, other, strict=True)])
+
+
+class Charge(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    namespace: str
+    account: str
+    """`session:` and its id, `agent:` and its name, or `namespace`."""
+    day: int = 0
+    """Since the epoch; 0 for a session."""
+    new: Amounts
+    """Since this partition's last charge."""
+    own: Amounts
+    """All that the partition counts as its own, `new` included."""
+
+
+class Charges(Entry, tag="charges", kw_only=True):
+    """What a partition has spent of budgets that it shares with others. It is answered by `Balances`."""
+
+    charges: list[Charge]
+
+
+class Balance(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    namespace: str
+    account: str
+    day: int = 0
+    others: Amounts
+    """The account's total, less the charge's `own`."""
+
+
+class Balances(Entry, tag="balances", kw_only=True):
+    balances: list[Balance]
+
+
+class BlindSpot(Entry, tag="blind_spot", kw_only=True):
+    """A budget cannot count. The fleet engine sends it back to be reported, unless one `about` the same has been."""
+
+    namespace: str
+    about: str
+    finding: Finding
+
+
+class Length(Struct, frozen=True, kw_only=True):
+    namespace: str
+    agent: str
+    spent: Amounts
+
+
+class Lengths(Entry, tag="lengths", kw_only=True):
+    """Trees that have completed, to learn from."""
+
+    runs: list[Length]
+
+
+class Usual(Entry, tag="usual", kw_only=True):
+    """The most that an agent's usual runs have taken."""
+
+    namespace: str
+    agent: str
+    longest: Amounts
+
+
+class Deed(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A write that a run made, or the way in which it failed."""
+
+    hash: int
+    agent: str = ""
+    call: Evidence | None = None
+    error: str = ""
+    refused: bool = False
+    """The write was tried, and blocked."""
+    weighty: bool = False
+    """Its arguments are long enough to be a message."""
+    stoppable: bool = False
+
+
+class RunEnded(Entry, tag="run_ended", kw_only=True):
+    """A root with a session or correlation id has ended. Most have no deeds, and then say no more."""
+
+    namespace: str
+    agent: str
+    series: list[str]
+    started_at: float
+    deeds: list[Deed] = []
+    task: int = 0
+    task_form: int = 0
+    """Hashes of the prompt and of what people said: whole, and without numbers."""
+    outcomes: list[int] = []
+    """Hashes of its calls with their results."""
+    unseen: bool = False
+    """It has more outcomes than are listed."""
+    nudged: bool = False
+    answered: bool = False
+
+
+class Repeating(Entry, tag="repeating", kw_only=True):
+    """So many `runs` of a series have done this `deed`. With none, the series is no loop any more."""
+
+    namespace: str
+    series: str
+    deed: Deed | None = None
+    runs: int = 0
+    severity: int = 0
+    at: float = 0.0
+    """When it was last done."""
+    until: float = 0.0
+    """A run that begins later starts afresh."""
+    task: int = 0
+    task_form: int = 0
+    outcomes: list[int] = []
+    """With severity 2, those that are nothing new."""
+
+
+Forwardable = (
+    Order
+    | CancelRequest
+    | CancelAnswer
+    | Tally
+    | TallyRequest
+    | BreakerChanged
+    | Probe
+    | Quote
+    | Charges
+    | Balances
+    | BlindSpot
+    | Lengths
+    | Usual
+    | RunEnded
+    | Repeating
+)
 
 
 class Forwarded(Entry, tag="forwarded", kw_only=True):

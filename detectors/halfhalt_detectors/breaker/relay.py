@@ -1,7 +1,6 @@
 """A partition's side of the breakers: it sorts events for the tallies, and turns decisions into throttles."""
 
 from collections.abc import Callable, Iterator
-from typing import Literal
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -9,6 +8,7 @@ from msgspec.structs import replace
 from halfhalt_detectors.breaker.lateness import Clocks
 from halfhalt_detectors.breaker.settings import NAME, BreakerSettings
 from halfhalt_detectors.breaker.tallies import Counted, Tallies
+from halfhalt_detectors.fleetwide.sides import Excuse
 from halfhalt_detectors.journal import Journal
 from halfhalt_detectors.respond.dispatch import Dispatcher
 from halfhalt_detectors.respond.outbox import Address
@@ -34,9 +34,6 @@ _ALIVE_WITHIN = 15.0
 _CALLS_AGAIN_WITHIN = 5.0
 _MAX_WAITING = 4
 _OUR_REFUSALS = ("Throttled", "ToolBlocked", "ToolInterrupted", "halfhalt.Refusal")
-
-Excuse = Literal["held", "shared"]
-"""Why a failure is not the run's fault: a breaker has taken charge of it, or many trees meet the same."""
 
 
 class Watch(Struct, kw_only=True, omit_defaults=True):

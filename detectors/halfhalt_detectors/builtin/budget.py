@@ -1,19 +1,40 @@
-"""Budgets: limits on what a whole tree may spend. All are off until set."""
+"""Budgets: limits on what a whole tree may spend, by itself or with others. All are off until set."""
 
-from typing import Annotated
+import math
+from collections.abc import Iterator
+from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
-from halfhalt_detectors.detector import Context, Detector, Verdicts
-from halfhalt_detectors.settings import Duration, Rung, Settings
+from halfhalt_detectors.detector import Context, Detector, Escalate, Verdict, Verdicts
+from halfhalt_detectors.runs.state import Tree
+from halfhalt_detectors.settings import Duration, Rung, Settings, Share
+from halfhalt_detectors.spend.amounts import describe
+from halfhalt_protocol.commands import STOPS
 from halfhalt_protocol.events import Event, ExecutionStarted, Heartbeat, StepStarted, ToolStarted
-from halfhalt_protocol.findings import BudgetExceeded
+from halfhalt_protocol.findings import BudgetExceeded, Finding
+from halfhalt_protocol.log import Amounts
 
 _Count = Annotated[int, Meta(ge=0)]
+_NEAR = 0.8
+
+Scope = Literal["run", "session", "agent", "namespace"]
+"""Who shares a budget. The last two do so for a day."""
+Limits = dict[str, float]
+"""By the fields of `Amounts`."""
+
+_WHOSE = {
+    "run": ("The run", "its {} budget"),
+    "session": ("This session", "its {} budget"),
+    "agent": ("This agent", "its {} budget for today"),
+    "namespace": ("This namespace", "its {} budget for today"),
+}
 
 
 class BudgetSettings(Settings, frozen=True, kw_only=True):
     ladder: tuple[Rung, ...] = ("cancel",)
+    per: Literal["run", "session", "day"] = "run"
+    """Of one table, whose limits the policy then sorts into `shared`. So those below are always a run's."""
     steps: _Count | None = None
     tokens: _Count | None = None
     cost: Annotated[float, Meta(ge=0)] | None = None
@@ -21,11 +42,21 @@ class BudgetSettings(Settings, frozen=True, kw_only=True):
     depth: _Count | None = None
     fan_out: _Count | None = None
     """Children of one execution that run at the same time."""
+    nudge_at: Share = Share(_NEAR)
+
+    multiples: Limits = field(default_factory=dict, name="_multiples")
+    """Of the agent's usual length."""
+    shared: dict[Scope, Limits] = field(default_factory=dict, name="_shared")
 
     @property
     def active(self) -> bool:
         limits = self.steps, self.tokens, self.cost, self.time, self.depth, self.fan_out
-        return self.enabled and any(limit is not None for limit in limits)
+        return self.enabled and (bool(self.multiples) or any(limit is not None for limit in limits))
+
+    def limited(self, *kinds: str) -> str:
+        """Those of these measures that have any limit, in words."""
+        every = self.multiples, *self.shared.values()
+        return " and ".join(k for k in kinds if getattr(self, k) is not None or any(k in one for one in every))
 
 
 class _NoWindow(Struct):
@@ -33,6 +64,8 @@ class _NoWindow(Struct):
 
 
 class BudgetDetector(Detector[BudgetSettings, _NoWindow]):
+    """A run's own budget. `fleetwide.shared_budgets` keeps the others."""
+
     name = "budget"
     # Only the start of more work is judged: a final answer that is already paid for is worth having.
     events = (ExecutionStarted, StepStarted, ToolStarted, Heartbeat)
@@ -42,28 +75,97 @@ class BudgetDetector(Detector[BudgetSettings, _NoWindow]):
 
     def observe(self, event: Event, window: _NoWindow, settings: BudgetSettings, context: Context) -> Verdicts:
         tree, execution = context.tree, context.execution
-        spent: list[tuple[str, float | None, float]] = [
-            ("time", settings.time, round(tree.freezes.awake(context.now - tree.started_at, context.now), 1))
-        ]
         if not isinstance(event, Heartbeat):
-            spent += [
-                ("steps", settings.steps, tree.steps),
-                ("tokens", settings.tokens, tree.tokens),
-                ("cost", settings.cost, tree.cost),
+            for kind, most, used in (
                 ("depth", settings.depth, execution.depth),
                 ("fan_out", settings.fan_out, tree.running_children.get(execution.parent_id or "", 0)),
-            ]
-        for kind, limit, used in spent:
-            if limit is not None and used > limit:
-                unit = " s" if kind == "time" else ""
-                finding = BudgetExceeded(
-                    kind=kind,
-                    message=f"The run is over its {kind} budget: {used:,.10g}{unit} against {limit:,.10g}{unit}.",
-                    advice="Finish now with what you have.",
-                    severity=len(settings.ladder),
-                    score=used,
-                    threshold=float(limit),
-                    execution_id=tree.root_id,
-                )
-                return [finding]
-        return None
+            ):
+                if most is not None and used > most:
+                    return [_exceeded("run", kind, used, most, settings, tree)]
+        limits = {kind: limit for kind in Amounts._fields if (limit := getattr(settings, kind)) is not None}
+        for kind, times in settings.multiples.items():
+            if usual := getattr(tree.usual, kind, 0):
+                limits[kind] = times * usual if kind in ("cost", "time") else math.ceil(times * usual)
+        return judge_spending("run", limits, tree.spent(context.now), event, settings, context)
+
+
+def judge_spending(
+    scope: Scope, limits: Limits, spent: Amounts, event: Event | None, settings: BudgetSettings, context: Context
+) -> Verdicts:
+    tree, verdicts = context.tree, list[Verdict]()
+    for kind, limit in limits.items():
+        if type(event) is Heartbeat and kind != "time":
+            continue
+        used = round(getattr(spent, kind), 1 if kind == "time" else 9)
+        if used > limit:
+            finding = _exceeded(scope, kind, used, limit, settings, tree)
+            # Otherwise each run that begins after a day's budget is spent would cost one more model call.
+            no_work = scope != "run" and tree.steps <= 1 and not tree.recent
+            return [Escalate(finding, settings.ladder, at_once=True) if no_work else finding]
+        if type(event) is StepStarted or type(event) is ToolStarted:
+            verdicts += _before_the_end(scope, kind, used, limit, type(event) is StepStarted, settings, context)
+    return verdicts
+
+
+def _before_the_end(
+    scope: Scope, kind: str, used: float, limit: float, step_begins: bool, settings: BudgetSettings, context: Context
+) -> Iterator[Verdict]:
+    tree, is_root = context.tree, context.execution.id == context.tree.root_id
+    first = next((rung for rung in settings.ladder if rung != "report"), None)
+    wraps_up = step_begins and first in STOPS and (settings.wrap_up or first == "wrap_up")
+    left = _steps_left(kind, used, limit, tree) if wraps_up else None
+    who, budget = _WHOSE[scope]
+
+    # A child's own rules would decide whether it is told, so the root's mode is applied here.
+    hears = is_root or settings.mode != "observe"
+    if hears and left != 0 and settings.nudge_at < 1 and used >= settings.nudge_at * limit - 1e-9:
+        finding = Finding(
+            kind="nearly_spent",
+            key=f"{scope}:{kind}",
+            message=f"{who} has used {describe(kind, used)} of {budget.format(kind)} of {describe(kind, limit)}, "
+            f"which leaves {describe(kind, limit - used)}.",
+            advice="Do what matters most first, and keep enough for a final answer.",
+            score=used,
+            threshold=float(limit),
+        )
+        yield Escalate(finding, ("nudge",) if first else ("report",))
+    if left is not None:
+        last = BudgetExceeded(
+            kind=kind,
+            key="last_step" if is_root else "last_steps",
+            message=f"{who} is reaching the end of {budget.format(kind)} of {describe(kind, limit)}.",
+            steps_left=left if is_root else 0,  # the child's step is its last, and leaves one for the root
+            score=used,
+            threshold=float(limit),
+            execution_id=tree.root_id,
+        )
+        yield Escalate(last, ("wrap_up",))
+
+
+def _steps_left(kind: str, used: float, limit: float, tree: Tree) -> int | None:
+    """How many steps the budget allows after the one that is beginning, if it is time to name the last."""
+    size = 1.0
+    if kind != "steps":
+        if kind == "time" or len(tree.recent) < 2:
+            return None
+        before, last = (step[kind == "cost"] for step in tree.recent)
+        size = last if last <= 2 * before else before  # one dear step says little of the next
+        used += size
+    if used + size > limit + 1e-9:
+        return 0
+    # A step ahead, so that the command is there in time; but not for a run that may still end well within its budget.
+    return 1 if used + 2 * size > limit + 1e-9 and used >= _NEAR * limit - 1e-9 else None
+
+
+def _exceeded(scope: Scope, kind: str, used: float, limit: float, settings: BudgetSettings, tree: Tree) -> Finding:
+    who, budget = _WHOSE[scope]
+    shown = [describe(kind, n) if kind == "cost" else f"{n:,.10g}{' s' * (kind == 'time')}" for n in (used, limit)]
+    return BudgetExceeded(
+        kind=kind,
+        message=f"{who} is over {budget.format(kind)}: {shown[0]} against {shown[1]}.",
+        advice="Finish now with what you have.",
+        severity=len(settings.ladder),
+        score=used,
+        threshold=float(limit),
+        execution_id=tree.root_id,
+    )

@@ -64,6 +64,8 @@ class RetryStormWindow(Struct, omit_defaults=True):
 class RetryStormDetector(Detector[RetryStormSettings, RetryStormWindow]):
     name = "retry_storm"
     events = (Retry, ToolCompleted, ToolFailed, StepCompleted, StepFailed)
+    outage_kinds = ("no_backoff", "nested_retries")
+    paces = True
     settings = RetryStormSettings
     window = RetryStormWindow
 

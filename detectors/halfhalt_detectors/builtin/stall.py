@@ -46,6 +46,9 @@ class StallDetector(Detector[StallSettings, StallWindow]):
             found[_key(call)] = _hung_call(call, seconds, beat, settings, context)
         return _note(window, found)
 
+    def lost(self, silence: float, threshold: float) -> StallDetected:
+        return lost(silence, threshold)
+
 
 def lost(silence: float, threshold: float) -> StallDetected:
     return StallDetected(

@@ -1,6 +1,7 @@
 """What the partition engine and the fleet engine share: they read a log, and can be saved and restored."""
 
 from abc import ABC, abstractmethod
+from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct
@@ -84,7 +85,7 @@ class BaseEngine(ABC):
     def _apply(self, entry: Entry, origin: str | None) -> None: ...
 
     @abstractmethod
-    def _save(self) -> Struct: ...
+    def _save(self) -> dict[str, Any]: ...
 
     @abstractmethod
     def _load(self, state: Raw) -> None: ...

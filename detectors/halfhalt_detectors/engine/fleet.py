@@ -1,22 +1,26 @@
 """The fleet engine decides what no single partition can: it passes orders on, caps automatic cancels, and runs
-the breakers.
+its side of each fleet detector.
 """
+
+from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct
 from msgspec.structs import replace
 
-from halfhalt_detectors.breaker.breakers import Breakers, Known
-from halfhalt_detectors.breaker.settings import BreakerSettings
+from halfhalt_detectors.breaker.breakers import Breakers
 from halfhalt_detectors.engine.base import BaseEngine
+from halfhalt_detectors.engine.sides import Sides
+from halfhalt_detectors.fleetwide.registry import FLEET_DETECTORS
+from halfhalt_detectors.fleetwide.sides import FleetSide
 from halfhalt_detectors.policy import Policy, policy_in
 from halfhalt_detectors.policy.registry import BUILT_IN, Detectors
 from halfhalt_detectors.respond.orders import command_of, silence_of
 from halfhalt_detectors.respond.silences import Silence, make_room
 from halfhalt_protocol import subjects
-from halfhalt_protocol.audit import CommandRecord, SilenceRecord
+from halfhalt_protocol.audit import CommandRecord, FalseAlarmRecord, SilenceRecord
 from halfhalt_protocol.control import control_id
-from halfhalt_protocol.log import CancelAnswer, CancelRequest, Entry, Order, PolicyChanged, Tally, Tick
+from halfhalt_protocol.log import CancelAnswer, CancelRequest, Entry, Forwardable, Order, PolicyChanged, Tick
 
 
 class _State(Struct):
@@ -24,27 +28,45 @@ class _State(Struct):
     """For each namespace, when the last minute's cancels were granted."""
     policy: PolicyChanged = msgspec.field(default_factory=PolicyChanged)
     silences: dict[str, Silence] = {}
-    breakers: Known = {}
 
 
 class FleetEngine(BaseEngine):
     def __init__(self, partitions: tuple[str, ...] = subjects.PARTITIONS, detectors: Detectors = BUILT_IN) -> None:
         super().__init__(subjects.FLEET)
-        self._partitions = partitions
+        self.partitions = partitions
         self._detectors = detectors
         self._build(_State())
 
-    def _build(self, state: _State) -> None:
-        self._state = state
+    def _build(self, state: _State, snapshot: Raw | None = None) -> None:
+        self._state, self.silences = state, state.silences
         self._policy: Policy | None = None
-        self.breakers = Breakers(self.journal, self._partitions, self._settings, state.breakers, state.silences)
+        self._sides = Sides[FleetSide[Any]](self, (one.in_fleet for one in FLEET_DETECTORS), snapshot)
+
+    @property
+    def policy(self) -> Policy:
+        # Read when first needed: replay makes an engine for each run.
+        self._policy = self._policy or policy_in(self._state.policy, self._detectors, self.journal)
+        return self._policy
+
+    @property
+    def breakers(self) -> Breakers:
+        """For those who show them."""
+        breakers: Breakers = self._sides["breakers"].breakers
+        return breakers
 
     @property
     def needs_ticks(self) -> bool:
-        return bool(self._state.breakers)
+        return self._sides.needs_ticks
+
+    def broadcast(self, entry: Forwardable) -> None:
+        for partition in self.partitions:
+            self.journal.forward(partition, entry)
 
     def _apply(self, entry: Entry, origin: str | None) -> None:
-        if isinstance(entry, Order):
+        if isinstance(entry, Order) and entry.action == "wrong":
+            id, namespace = control_id(self.journal.sequence), entry.control.namespace or subjects.DEFAULT_NAMESPACE
+            self.journal.record(FalseAlarmRecord(namespace=namespace, id=id, control=entry.control))
+        elif isinstance(entry, Order):
             now = self.journal.now
             stamp = f"{round(now * 1000):x}" if entry.stamp is None else entry.stamp
             # An operator may have read a command's id where it was delivered.
@@ -54,18 +76,15 @@ class FleetEngine(BaseEngine):
             self._pass_on(replace(entry, id=control_id(self.journal.sequence), time=now, stamp=stamp, control=control))
         elif isinstance(entry, CancelRequest) and origin:
             self.journal.forward(origin, CancelAnswer(command_id=entry.command_id, granted=self._grant(entry)))
-        elif isinstance(entry, Tally) and origin:
-            self.breakers.hear(origin, entry)
         elif isinstance(entry, Tick):
-            self.breakers.tick()
+            for side in self._sides:
+                side.tick()
         elif isinstance(entry, PolicyChanged) and entry != self._state.policy:
             self._state.policy, self._policy = entry, None
-            self.breakers.review()
-
-    def _settings(self, namespace: str, dependency: str) -> BreakerSettings:
-        # Read when first needed: replay makes an engine for each run, and few runs ever fail so.
-        self._policy = self._policy or policy_in(self._state.policy, self._detectors, self.journal)
-        return self._policy.breaker(namespace, dependency)
+            for side in self._sides:
+                side.review()
+        elif origin and (hearing := self._sides.hearing(entry)):
+            hearing.hear(origin, entry)
 
     def _pass_on(self, order: Order) -> None:
         namespace = order.control.namespace
@@ -76,13 +95,11 @@ class FleetEngine(BaseEngine):
                 namespace = namespace or subjects.DEFAULT_NAMESPACE
             self.journal.record(CommandRecord(namespace=namespace, command=command_of(order)))
         # An execution's id does not tell its root, so every partition gets every order.
-        for partition in self._partitions:
-            self.journal.forward(partition, order)
+        self.broadcast(order)
         if order.action == "silence":
-            make_room(self._state.silences, self.journal)
-            self.breakers.silence(silence_of(order))
-        elif order.action == "release":
-            self.breakers.release(namespace, order.control.command_id or "")
+            make_room(self.silences, self.journal)
+        for side in self._sides:
+            side.obey(order)
 
     def _grant(self, request: CancelRequest) -> bool:
         now = self.journal.now
@@ -96,8 +113,8 @@ class FleetEngine(BaseEngine):
             cancels.setdefault(request.namespace, []).append(now)
         return granted
 
-    def _save(self) -> Struct:
-        return self._state
+    def _save(self) -> dict[str, Any]:
+        return self._sides.save_beside(self._state)
 
     def _load(self, state: Raw) -> None:
-        self._build(msgspec.msgpack.decode(state, type=_State))
+        self._build(msgspec.msgpack.decode(state, type=_State), state)

@@ -1,23 +1,23 @@
 """The engine of one partition: log entries in, findings and commands out.
 
-The daemon, in-process mode and replay all run this. Each event updates the `RunTable` and is shown to the detectors;
-`Ladders` turns their findings into commands; the `Dispatcher` finds the processes; the `Outbox` waits for receipts.
+The daemon, in-process mode and replay all run this. Each event updates the `RunTable`, and is shown to this
+partition's side of the fleet detectors and then by `Judges` to the others. The `Responder` acts on what they find.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
-from msgspec import Raw, Struct
+from msgspec import Raw
 
-from halfhalt_detectors.breaker.relay import Relay, RelayState, excused
-from halfhalt_detectors.builtin.loop import LoopDetector
-from halfhalt_detectors.builtin.loop.wording import FAILING_KINDS
-from halfhalt_detectors.builtin.retry_storm import RetryStormDetector
-from halfhalt_detectors.builtin.stall import StallDetector, lost
-from halfhalt_detectors.detector import Answered, Context, Detector, Escalate, Fruitless, Recovered, Unheeded, Verdict
+from halfhalt_detectors.detector import Context, Verdicts
 from halfhalt_detectors.engine.base import BaseEngine
-from halfhalt_detectors.engine.watchers import Watchers, watching
-from halfhalt_detectors.limits import MAX_NAMESPACES, MAX_TROUBLES, Limits
+from halfhalt_detectors.engine.judges import Judges
+from halfhalt_detectors.engine.sides import Sides
+from halfhalt_detectors.engine.watchers import watching
+from halfhalt_detectors.fleetwide.registry import FLEET_DETECTORS
+from halfhalt_detectors.fleetwide.sides import Excuse, PartitionSide
+from halfhalt_detectors.limits import MAX_NAMESPACES, Limits
 from halfhalt_detectors.policy import policy_in
 from halfhalt_detectors.policy.registry import BUILT_IN, Detectors
 from halfhalt_detectors.respond.outbox import Address, Addressed
@@ -35,19 +35,7 @@ from halfhalt_protocol.events import (
     StepCompleted,
     UserMessage,
 )
-from halfhalt_protocol.findings import Finding, RetryStormDetected
-from halfhalt_protocol.log import (
-    Batch,
-    BreakerChanged,
-    CancelAnswer,
-    Entry,
-    Order,
-    PolicyChanged,
-    Probe,
-    Quote,
-    TallyRequest,
-    Tick,
-)
+from halfhalt_protocol.log import Batch, CancelAnswer, Entry, Order, PolicyChanged, Quote, Tick
 
 # Ticks come every second. A longer gap is our outage, and counts against no one.
 _OUTAGE = 5.0
@@ -58,7 +46,6 @@ class _State(ResponderState):
     ticked_at: float = 0.0
     awake_since: float = 0.0
     trees: list[Tree] = msgspec.field(default_factory=list)
-    relay: RelayState = msgspec.field(default_factory=RelayState)
     quotes: list[Quote] = msgspec.field(default_factory=list)
 
 
@@ -71,26 +58,36 @@ class Engine(BaseEngine):
         """For each root with a gap in the present batch, the executions that have had events since."""
         self._build(_State())
 
-    def _build(self, state: _State) -> None:
+    def _build(self, state: _State, snapshot: Raw | None = None) -> None:
         self._set_policy(state.policy)
         self._ticked_at, self._awake_since = state.ticked_at, state.awake_since
         self.runs = RunTable(self.journal, self._limits, state.trees)
         self.responder = responder = Responder(self.journal, self._limits, self.runs, state)
         self.outbox, self.dispatcher, self.ladders = responder.outbox, responder.dispatcher, responder.ladders
         self._quotes = Quotes(self.journal, state.quotes)
-        self.relay = Relay(
-            self.journal, self.runs, self.dispatcher, lambda *key: self.policy.breaker(*key), state.relay
-        )
+        self._sides = Sides[PartitionSide[Any]](self, (one.in_partition for one in FLEET_DETECTORS), snapshot)
+        self._judges = Judges(self, self._detectors)
+        self._sort_sides()
 
+    relay = property(lambda self: self._sides["relay"].relay, doc="As in the first release.")
     forest = property(lambda self: self.runs, doc="Its name in the first release.")
 
     @property
     def needs_ticks(self) -> bool:
         crowded = len(self.dispatcher.quota.held) >= MAX_NAMESPACES  # only a tick ends their commands
-        return bool(self.runs.trees or self.outbox.quota.held or self.relay.needs_ticks or crowded)
+        return bool(self.runs.trees or self.outbox.quota.held or self._sides.needs_ticks or crowded)
 
     def deliveries(self, resend: bool = False) -> list[Addressed]:
         return self.outbox.deliveries(resend)
+
+    def follow(self, detector: str, verdicts: Verdicts, context: Context) -> None:
+        self._judges.follow(detector, verdicts, context)
+
+    def excuse(self, tree: Tree, execution: Execution) -> None:
+        self._judges.excuse(tree, execution)
+
+    def is_outage(self, namespace: str, dependency: str | None) -> bool:
+        return any(side.is_outage(namespace, dependency) for side in self._sides)
 
     def _apply(self, entry: Entry, origin: str | None) -> None:
         if type(entry) is Batch:
@@ -101,20 +98,12 @@ class Engine(BaseEngine):
             self.responder.obey(entry)
         elif isinstance(entry, CancelAnswer):
             self.ladders.answer_cancel(entry)
-        elif isinstance(entry, TallyRequest):
-            self.relay.tallies.reply(entry)
-        elif isinstance(entry, BreakerChanged):
-            self._change_breaker(entry)
         elif isinstance(entry, Quote):
             self._quotes.read(entry)
-        elif isinstance(entry, Probe):
-            self.relay.probe(entry)
         elif isinstance(entry, PolicyChanged) and entry != self._policy_entry:
-            before = self.policy
-            self._set_policy(entry)
-            self.responder.change_policy(before, self.policy)
-            if before.prices != self.policy.prices:
-                self._quotes.by_names.clear()
+            self._change_policy(entry)
+        elif side := self._sides.hearing(entry):
+            side.hear(entry)
         if evicted := self.outbox.take_evicted():
             self.responder.give_up(evicted)
 
@@ -181,25 +170,19 @@ class Engine(BaseEngine):
         self.responder.wrap_ups.observe(tree, execution, event)
         if type(event) is UserMessage:
             self.ladders.clear_execution(tree, execution)
-        excuse = self.relay.observe(batch, execution, event, call)
         context = Context(tree, execution, self.journal.now, call)
-        if excuse is None:
-            self._observe(event, watchers, context)
-        else:
-            for watcher in watchers:
-                # Where no breaker paces the callers, one that hammers the dependency must still be slowed.
-                paces = excuse == "shared" and watcher[0].name == RetryStormDetector.name
-                self._observe(event if paces else excused(event), [watcher], context)
+        self._judges.show(event, watchers, context, self._show_sides(batch, event, context))
         if type(event) is ExecutionEnded:
             self._end(tree, execution, event)
 
     def _read_heartbeat(self, batch: Batch, heartbeat: Heartbeat) -> None:
-        self.relay.state.clocks.note(batch, heartbeat, self.journal.now)
-        if heartbeat.joining:
-            address = Address(batch.namespace, batch.emitter, batch.json)
-            self.dispatcher.join(address)
-            self.relay.join(address)
-            self.outbox.post_joined(address)
+        joiner = Address(batch.namespace, batch.emitter, batch.json) if heartbeat.joining else None
+        if joiner:
+            self.dispatcher.join(joiner)
+        for side in self._sides:
+            side.meet(batch, heartbeat)
+        if joiner:
+            self.outbox.post_joined(joiner)
         for beat in heartbeat.executions:
             found = self.runs.find(batch.namespace, beat.root_execution_id, beat.execution_id)
             if found is None or found[1].ended or found[1].emitter != batch.emitter:
@@ -209,11 +192,12 @@ class Engine(BaseEngine):
                 self._revive(tree, execution)
             self.runs.touch(tree, execution)
             self._note_life(tree, execution, heartbeat.mono, heartbeat.interval)
+            self._show_sides(batch, heartbeat, Context(tree, execution, self.journal.now, None, beat))
             calls: list[OpenCall | None] = [execution.calls[id] for id in beat.calls if id in execution.calls]
             for call in calls or [None]:
                 tool = call.tool_name if call else None
                 _, watchers = self._watching(Heartbeat, tree.namespace, tree.agent, execution.agent, tool)
-                self._observe(heartbeat, watchers, Context(tree, execution, self.journal.now, call, beat))
+                self._judges.show(heartbeat, watchers, Context(tree, execution, self.journal.now, call, beat))
 
     def _note_life(self, tree: Tree, execution: Execution, mono: float | None, interval: float | None = None) -> None:
         tree.freezes.note(self.journal.now, interval)
@@ -223,46 +207,14 @@ class Engine(BaseEngine):
             execution.unbroken = False
             self.dispatcher.send_again(tree, execution)
 
-    def _observe(self, event: Event, watchers: Watchers, context: Context) -> None:
-        windows = context.execution.windows
-        for detector, settings in watchers:
+    def _show_sides(self, batch: Batch, event: Event, context: Context) -> Excuse | None:
+        excuse = None
+        for side in self._wanting.get(type(event), ()):
             try:
-                window = windows.get(detector.name)
-                if window is None:
-                    window = windows[detector.name] = detector.window()
-                for verdict in detector.observe(event, window, settings, context) or ():
-                    self._follow(detector, verdict, context)
+                excuse = side.observe(batch, event, context) or excuse
             except Exception as error:
-                windows.pop(detector.name, None)
-                self.journal.skip(f"detector {detector.name}", error)
-
-    def _follow(self, detector: Detector[Any, Any], verdict: Verdict, context: Context) -> None:
-        tree, execution = context.tree, context.execution
-        if isinstance(verdict, Recovered):
-            self.ladders.clear(tree, execution, (detector.name, verdict.key))
-            return
-        if isinstance(verdict, Answered):
-            self.ladders.take_answer(tree, execution, detector.name, verdict)
-            return
-        if isinstance(verdict, Fruitless):
-            execution.fruitless_steps += 1
-            execution.fruitless_cost += verdict.cost
-            return
-        verdict, ladder = (verdict.finding, verdict.ladder) if isinstance(verdict, Escalate) else (verdict, None)
-        # A finding may name another execution of the tree, as a budget names the root.
-        named = tree.executions.get(verdict.execution_id)
-        culprit = named if named and named.status == "running" else execution
-        if isinstance(verdict, Unheeded):
-            if escalation := culprit.escalations.get((detector.name, verdict.key)):
-                escalation.told_in_turn = -1
-        elif not culprit.ended:
-            _spare_unseen(verdict, context)
-            passing = isinstance(verdict, RetryStormDetected) and verdict.kind != "permanent_error"
-            spared = passing and self.relay.is_outage(tree.namespace, verdict.dependency)
-            self.ladders.respond(tree, culprit, detector.name, verdict, self.policy, spared, ladder)
-            if len(culprit.escalations) > MAX_TROUBLES:
-                self.ladders.clear(tree, culprit, next(iter(culprit.escalations)))
-                self.journal.exceed("troubles_evicted", tree.namespace)
+                self.journal.skip(f"detector {side.key}", error)
+        return excuse
 
     def _forget_windows(self, tree: Tree, emitter: str, missed: int) -> None:
         """What was lost may have been the progress."""
@@ -296,18 +248,27 @@ class Engine(BaseEngine):
         lost_after = self.policy.lost_after
         lost_before = now - lost_after if now - self._awake_since > lost_after else 0.0
         for tree, execution in self.runs.sweep(lost_before):
-            self.ladders.report(tree, execution, StallDetector.name, lost(now - execution.seen_at, lost_after))
+            if not execution.observed:  # its events come when they are exported
+                self._judges.lose(tree, execution)
         self.responder.sweep(self._awake_since)
-        self.relay.sweep()
+        for side in self._sides:
+            side.tick()
 
-    def _change_breaker(self, change: BreakerChanged) -> None:
-        if self.relay.change(change):
-            # What looked like each agent's own loop has turned out to be everyone's outage.
-            for tree, execution in self.relay.failing(change.namespace, change.dependency):
-                if (
-                    escalation := execution.escalations.get((LoopDetector.name, ""))
-                ) and escalation.finding.kind in FAILING_KINDS:
-                    self.ladders.clear(tree, execution, (LoopDetector.name, ""))
+    def _change_policy(self, entry: PolicyChanged) -> None:
+        before = self.policy
+        self._set_policy(entry)
+        self.responder.change_policy(before, self.policy)
+        if before.prices != self.policy.prices:
+            self._quotes.by_names.clear()
+        for side in self._sides:
+            side.review()
+        self._sort_sides()
+
+    def _sort_sides(self) -> None:
+        self._wanting: dict[type[Event], list[PartitionSide[Any]]] = {}
+        for side in self._sides:
+            for kind in side.wants():
+                self._wanting.setdefault(kind, []).append(side)
 
     def _set_policy(self, entry: PolicyChanged) -> None:
         self._policy_entry = entry
@@ -315,35 +276,32 @@ class Engine(BaseEngine):
         self._watching = watching(self._detectors, self.policy)
         self._limits.executions = self.policy.max_executions
 
-    def _save(self) -> Struct:
-        return _State(
+    def _save(self) -> dict[str, Any]:
+        own = _State(
             policy=self._policy_entry,
             ticked_at=self._ticked_at,
             awake_since=self._awake_since,
             trees=list(self.runs.trees.values()),
-            relay=self.relay.state,
             quotes=list(self._quotes.by_names.values()),
             **self.responder.save(),
         )
+        return self._sides.save_beside(own)
 
     def _load(self, state: Raw) -> None:
         saved = msgspec.msgpack.decode(state, type=_State)
-        shapes = {detector.name: detector.window for detector in self._detectors}
+        of_trees = {side.key: side.window for side in self._sides if side.window}
+        of_executions = {detector.name: detector.window for detector in self._detectors}
         for tree in saved.trees:
+            tree.windows = self._typed(tree.windows, of_trees)
             for execution in tree.executions.values():
-                stored, execution.windows = execution.windows, {}
-                for name in stored.keys() & shapes.keys():
-                    try:
-                        execution.windows[name] = msgspec.convert(stored[name], shapes[name])
-                    except msgspec.ValidationError:  # the detector has changed; it starts afresh
-                        self.journal.counts["windows_dropped"] += 1
-        self._build(saved)
+                execution.windows = self._typed(execution.windows, of_executions)
+        self._build(saved, state)
 
-
-def _spare_unseen(finding: Finding, context: Context) -> None:
-    """Whatever the detector, a block must not name arguments that were not seen whole: it would refuse others too."""
-    for evidence in finding.evidence:
-        ended = context.call and context.call.tool_call_id == evidence.tool_call_id
-        call = context.call if ended else context.execution.calls.get(evidence.tool_call_id)
-        if call and call.args.partial:
-            evidence.blockable = False
+    def _typed(self, stored: dict[str, Any], shapes: Mapping[str, type[Any]]) -> dict[str, Any]:
+        windows = {}
+        for name in filter(shapes.__contains__, stored):
+            try:
+                windows[name] = msgspec.convert(stored[name], shapes[name])
+            except msgspec.ValidationError:  # the detector has changed; it starts afresh
+                self.journal.counts["windows_dropped"] += 1
+        return windows

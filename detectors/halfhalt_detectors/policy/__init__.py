@@ -12,8 +12,10 @@ from msgspec.structs import replace
 
 from halfhalt_detectors.breaker.settings import NAME as BREAKER
 from halfhalt_detectors.breaker.settings import BreakerSettings
+from halfhalt_detectors.fleetwide.settings import FLEET_SECTIONS, AcrossRunsSettings
 from halfhalt_detectors.journal import Journal
 from halfhalt_detectors.limits import MAX_EXECUTIONS
+from halfhalt_detectors.policy.budgets import BUDGET, SHARED, gather_limits, sort_limits, take_multiples
 from halfhalt_detectors.policy.prices import read_prices
 from halfhalt_detectors.policy.registry import BUILT_IN, Detectors
 from halfhalt_detectors.policy.values import BadValue, checked, closest, convert, fields, show
@@ -23,6 +25,7 @@ from halfhalt_detectors.spend.table import list_price
 from halfhalt_protocol.log import PolicyChanged, Price
 
 T = TypeVar("T", bound=Struct)
+S = TypeVar("S", bound=Settings)
 Sections = dict[str, dict[str, Any]]
 
 MAX_POLICY_BYTES = 256 * 1024  # its text travels in one message of the log
@@ -87,7 +90,8 @@ class Policy:
         self.observe = observe
         self.detectors = detectors
         self._types: dict[str, Any] = {detector.name: detector.settings for detector in detectors}
-        self._types[BREAKER] = BreakerSettings
+        self._types |= FLEET_SECTIONS | {BREAKER: BreakerSettings}
+        self._per = "run"
         top, sections = self._split(_parse(text), _Top, "")
         if not isinstance(top.rule, list) or not all(isinstance(rule, dict) for rule in top.rule):
             raise PolicyError("each rule begins with [[rule]], in double brackets")
@@ -103,6 +107,7 @@ class Policy:
         ]
         """The top of the file, then each rule under its number."""
         self.layers += [self._split(rule, Rule, f"rule {n}: ") for n, rule in enumerate(top.rule, 1)]
+        self.shares_budgets = any(key.startswith(SHARED) for _, own in self.layers for key in own.get(BUDGET, ()))
         self.merge = lru_cache(maxsize=1024)(self._merge)
         self.resolve = lru_cache(maxsize=8192)(self._resolve)
         for number in range(len(self.layers)):
@@ -113,6 +118,15 @@ class Policy:
         """A breaker holds every agent alike, so rules for some agents do not apply. `tool` matches the dependency."""
         return self.resolve(namespace, "", dependency).breaker
 
+    def section(self, shape: type[S], name: str, namespace: str, agent: str) -> S:
+        """The settings of a fleet detector. Those of the root's agent hold for its whole tree."""
+        settings = self.resolve(namespace, agent).settings.get(name)
+        return settings if isinstance(settings, shape) else shape()
+
+    def sets(self, name: str) -> bool:
+        """Whether the file has this section anywhere."""
+        return any(name in sections for _, sections in self.layers)
+
     def price(self, names: tuple[str, ...], now: float) -> Price:
         """Of a model that goes by these names. `[prices]` comes before the table."""
         prices = chain((own_price(self.prices, name) for name in names), (list_price(name, now) for name in names))
@@ -120,15 +134,32 @@ class Policy:
 
     def _split(self, table: dict[str, Any], shape: type[T], where: str) -> tuple[T, Sections]:
         own, sections = {}, {}
-        for key, value in _lower_keys(table, where).items():
+        table = _lower_keys(table, where)
+        for key, value in table.items():
             if key not in self._types:
                 own[key] = value
+            elif key == BUDGET:
+                sections[key] = self._read_budget(value, where, "agent" in table)
             elif isinstance(value, dict):
                 sections[key] = self._check(_lower_keys(value, where), self._types[key], where, f"{key}.")
             else:
                 example = f"{key}.enabled = {show(value is not False)}"
                 raise PolicyError(f"{where}`{key}` must be a table of settings, as in `{example}`")
         return convert(self._check(own, shape, where, ""), shape), sections
+
+    def _read_budget(self, table: Any, where: str, names_agent: bool) -> dict[str, Any]:
+        if not isinstance(table, dict):
+            fix = "; write each further budget in a [[rule]] of its own" if isinstance(table, list) else ""
+            raise PolicyError(f"{where}`{BUDGET}` must be a table of settings, as in `{BUDGET}.cost = 25.0`{fix}")
+        table = _lower_keys(table, where)
+        try:
+            multiples = take_multiples(table)
+            table = self._check(table, self._types[BUDGET], where, f"{BUDGET}.")
+            if not where:
+                self._per = table.get("per", "run")
+            return sort_limits(table, multiples, self._per, names_agent)
+        except BadValue as error:
+            raise PolicyError(f"{where}{error}") from None
 
     def _check(self, table: dict[str, Any], shape: type[Struct], where: str, prefix: str) -> dict[str, Any]:
         values = {}
@@ -176,11 +207,12 @@ class Policy:
             holdout = holdout if rule.holdout is None else rule.holdout
             for_all = {key: value for key in ("mode", "wrap_up") if (value := getattr(rule, key)) is not None}
             for name, values in merged.items():
-                values |= for_all | sections.get(name, {})
+                values |= for_all | (_like_loop(sections) if name == AcrossRunsSettings.name else {})
+                values |= sections.get(name, {})
         settings, conflicts = {}, []
         for name, values in merged.items():
             try:
-                settings[name] = convert(values, self._types[name])
+                settings[name] = convert(gather_limits(values) if name == BUDGET else values, self._types[name])
             except Exception as error:  # from the Struct's own check of its fields against each other
                 conflicts.append(f"`{name}`: {error}")
                 settings[name] = replace(self.merge(()).settings[name] if rules else Settings(), mode="observe")
@@ -197,6 +229,11 @@ def policy_in(entry: PolicyChanged, detectors: Detectors, journal: Journal) -> P
         # Written by a processor with other detectors. Its limits are unknown, so nothing may be enforced.
         journal.skip("policy", error)
         return Policy(observe=True, detectors=detectors)
+
+
+def _like_loop(sections: Sections) -> dict[str, Any]:
+    """Whoever holds the loop detector back means loops across runs too."""
+    return {key: value for key, value in sections.get("loop", {}).items() if key in ("enabled", "mode")}
 
 
 def patterns(value: _Patterns) -> tuple[str, ...]:

@@ -11,6 +11,7 @@ from halfhalt_detectors.builtin.loop import LoopDetector
 from halfhalt_detectors.builtin.retry_storm import RetryStormDetector
 from halfhalt_detectors.builtin.stall import StallDetector
 from halfhalt_detectors.detector import Detector
+from halfhalt_detectors.fleetwide.settings import AcrossRunsSettings, UsualLengthSettings
 from halfhalt_detectors.settings import Settings
 from halfhalt_protocol.events import Event
 
@@ -21,7 +22,17 @@ BUILT_IN: Detectors = (LoopDetector(), StallDetector(), RetryStormDetector(), Bu
 _GROUP = "halfhalt.detectors"
 # A detector's name is a key of the policy, beside these.
 _KEYS = ("version", "mode", "wrap_up", "holdout", "max_cancels_per_minute", "max_executions", "lost_after", "rule")
-RESERVED = (*_KEYS, "namespace", "agent", "tool", "kind", "prices", BREAKER)
+RESERVED = (
+    *_KEYS,
+    "namespace",
+    "agent",
+    "tool",
+    "kind",
+    "prices",
+    BREAKER,
+    AcrossRunsSettings.name,
+    UsualLengthSettings.name,
+)
 
 
 class DetectorError(ValueError):

@@ -25,6 +25,7 @@ def fields(shape: type[Struct]) -> dict[str, tuple[str, Any, inspect.Type]]:
     return {
         field.encode_name.lower(): (field.encode_name, field.type, inspect.type_info(field.type))
         for field in msgspec.structs.fields(shape)
+        if not field.encode_name.startswith("_")  # the policy works those out
     }
 
 

@@ -12,6 +12,7 @@ from halfhalt_detectors.runs.freezes import Freezes
 from halfhalt_protocol.commands import Command
 from halfhalt_protocol.events import Fingerprint
 from halfhalt_protocol.findings import AnyFinding
+from halfhalt_protocol.log import Amounts
 
 
 class OpenCall(Struct, kw_only=True, omit_defaults=True, gc=False):
@@ -164,6 +165,15 @@ class Tree(Struct, kw_only=True, omit_defaults=True):
     cost: float = 0.0
     freezes: Freezes = field(default_factory=Freezes)
     """Of all its executions at once, by the log's time, which goes on while a machine sleeps."""
+    recent: tuple[tuple[int, float], ...] = ()
+    """The tokens and cost of its last two steps."""
+    usual: Amounts | None = None
+    """The most that its agent's usual runs had taken when it began, if that is known."""
+    windows: dict[str, Any] = {}
+    """Of the fleet detectors."""
+
+    def spent(self, now: float) -> Amounts:
+        return Amounts(self.steps, self.tokens, self.cost, self.freezes.awake(now - self.started_at, now))
 
     def ancestors(self, execution: Execution) -> Iterator[Execution]:
         """Parent first, as far as they are known."""

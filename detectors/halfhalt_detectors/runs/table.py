@@ -141,6 +141,7 @@ class RunTable:
             if execution.id == tree.root_id and not event.resumed:  # a new run owes nothing for an earlier one
                 tree.started_at, tree.opened_in = self._journal.now, self._journal.sequence
                 tree.steps, tree.tokens, tree.cost = 0, 0, 0.0
+                tree.recent, tree.usual, tree.windows = (), None, {}
         index.add(tree, execution)
         self.quota.add(tree.namespace, 1)
         self._count_child(tree, execution, 1)
@@ -191,6 +192,7 @@ class RunTable:
             execution.cost += event.cost
             tree.tokens = min(tree.tokens + tokens, MAX_NUMBER)
             tree.cost += event.cost
+            tree.recent = *tree.recent[-1:], (min(tokens, MAX_NUMBER), event.cost)
             execution.uncounted_steps += not (tokens or event.cost or event.cached_tokens)
             _pass_nudge(execution)
         elif type(event) is Retry:

@@ -2,8 +2,12 @@
 
 import json
 
+KINDS = ("no_price", "no_tokens", "no_steps", "no_baseline", "no_session")
+"""Of the findings that say so."""
+
 FIX_FOR_TOKENS = (
-    "Pass input_tokens and output_tokens, or cost, to step.record(); for a streamed reply, ask the provider for usage."
+    "Pass input_tokens and output_tokens, or cost, to step.record(); for a streamed reply, ask the provider for usage. "
+    "For a coding CLI's hooks, print the settings again with `halfhalt hooks --relay`."
 )
 
 

@@ -38,6 +38,8 @@ class Quotes:
                 del self.by_names[next(iter(self.by_names))]
             self._journal.forward(self._journal.partition, quote)
         if quote.price:
+            if execution.unpriced_model == step.model:  # the policy has given it one since
+                execution.unpriced_model = None
             return replace(step, cost=dollars(step, quote.price))
         execution.unpriced_steps += 1
         execution.unpriced_model = step.model or ""

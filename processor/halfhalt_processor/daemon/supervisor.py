@@ -30,6 +30,7 @@ from halfhalt_processor.connection import (
     limit_in,
     open_connection,
 )
+from halfhalt_processor.daemon.keepers import keepers
 from halfhalt_processor.daemon.lease import LeaseLost
 from halfhalt_processor.daemon.link import StreamReplaced, max_bytes_of
 from halfhalt_processor.daemon.meter import Meter
@@ -59,7 +60,7 @@ class Daemon:
         self.policy = policy or load_policy(None)
         self.name = f"{re.sub(r'[^A-Za-z0-9]', '-', socket.gethostname())}-{os.getpid()}-{secrets.token_hex(3)}"
         self._report = Report()
-        self._observers = (summarise, Meter(self._report.metrics).watch, *observers)
+        self._observers = (summarise, Meter(self._report.metrics).watch, *keepers(self._report.metrics), *observers)
         self._session: Session | None = None
         self._stopping = asyncio.Event()
         self._been_ready = asyncio.Event()
