@@ -203,7 +203,7 @@ class _Callbacks(GraphCallbackHandler):  # type: ignore[misc, unused-ignore]
     def on_llm_new_token(self, token: Any, **more: Any) -> None:
         """For a model that streams inside `_generate`, as Ollama's does."""
         if isinstance(step := current_scope(), _models.ChatStep) and not step.is_fed:
-            step.feed(_models.text_in(chunk) if (chunk := more.get("chunk")) else token)
+            step.chunk(_models.text_in(chunk) if (chunk := more.get("chunk")) else token)
         elif isinstance(step, Step):
             step.chunk()
 

@@ -22,7 +22,6 @@ _BLOCKS_APART = 1000
 class ChatStep(AgentStep):
     is_fed = False
     """Its chunks come from the model's own stream, and so not from callbacks."""
-    feed, afeed = AgentStep.chunk, AgentStep.achunk
 
     def __init__(self, run: GraphRun, model: Any, messages: list[Any], options: dict[str, Any], cuts: int = 0) -> None:
         self.graph, self.chat, self._messages, self._options = run, model, messages, options
@@ -193,7 +192,7 @@ def _source(feed: Any, original: Any, model: Any, /, *args: Any, **options: Any)
 def _feed(step: ChatStep, chunks: Any) -> Iterator[Any]:
     try:
         for chunk in chunks:
-            step.feed(text_in(chunk))
+            step.chunk(text_in(chunk))
             yield chunk
     finally:
         if close := getattr(chunks, "close", None):
@@ -203,7 +202,7 @@ def _feed(step: ChatStep, chunks: Any) -> Iterator[Any]:
 async def _afeed(step: ChatStep, chunks: Any) -> AsyncGenerator[Any, None]:
     try:
         async for chunk in chunks:
-            await step.afeed(text_in(chunk))
+            await step.achunk(text_in(chunk))
             yield chunk
     finally:
         if close := getattr(chunks, "aclose", None):

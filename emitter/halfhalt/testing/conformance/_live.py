@@ -1,5 +1,6 @@
 """With the real detectors, and a model that reacts to what it is told: deliberate work ends well, and runaways end."""
 
+import asyncio
 import hashlib
 import itertools
 from collections.abc import Iterable, Iterator
@@ -7,7 +8,7 @@ from collections.abc import Iterable, Iterator
 import pytest
 
 import halfhalt
-from halfhalt import ExecutionCancelled, ExecutionEnded, ExecutionStarted, StepFailed, ToolFailed
+from halfhalt import ExecutionCancelled, ExecutionEnded, ExecutionStarted, StepFailed, ToolFailed, ToolStarted
 from halfhalt.testing.conformance._harness import (
     CACHE_WRITE_TOKENS,
     CACHED_TOKENS,
@@ -42,6 +43,10 @@ def searching(queries: Iterable[str], *, answers: bool = False) -> Model:
 
     model = Model(script())
     return model
+
+
+async def _wait_a_moment(event: ToolStarted) -> None:
+    await asyncio.sleep(0.01)
 
 
 def _unrelated_words() -> Iterator[str]:
@@ -109,6 +114,8 @@ async def test_fruitless_searches_end_after_30_steps_and_within_100(rig: Rig) ->
 )
 async def test_only_copies_of_one_write_are_refused_inside_a_batch(rig: Rig, kind: str, queries: str, ran: int) -> None:
     halfhalt.local()
+    if rig.is_async:  # with a hook that waits, all the calls have begun before the first asks the gate
+        halfhalt.on(ToolStarted, _wait_a_moment)
     batch = [Call("mail", f"c{number}", {"query": query}) for number, query in enumerate(queries)]
 
     assert await rig.play(model := Model(batch, "done"), rig.tool("mail"), kinds={"mail": kind}) == "done"
@@ -119,7 +126,7 @@ async def test_only_copies_of_one_write_are_refused_inside_a_batch(rig: Rig, kin
 @needs("cut")
 async def test_the_detector_cuts_a_reply_although_no_text_is_captured(rig: Rig) -> None:
     halfhalt.local(capture="none")
-    model = Model(reply := babble(), "done")
+    model = Model(reply := babble(), Call("search", "c1"), "done")
 
     assert await rig.play(model, rig.tool()) == "done"
     await until(lambda: reply.closed)
