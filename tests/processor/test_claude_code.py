@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 import halfhalt
 from halfhalt import testing
 from halfhalt_processor.cli import main
-from halfhalt_processor.ingress.claude_code import hooked_run, sessions
-from halfhalt_processor.ingress.claude_code.hook_json import EVENTS, GATES, read_hook, result_of
+from halfhalt_processor.ingress.hooks import hooked_run, sessions
+from halfhalt_processor.ingress.hooks.hook_json import EVENTS, GATES, read_hook, result_of
 from tests.processor.wire import until
 from tests.support.claude_code import FIXTURES, NOTICE, PROMPT, SESSION, Claude
 from tests.support.emitter import (

@@ -9,8 +9,8 @@ from aiohttp import web
 from aiohttp.test_utils import TestClient, TestServer
 
 from halfhalt._transports.access import Access
-from halfhalt_processor.ingress.claude_code import route
-from halfhalt_processor.ingress.claude_code.hook_json import PATH
+from halfhalt_processor.ingress.hooks import route
+from halfhalt_processor.ingress.hooks.hook_json import PATH
 from halfhalt_protocol import codec, subjects
 from halfhalt_protocol.audit import FindingRecord, LiftRecord, ReceiptRecord
 from halfhalt_protocol.events import ExecutionEnded, ExecutionStarted, Waiting

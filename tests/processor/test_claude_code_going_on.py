@@ -6,7 +6,7 @@ import pytest
 
 import halfhalt
 from halfhalt import testing
-from halfhalt_processor.ingress.claude_code import sessions
+from halfhalt_processor.ingress.hooks import sessions
 from tests.processor.test_claude_code import claude, events, findings, of, run, statuses, table, waits  # noqa: F401
 from tests.support.stories import word
 
@@ -141,7 +141,7 @@ async def test_compactions_do_not_hide_a_loop(claude, findings, every):
             await claude.hook("PreCompact")
         return await claude.step()
 
-    assert await outcomes_of(claude, one_round, rounds=12) == LADDER
+    assert await outcomes_of(claude, one_round) == LADDER
 
 
 @pytest.mark.parametrize("compacts", [True, False])
