@@ -44,7 +44,7 @@ def _run(trajectory: dict[str, Any]) -> Run:
         if entry.get("is_copied_context"):  # done in an earlier trajectory, and judged there
             continue
         if speaker == "user" and not entry.get("tool_calls"):
-            transcript.user(time)
+            transcript.user(time, text_of(entry.get("message")))
         elif speaker in ("agent", "assistant") or entry.get("tool_calls"):
             transcript.model = word(entry, "model_name") or word(agent, "model_name") or None
             _add_step(transcript, entry, time)
@@ -55,6 +55,9 @@ def _add_step(transcript: Transcript, entry: dict[str, Any], time: float | None)
     step, metrics = transcript.step(time), table(entry.get("metrics"))
     step.reply = text_of(entry.get("message")) or None
     step.input_tokens, step.output_tokens = count(metrics, "prompt_tokens"), count(metrics, "completion_tokens")
+    step.cached_tokens, extra = count(metrics, "cached_tokens"), table(metrics.get("extra"))
+    step.cache_write_tokens = count(extra, "cache_creation_input_tokens")
+    step.reasoning_tokens = count(extra, "reasoning_tokens", "reasoning_output_tokens")
     step.cost = number(metrics.get("cost_usd"))
     asked = tables(entry.get("tool_calls"), "tool_calls")
     calls = [transcript.call("", word(call, "function_name"), call.get("arguments"), time) for call in asked]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from halfhalt_processor.replay.formats import shapes
-from halfhalt_processor.replay.formats.fields import seconds, table, word
+from halfhalt_processor.replay.formats.fields import seconds, table, text_of, word
 from halfhalt_processor.replay.formats.transcript import Transcript
 from halfhalt_processor.replay.run import Run, Step
 from halfhalt_processor.replay.source import InputError, Source
@@ -67,8 +67,8 @@ class _Session:
             self._chain_of[uuid] = chain
         if kind == "result" and "" in self._chains:
             self._chains[""].run.ended_by = _LIMITS.get(word(line, "subtype"), "")
-        if _is_typed_meanwhile(table(line.get("attachment"))) and chain in self._chains:
-            self._chains[chain].user(seconds(line.get("timestamp")))
+        if _is_typed_meanwhile(attachment := table(line.get("attachment"))) and chain in self._chains:
+            self._chains[chain].user(seconds(line.get("timestamp")), text_of(attachment.get("prompt")))
         if kind not in ("user", "assistant") and not shapes.is_message(line.get("message")):
             if kind not in _REPEATS and shapes.holds_call(line) and self._chains:
                 next(iter(self._chains.values())).run.damaged = True

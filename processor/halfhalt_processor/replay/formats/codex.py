@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from itertools import repeat
 from typing import Any
 
-from halfhalt_processor.replay.formats.fields import arguments, count, first, result_of, seconds, table, word
+from halfhalt_processor.replay.formats.fields import arguments, first, result_of, seconds, table, text_of, word
+from halfhalt_processor.replay.formats.shapes import tokens_in
 from halfhalt_processor.replay.formats.transcript import Transcript, is_message
 from halfhalt_processor.replay.run import UNRECORDED, Call, Run, Step
 from halfhalt_processor.replay.source import InputError, Source
@@ -48,6 +49,7 @@ class _Session:
         self._transcript = Transcript(id, _AGENT)
         self._marks_users = False
         self._tokens_so_far: Any = None
+        self._records_usage = False
         self._turn_began = 0
         self._turns: list[tuple[range, dict[str, Any]]] = []
         """The steps of each turn of `codex exec`, and the usage that it reports for them all."""
@@ -62,6 +64,9 @@ class _Session:
             self._transcript.model = word(payload, "model") or None
         elif kind == "event_msg":
             self._add_event(payload, time)
+        elif kind == "token_usage_record":  # newer releases write these as well as `token_count`
+            self._records_usage = True
+            self._add_usage(table(payload.get("usage")))
         elif kind == "turn.started":
             self._transcript.user()
             self._turn_began = len(self._transcript.run.steps)
@@ -81,8 +86,8 @@ class _Session:
         kind, info = event.get("type"), table(event.get("info"))
         if kind in ("user_message", "task_started"):
             self._marks_users |= kind == "user_message"
-            self._transcript.user(time)
-        elif kind == "token_count" and info:
+            self._transcript.user(time, text_of(event.get("message")))
+        elif kind == "token_count" and info and not self._records_usage:
             total = info.get("total_token_usage")
             if total is None or total != self._tokens_so_far:  # it is sent again whenever the rate limits change
                 self._tokens_so_far = total
@@ -90,8 +95,7 @@ class _Session:
 
     def _add_usage(self, usage: dict[str, Any]) -> None:
         if steps := self._transcript.run.steps:
-            steps[-1].input_tokens += count(usage, "input_tokens")
-            steps[-1].output_tokens += count(usage, "output_tokens")
+            _add_tokens(steps[-1], tokens_in(usage))
 
     def _add_finished(self, item: dict[str, Any]) -> None:
         kind = word(item, "type", "item_type")
@@ -118,9 +122,7 @@ class _Session:
         shares = self._shares()
 
         def amend(step: Step) -> Step:
-            input_tokens, output_tokens = next(shares, (0, 0))
-            step.input_tokens += input_tokens
-            step.output_tokens += output_tokens
+            _add_tokens(step, next(shares, {}))
             for call in step.calls:
                 call.waits_on = _WAITS_ON.get(call.tool)
                 _read_exit_code(call)
@@ -129,14 +131,19 @@ class _Session:
         if self.has_steps:
             yield self._transcript.finish(amend)
 
-    def _shares(self) -> Iterator[tuple[int, int]]:
+    def _shares(self) -> Iterator[dict[str, int]]:
         """For each step, an even share of its turn's tokens. On the last step, all would seem to follow a cancel."""
         done = 0
         for steps, usage in self._turns:
-            yield from repeat((0, 0), steps.start - done)
-            read, written, parts = count(usage, "input_tokens"), count(usage, "output_tokens"), len(steps)
-            yield from (((read + part) // parts, (written + part) // parts) for part in range(parts))
+            yield from repeat({}, steps.start - done)
+            tokens, parts = tokens_in(usage), len(steps)
+            yield from ({name: (all + part) // parts for name, all in tokens.items()} for part in range(parts))
             done = steps.stop
+
+
+def _add_tokens(step: Step, tokens: dict[str, int]) -> None:
+    for name, more in tokens.items():
+        setattr(step, name, getattr(step, name) + more)
 
 
 def _read_exit_code(call: Call) -> None:

@@ -133,7 +133,9 @@ def tokens_in(usage: dict[str, Any]) -> dict[str, Any]:
         "cached_tokens": cached
         or count(read, "cached_tokens", "cache_read")
         or count(usage, "cached_input_tokens", "prompt_cache_hit_tokens"),
-        "cache_write_tokens": written or count(read, "cache_write_tokens", "cache_creation"),
+        "cache_write_tokens": written
+        or count(read, "cache_write_tokens", "cache_creation")
+        or count(usage, "cache_write_input_tokens"),
         "reasoning_tokens": count(wrote, "reasoning_tokens", "reasoning", "thinking_tokens")
         or count(usage, "reasoning_output_tokens"),
     }

@@ -1,14 +1,13 @@
 """Finds the spans in a trace export: OTLP JSON, Tempo, Jaeger, Phoenix, or what an SDK's console exporter prints."""
 
-import re
 from collections.abc import Iterator
 from typing import Any
 
 from msgspec import Struct
 
-from halfhalt_processor.replay.formats import shapes
 from halfhalt_processor.replay.formats.envelopes import args_in, result_in
-from halfhalt_processor.replay.formats.fields import arguments, count, first, number, seconds, table, word
+from halfhalt_processor.replay.formats.fields import first, number, seconds, table, word
+from halfhalt_processor.replay.formats.model_spans import HIDDEN, read_step
 from halfhalt_processor.replay.run import UNRECORDED, Call, Step
 from halfhalt_processor.replay.spool import is_list
 
@@ -43,8 +42,6 @@ _RESULT = (
     "gen_ai.output.messages",
     "gen_ai.client.inference.operation.details:gen_ai.output.messages",
 )
-_HIDDEN = ("__REDACTED__", "[REDACTED]", "<redacted>")
-_ASKED = re.compile(r"(?:llm\.output_messages|gen_ai\.completion)\..*tool_calls\.\d+\.(?:tool_call\.function\.)?name")
 
 
 class Span(Struct, kw_only=True):
@@ -54,6 +51,8 @@ class Span(Struct, kw_only=True):
     id: str
     parent_id: str
     start: float | None
+    failed: bool = False
+    session_id: str = ""
     agent: str | None = None
     step: Step | None = None
     call: Call | None = None
@@ -85,31 +84,26 @@ def read_span(raw: dict[str, Any]) -> Span:
         or word(table(raw.get("parentSpanContext")), "spanId")
         or (word(table(references[0]), "spanID") if isinstance(references, list) and references else ""),
         start=start,
+        failed=_has_failed(raw, attributes),
+        session_id=word(attributes, "gen_ai.conversation.id", "session.id"),
     )
     name, kind = word(raw, "name", "operationName"), _kind(raw, attributes)
     span.convention = next((key for key in _KIND_KEYS if key in attributes), "")
     if kind == "agent":
         span.agent = word(attributes, "gen_ai.agent.name", "agent.name") or name.removeprefix("invoke_agent ")
     elif kind == "step":
-        span.step = Step(
-            start=start,
-            replied=end,
-            model=word(attributes, "gen_ai.request.model", "llm.model_name", "gen_ai.response.model") or None,
-            input_tokens=count(
-                attributes, "gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens", "llm.token_count.prompt"
-            ),
-            output_tokens=count(
-                attributes, "gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens", "llm.token_count.completion"
-            ),
-            cost=number(attributes.get("llm.cost.total")),
-        )
-        span.asked = _count_asked(attributes)
+        span.step, span.asked = read_step(attributes)
+        span.step.start, span.step.replied = start, end
     elif kind == "call":
         tool = word(attributes, "gen_ai.tool.name", "tool.name", "ai.toolCall.name", "traceloop.entity.name")
         if not tool.startswith("(merged"):  # ADK's summary of parallel calls that have spans of their own
-            span.call = _call(tool or name.removeprefix("execute_tool "), raw, attributes)
+            span.call = _call(tool or name.removeprefix("execute_tool "), raw, attributes, span.failed)
             span.call.start, span.call.duration = start, None if start is None or end is None else end - start
     return span
+
+
+def service_of(resource: Any) -> str:
+    return word(_attributes(table(resource)), "service.name")
 
 
 def _id(raw: dict[str, Any], *keys: str) -> str:
@@ -127,29 +121,26 @@ def _kind(raw: dict[str, Any], attributes: dict[str, Any]) -> str | None:
     return _KINDS.get(word(raw, "span_kind").lower())
 
 
-def _count_asked(attributes: dict[str, Any]) -> int:
-    replies = arguments(attributes.get("gen_ai.output.messages"))
-    parts = [part for reply in replies for part in shapes.blocks_of(table(reply))] if isinstance(replies, list) else []
-    return sum(part.get("type") == "tool_call" for part in parts) or sum(map(bool, map(_ASKED.fullmatch, attributes)))
-
-
-def _call(tool: str, raw: dict[str, Any], attributes: dict[str, Any]) -> Call:
+def _has_failed(raw: dict[str, Any], attributes: dict[str, Any]) -> bool:
     status = table(raw.get("status"))
     code = word(status, "code", "status_code") or word(raw, "status_code") or word(attributes, "otel.status_code")
-    failed = code.upper() in ("2", "ERROR", "STATUS_CODE_ERROR") or bool(first(attributes, "error.type", "error"))
+    return code.upper() in ("2", "ERROR", "STATUS_CODE_ERROR") or bool(first(attributes, "error.type", "error"))
+
+
+def _call(tool: str, raw: dict[str, Any], attributes: dict[str, Any], failed: bool) -> Call:
     args, result = first(attributes, *_ARGS), first(attributes, *_RESULT)
-    result, refused = (None, False) if result in _HIDDEN else result_in(result, tool)
+    result, refused = (None, False) if result in HIDDEN else result_in(result, tool)
     failed |= refused
     if failed and result is None:
         result = (
-            word(status, "message", "description")
+            word(table(raw.get("status")), "message", "description")
             or word(raw, "status_message")
             or word(attributes, "exception:exception.message", "otel.status_description")
             or None
         )
     return Call(
         tool=tool,
-        args=UNRECORDED if args is None or args in _HIDDEN else args_in(args, tool),
+        args=UNRECORDED if args is None or args in HIDDEN else args_in(args, tool),
         result=result,
         error=failed,
         answered=result is not None,

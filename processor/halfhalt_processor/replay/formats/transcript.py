@@ -9,6 +9,7 @@ from halfhalt_processor.replay.formats import shapes
 from halfhalt_processor.replay.formats.fields import arguments, first, number, result_of, table, text_of, word
 from halfhalt_processor.replay.formats.prose import command_in
 from halfhalt_processor.replay.formats.shapes import is_message as is_message
+from halfhalt_processor.replay.formats.speakers import persons_words
 from halfhalt_processor.replay.run import Call, Run, Step
 from halfhalt_processor.replay.source import InputError
 from halfhalt_processor.replay.spool import Spool, spooled
@@ -26,6 +27,7 @@ class Transcript:
         self._prose = prose
         self._commanded = False
         self._user_spoke = False
+        self._user_text: str | None = None
         self._asked: float | None = None
         self._latest = -math.inf
         self._replying = False
@@ -57,15 +59,19 @@ class Transcript:
         elif role == "user" and self._replying and self._commanded:
             self.answer("", result_of(first(message, "content", "parts")), False, time)
         elif role == "user" and table(message.get("extra")).get("interrupt_type") != "FormatError":  # not a person's
-            self.user(time)
+            self.user(time, text_of(first(message, "content", "parts")))
         elif not role:
             self.run.damaged |= shapes.holds_call(message)
 
-    def user(self, time: float | None = None) -> None:
+    def user(self, time: float | None = None, text: str | None = None) -> None:
+        """Of several messages in a row, the last that may be a person's is kept."""
+        if text and (not self._user_text or persons_words(text)):
+            self._user_text = text
         self._user_spoke, self._asked, self._replying, self._message_id = True, time, False, ""
 
     def step(self, time: float | None = None) -> Step:
         step = Step(user_before=self._user_spoke, start=self._asked, replied=time, model=self.model)
+        step.user_text, self._user_text = self._user_text, None
         self._steps.append(step)
         while len(self._unanswered) > _MAX_UNANSWERED:
             del self._unanswered[next(iter(self._unanswered))]
@@ -104,7 +110,7 @@ class Transcript:
 
     def _add_reply(self, message: dict[str, Any], time: float | None) -> None:
         id, blocks = word(message, "id"), shapes.blocks_of(message)
-        self.model = word(message, "model") or self.model
+        self.model = word(message, "model") or word(table(message.get("response_metadata")), "model_name") or self.model
         # A streamed message is stored block by block under one id, even with results between the blocks.
         step = self.run.steps[-1] if id and id == self._message_id else self.step(time)
         self._message_id, self._replying = id, True
