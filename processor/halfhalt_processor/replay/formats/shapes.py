@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from halfhalt_processor.replay.formats.fields import count, first, result_of, seconds, table, tables, word
+from halfhalt_processor.replay.formats.speakers import tools_words
 
 _ROLES = {
     **dict.fromkeys(("system", "developer"), "system"),
@@ -104,9 +105,8 @@ def answers_in(message: dict[str, Any]) -> list[Answer]:
 
 def answer_of(holder: dict[str, Any]) -> Answer:
     failed = first(holder, "is_error", "isError", "error") or holder.get("status") == "error"
-    return Answer(
-        word(holder, *_IDS), result_of(first(holder, "content", "response", "result", "output")), bool(failed)
-    )
+    result = result_of(first(holder, "content", "response", "result", "output"))
+    return Answer(word(holder, *_IDS), tools_words(result) if isinstance(result, str) else result, bool(failed))
 
 
 def call_of_item(item: dict[str, Any]) -> Asked:

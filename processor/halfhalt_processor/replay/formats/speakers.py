@@ -38,3 +38,21 @@ def persons_words(text: str, reply: str | None = None) -> str:
         start = len(text) if closing < 0 else closing + len(opening[1]) + 3
     words = text[start:].strip()
     return "" if words.startswith(_WHOLE_MESSAGES) or (reply is not None and words == reply.strip()) else words
+
+
+def tools_words(result: str) -> str:
+    """A result without the reminders that Claude Code puts after it, which change while the result does not.
+
+    One that carries a person's message stays, since that is news.
+    """
+    end = len(result.rstrip())
+    while result.endswith("</system-reminder>", 0, end):
+        start = result.rfind("\n<system-reminder>", 0, end)
+        if start < 0 or result.find("The user sent", start, end) >= 0:
+            break
+        while start and result[start - 1] == "\n":
+            start -= 1
+        if not start:  # it is all that the tool said
+            break
+        end = start
+    return result if end == len(result.rstrip()) else result[:end]
