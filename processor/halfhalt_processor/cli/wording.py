@@ -45,7 +45,7 @@ def namespace_text(namespace: str | None) -> str:
 
 
 def money(cost: float) -> str:
-    return f"${cost:,.2f}" if cost >= 0.005 else f"${cost:.4f}" if cost >= 0.00005 else ""
+    return f"${cost:,.2f}" if cost >= 0.01 else f"${cost:.4f}" if cost >= 0.00005 else ""
 
 
 def pasted(id: str) -> str:

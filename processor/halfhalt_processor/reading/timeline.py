@@ -97,8 +97,8 @@ async def read_timeline(
 ) -> Timeline | None:
     """None if nothing is known of the tree.
 
-    The execution in `focus`, or else the top one, has `max_rows` and the `paging`; the others share as many. Findings
-    and failures come on top of that. With a `window` of the log's time, steps and calls are only those in it.
+    The execution in `focus`, or else the top one, has `max_rows` and the `paging`; the others share twice as many.
+    Findings and failures come on top of that. With a `window` of the log's time, steps and calls are only those in it.
     With a `status`, the executions say what is in force for them.
     """
     processors = processors or await read_processors(client)
@@ -153,7 +153,7 @@ def _page(rows: list[Row], paging: Paging) -> RowsPage:
 
 def _fit(lanes: list[Lane], focused: Lane, most: int) -> None:
     others = [lane for lane in lanes if lane is not focused]
-    rows = _share([len(lane.rows) for lane in others], most)
+    rows = _share([len(lane.rows) for lane in others], 2 * most)
     failures = _share([sum(row.failed for row in lane.rows) for lane in others], MAX_FAILURES)
     for lane in others:
         lane.rows = shorten(lane.rows, rows, failures)

@@ -112,7 +112,7 @@ export function search(value, hint) {
     icon("search"),
     h("input", {
       id: "search",
-      "aria-label": hint,
+      "aria-label": `Filter: ${hint}`,
       maxlength: 1000,
       autocomplete: "off",
       spellcheck: "false",

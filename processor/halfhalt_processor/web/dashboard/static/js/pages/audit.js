@@ -60,7 +60,7 @@ export default {
       h(
         ".toolbar",
         tabs("kind", query.kind, KINDS),
-        search(query.q, "Search by run, agent, dependency or person"),
+        search(query.q, "Run, agent, dependency or person"),
         periodMenu(periodOf(query)),
       ),
       data.entries.length ? data.entries.map((entry) => row(entry, data, status)) : !data.read_until && nothing(query),

@@ -44,7 +44,9 @@ export default {
     const { counts, overall, named } = data;
     const all = Object.entries(counts).reduce((sum, [name, total]) => sum + (name === "troubled" ? 0 : total), 0);
     const totals = { ...counts, ...data.states };
-    const choices = TABS.filter((name) => totals[name] || ["troubled", "running", query.status].includes(name));
+    const choices = TABS.filter(
+      (name) => totals[name] || ["troubled", "running", "paused", query.status].includes(name),
+    );
     const page = named?.total ? named : data;
     return [
       h("h1.unseen", "Runs"),
@@ -64,7 +66,7 @@ export default {
               h("span.cut", `Agent ${query.agent}`),
               icon("cancel"),
             ),
-          search(query.q, "Filter by id, agent, prompt, tool or label"),
+          search(query.q, "Id, agent, prompt, tool or label"),
           periodMenu(query.since ?? "1h"),
         ),
         page === named && h("p.footnote", "No run in this period matches, but these earlier ones have this id."),

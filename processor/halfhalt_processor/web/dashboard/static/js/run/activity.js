@@ -25,6 +25,8 @@ const ROWS = 100;
 export const pagingOf = ({ show, q, offset }) =>
   (show || q) && { offset: offset ?? "0", limit: ROWS, q, failed: show === "failed" };
 
+const isFailedChild = (row) => row.kind === "child" && (row.failures || ["error", "lost"].includes(row.outcome));
+
 /** `page` is the answer to `pagingOf`, once it has come. */
 export function activity(lane, timeline, page, query) {
   const zoom = zoomOf(query);
@@ -32,7 +34,7 @@ export function activity(lane, timeline, page, query) {
   const choices = [
     ["", shortened ? "Outline" : "All"],
     (shortened || query.show === "all") && ["all", "Every row"],
-    ["failed", "Failures", lane.failures ?? 0],
+    ["failed", "Failures", (lane.failures ?? 0) + lane.rows.filter(isFailedChild).length],
   ];
   const folding = { href: changed({ repeats: query.repeats ? null : "unfolded" }) };
   return h(
@@ -170,7 +172,7 @@ function work(row, lane, repeated) {
     h(
       ".line",
       kind === "step"
-        ? h("span.muted", repeated ? "Step" : `Step ${row.step ?? 0}`, name && ` · ${name}`)
+        ? h("span.muted", repeated ? "The last step" : `Step ${row.step ?? 0}`, name && ` · ${name}`)
         : h("b", { class: !title && "mono" }, title ?? (kind === "retry" ? `retry ${name ?? ""}` : name)),
       row.input && h("span.preview", row.input),
       !repeated && spent(row),
