@@ -27,7 +27,7 @@ class Trouble(Struct, kw_only=True):
     time: float
 
 
-class RunSummary(Struct, kw_only=True, omit_defaults=True):
+class RunSummary(Struct, kw_only=True, omit_defaults=True, gc=False):
     v: int
     namespace: str
     execution_id: str
@@ -60,7 +60,7 @@ class RunSummary(Struct, kw_only=True, omit_defaults=True):
     """Of the last command that it applied."""
     prompt: str = ""
     """The start of its preview."""
-    uses: list[str] = []
+    uses: tuple[str, ...] = ()
     """Its first tools, models and dependencies."""
     stopping: str | None = None
     """cancel or wrap_up, if it has been told to end and has not yet."""

@@ -53,6 +53,8 @@ def draw_tree(screen: Screen, timeline: Timeline) -> None:
         Column(title, spare, right=True) for title, spare in (("TIME", 2), ("STEPS", 3), ("COST", 4), ("FAILED", 1))
     )
     screen.table((Column("TREE", cut=True), Column("ID"), Column("STATUS"), *figures, Column("FOUND", spare=1)), rows)
+    if cost := money(timeline.cost):
+        screen.line(styled(f"{cost} in all.", "dim"))
     if timeline.executions_left_out:
         screen.line(styled(f"And {timeline.executions_left_out:,} more; --all shows them.", "dim"))
 

@@ -281,7 +281,7 @@ def _run_summary(tree: Tree, execution: Execution, stopping: str | None) -> RunS
         else None,
         last_action=execution.last_action,
         prompt=execution.prompt.preview[:_MAX_MESSAGE_CHARS] if execution.prompt else "",
-        uses=execution.uses,
+        uses=tuple(execution.uses),
         stopping=stopping,
         wrapped_up=execution.wrapped_up,
         group=tree.group,

@@ -59,6 +59,8 @@ class Timeline(Struct, kw_only=True):
     executions_left_out: int
     messages_left_out: int
     """Of a huge run, apart from their failures. A `window` on their time reads them."""
+    cost: float = 0.0
+    """Of all its executions."""
     group: str | None = None
     """Under a holdout, control (it is only observed) or guarded."""
     page: RowsPage | None = None
@@ -138,6 +140,7 @@ async def read_timeline(
         executions=shown,
         executions_left_out=len(lanes) - len(shown),
         messages_left_out=log.left_out,
+        cost=sum(lane.cost for lane in lanes.values()),
         group=next((run.group for run in runs if run.group), None),
         page=page,
     )

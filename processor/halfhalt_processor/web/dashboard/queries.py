@@ -38,6 +38,8 @@ class PageQuery(Query, kw_only=True):
 class RunsQuery(PageQuery, kw_only=True):
     status: _Status | _State | None = None
     agent: _Text | None = None
+    sort: Literal["cost", "tokens", "steps", "calls", "time"] | None = None
+    """The most first. Otherwise the troubled come first."""
     id: _Text | None = None
     """In place of the table, a run for each tree in which this names something, of any age."""
 

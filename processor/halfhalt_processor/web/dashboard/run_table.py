@@ -1,10 +1,11 @@
 """The fleet's runs, in the order in which someone on call wants them."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from operator import attrgetter
 
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 from nats.aio.client import Client
 
 from halfhalt_detectors.respond.holdout import CONTROL
@@ -48,6 +49,7 @@ class RunTable:
         self._open: dict[tuple[str, str], _Entry] = {}
         self._ended: dict[tuple[str, str], _Entry] = {}
         self._ranked: list[_Entry] = []
+        self._matches: dict[tuple[object, ...], RunsPage] = {}
         self._cut_at = self._now = 0.0
 
     async def update(self, client: Client, processors: Processors, commands: Iterable[CommandInForce] = ()) -> None:
@@ -68,13 +70,18 @@ class RunTable:
             if is_unwatched(entry.run, entry.stored_at, processors):
                 entry = _entry(replace(entry.run, status="unknown"), entry.stored_at)
             entries.append(entry)
-        self._ranked = sorted(entries, key=lambda entry: entry.rank)
+        self._ranked, self._matches = sorted(entries, key=attrgetter("rank")), {}
 
     @property
     def runs(self) -> list[RunSummary]:
         return [entry.run for entry in self._ranked]
 
     def page(self, query: RunsQuery) -> RunsPage:
+        key = astuple(replace(query, offset=0, limit=1))  # viewers of one table differ only in those
+        whole = self._matches[key] = self._matches.get(key) or self._match(query)
+        return replace(whole, runs=whole.runs[query.offset : query.offset + query.limit])
+
+    def _match(self, query: RunsQuery) -> RunsPage:
         since, live_since = self._now - query.since, self._now - max(query.since, LIVE_WITHIN)
         entries = [
             entry
@@ -107,8 +114,13 @@ class RunTable:
             overall=overall,
             namespaces=namespaces,
             complete_since=self._cut_at if self._cut_at > since else None,
-            runs=runs[query.offset : query.offset + query.limit],
+            runs=sorted(runs, key=self._size(query.sort), reverse=True) if query.sort else runs,
         )
+
+    def _size(self, measure: str) -> Callable[[RunSummary], float]:
+        if measure == "time":
+            return lambda run: (self._now if run.status in OPEN else run.seen_at) - run.started_at
+        return attrgetter(measure)
 
     def _put(self, run: RunSummary, stored_at: float) -> None:
         key = run.namespace, run.execution_id

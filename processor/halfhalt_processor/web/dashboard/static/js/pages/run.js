@@ -93,7 +93,7 @@ function ancestors(lanes, lane) {
 const subtree = (lanes, top) =>
   top === lanes[0] ? lanes : lanes.filter((lane) => lane === top || ancestors(lanes, lane).includes(top));
 
-function header(lane, { now }, status) {
+function header(lane, { now, cost, executions }, status) {
   const { namespace, agent } = lane;
   const actions = isOpen(lane)
     ? ["nudge", isPaused(status, lane) ? "resume" : "pause", "throttle", "silence", "cancel"]
@@ -138,6 +138,7 @@ function header(lane, { now }, status) {
       ),
       figure("Tokens", lane.tokens && compact(lane.tokens)),
       figure("Cost", money(lane.cost)),
+      figure("Whole tree", executions.length > 1 && money(cost)),
       figure("Wrapped up by", lane.wrapped_up && words(lane.wrapped_up)),
       figure("Namespace", namespace),
       figure("Correlation", lane.correlation_id !== lane.execution_id && related(lane.correlation_id)),

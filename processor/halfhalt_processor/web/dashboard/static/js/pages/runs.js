@@ -4,7 +4,7 @@ import { get } from "../api.js";
 import { h } from "../dom.js";
 import { capital, count, number, words } from "../format.js";
 import { icon } from "../icons.js";
-import { code, cutNote, empty, FOR_EVER, holdsIn, PAGE_SIZE, pager, periodMenu, search, tabs } from "../parts.js";
+import { code, cutNote, empty, FOR_EVER, holdsIn, menu, PAGE_SIZE, pager, periodMenu, search, tabs } from "../parts.js";
 import { changed, link } from "../route.js";
 import { runTable } from "../run_table.js";
 
@@ -23,6 +23,13 @@ const TABS = [
   "cancelled",
   "error",
 ];
+const ORDERS = [
+  ["", "Trouble first"],
+  ["cost", "Most costly"],
+  ["tokens", "Most tokens"],
+  ["steps", "Most steps"],
+  ["time", "Longest"],
+];
 const EXAMPLE = `import halfhalt
 
 halfhalt.connect()  # or give the address of your NATS
@@ -33,11 +40,14 @@ with halfhalt.execution("my-agent") as run:
 export default {
   title: (data) => (data?.overall.troubled ? `${number(data.overall.troubled)} troubled` : "Runs"),
 
-  async load({ query: { q, status, namespace, agent, since, offset } }) {
-    const page = await get("runs", { q, status, namespace, agent, since, offset, limit: PAGE_SIZE });
-    // An id from a ticket is found whatever its age.
+  async load({ query: { q, status, namespace, agent, since, sort, offset } }, before) {
+    const page = await get("runs", { q, status, namespace, agent, since, sort, offset, limit: PAGE_SIZE });
+    // An id from a ticket is found whatever its age. That is costly, and its answer hardly changes.
     const id = !page.total && !status && !agent && q?.trim();
-    return { ...page, named: id && (await get("runs", { id, namespace, offset, limit: PAGE_SIZE })) };
+    const asked = id && `${id} ${offset}`;
+    const named =
+      id && (before?.asked === asked ? before.named : await get("runs", { id, namespace, offset, limit: PAGE_SIZE }));
+    return { ...page, asked, named };
   },
 
   view(data, { query }, status) {
@@ -67,6 +77,7 @@ export default {
               icon("cancel"),
             ),
           search(query.q, "Id, agent, prompt, tool or label"),
+          menu("sort", "Order", query.sort ?? "", ORDERS),
           periodMenu(query.since ?? "1h"),
         ),
         page === named && h("p.footnote", "No run in this period matches, but these earlier ones have this id."),
