@@ -28,11 +28,11 @@ def test_the_empty_pages_example_is_the_first_run(daemon, visit):
 
 
 def test_the_table_puts_trouble_first_and_keeps_its_filters_in_the_address(daemon, agents, visit):
-    agents.start("coder", agents.looping(4))
+    agents.start("coder", agents.looping(5))
     agents.start("writer", labels={"region": "eu"})
     page = visit(daemon.http)
     expect(page.locator(NAMES)).to_have_text(["coder", "writer"])
-    expect(page.locator("tbody tr").first).to_contain_text(re.compile("troubled.*loop.*4 times"))
+    expect(page.locator("tbody tr").first).to_contain_text(re.compile("troubled.*loop.*5 times"))
     expect(page).to_have_title("1 troubled · halfhalt")
 
     page.keyboard.press("t")
@@ -85,7 +85,7 @@ def test_a_long_table_has_pages_and_a_shared_id_lists_its_trees(daemon, agents, 
 def test_a_runs_page_shows_its_loop_and_stall_and_what_was_done(start_daemon, agents, visit):
     daemon = start_daemon(policy=QUICK_STALL)
     root = agents.start("planner", lambda run: agents.over.wait(), correlation_id="request-7")
-    coder = agents.start("coder", agents.looping(4), parent=root)
+    coder = agents.start("coder", agents.looping(5), parent=root)
     agents.start("crawler", agents.hanging, parent=root)
     agents.start("writer", parent=root)
     page = visit(daemon.http, "run/request-7")
@@ -107,9 +107,9 @@ def test_a_runs_page_shows_its_loop_and_stall_and_what_was_done(start_daemon, ag
     lanes.nth(1).get_by_role("link").click()
     expect(page).to_have_url(re.compile(f"run/{coder.id}"))
     expect(page.locator(".note")).to_have_count(1)
-    expect(page.locator(".activity .repeat")).to_contain_text("4 times")
+    expect(page.locator(".activity .repeat")).to_contain_text("5 times")
     page.get_by_role("link", name="Unfold repeats").click()
-    expect(page.locator(".activity .call")).to_have_count(4)
+    expect(page.locator(".activity .call")).to_have_count(5)
 
     axis, track = page.locator(".axis").bounding_box(), page.locator(".track").first.bounding_box()
     page.mouse.move(axis["x"] + 5, track["y"] + 4)
@@ -126,7 +126,7 @@ def test_a_runs_page_shows_its_loop_and_stall_and_what_was_done(start_daemon, ag
 
 def test_observe_mode_shows_what_it_would_have_done(start_daemon, agents, visit):
     daemon = start_daemon("--observe")
-    run = agents.start("coder", agents.looping(4))
+    run = agents.start("coder", agents.looping(5))
     page = visit(daemon.http, f"run/{run.id}")
     expect(page.locator(".flag")).to_have_text("nudge, withheld")
     page.keyboard.press("4")
@@ -136,7 +136,7 @@ def test_observe_mode_shows_what_it_would_have_done(start_daemon, agents, visit)
 def test_an_agents_text_stays_text_and_fits_a_phone(daemon, agents, visit):
     markup = "<img src=x onerror=console.log(1)><b>bold</b>"
     name, id = f"{markup}\u202e\x1b[31m" + "W" * 100, f"../a/b?c#d%{markup}"
-    work = agents.looping(4, "constructor", markup + "w" * 300)
+    work = agents.looping(5, "constructor", markup + "w" * 300)
     agents.start(name, work, id=id, prompt=markup, session_id=markup, labels={"__proto__": markup})
     page = visit(daemon.http, viewport={"width": 360, "height": 740}, has_touch=True)
 
@@ -146,7 +146,7 @@ def test_an_agents_text_stays_text_and_fits_a_phone(daemon, agents, visit):
         assert page.evaluate("document.documentElement.scrollWidth") == 360
 
     check(f"{markup}\\u202e\\x1b[31m")
-    check("4 times")
+    check("5 times")
     page.locator(NAMES).tap()
     expect(page).to_have_url(re.compile(re.escape(quote(id, safe="()"))))
     check(f"__proto__={markup}")
@@ -157,7 +157,7 @@ def test_an_agents_text_stays_text_and_fits_a_phone(daemon, agents, visit):
     page.get_by_label("Every run of").check()
     page.get_by_label("Reason").fill(markup)
     page.keyboard.press("Enter")
-    for route, text in (("commands", "[[]31m"), ("audit", "4 times"), ("breakers", "Breakers"), ("status", "pid")):
+    for route, text in (("commands", "[[]31m"), ("audit", "5 times"), ("breakers", "Breakers"), ("status", "pid")):
         page.goto(f"{daemon.http}/#/{route}")
         check(text)
 

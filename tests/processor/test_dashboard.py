@@ -64,7 +64,7 @@ async def test_any_processor_lists_the_fleet_with_troubled_runs_first(serve, wir
     await serve()
     api = await serve(running=False)  # it owns nothing
     await wire.start(RUN, "coder")
-    await wire.repeat(RUN, 4)
+    await wire.repeat(RUN, 6)
     await wire.publish("old", wire.event(ExecutionStarted, "old", agent="Writer", labels={"region": "eu"}))
     await wire.start("new")
     for run in ("ended-1", "ended-2"):
@@ -89,7 +89,7 @@ async def test_any_processor_lists_the_fleet_with_troubled_runs_first(serve, wir
 async def test_an_order_waits_for_its_receipt_and_joins_the_trail(serve, wire, monkeypatch):
     api = await serve()
     await wire.publish(RUN, wire.event(ExecutionStarted, RUN, agent="coder", session_id="chat/7"))
-    await wire.repeat(RUN, 4)
+    await wire.repeat(RUN, 6)
     await wire.answer(await wire.command("nudge"))
     trees = await api.when(lambda answer: answer["trees"], "trees", id="chat/7")
     assert trees == {"trees": [{"namespace": "default", "root_execution_id": RUN}]}

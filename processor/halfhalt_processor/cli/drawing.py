@@ -154,7 +154,11 @@ class LaneDrawing:
         else:
             name = _WAITS.get(row.name, row.name) if row.kind == "wait" else row.name
             is_open = row.outcome == "open"
-            flaw = styled(f"open for {took}", "bold yellow") if is_open else styled(row.outcome, "red")
+            flaw = (
+                styled(f"open for {took}", "bold yellow")
+                if is_open
+                else styled("cut" if row.cut else row.outcome, "red")
+            )
             attempts = styled(f"({row.attempts:,} attempts)", "yellow") if row.attempts > 1 else ""
             style = {"call": "bold", "wait": "cyan"}.get(row.kind, "")
             repeating = styled("(its reply repeated itself)", "yellow") if row.repeating else ""

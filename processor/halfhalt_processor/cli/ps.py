@@ -12,9 +12,9 @@ from halfhalt_processor.cli.options import DURATION
 from halfhalt_processor.cli.screen import Cell, Column, Screen, iso_time, joined, span, styled
 from halfhalt_processor.cli.wording import money, namespace_text, pasted, state_text
 from halfhalt_processor.reading.processors import Processors
-from halfhalt_processor.reading.runs import OPEN, recent_runs, state_of
+from halfhalt_processor.reading.runs import OPEN, filters_of, recent_runs, text_of, words_of
 from halfhalt_processor.reading.status import processors_in, read_status
-from halfhalt_processor.reading.touch import Pauses
+from halfhalt_processor.reading.touch import mark_pausing
 from halfhalt_processor.summaries import RunSummary
 from halfhalt_processor.terminal import counted
 
@@ -25,7 +25,9 @@ _ROWS = 40
 
 
 @operator_command(
-    "halfhalt ps --troubled", "halfhalt ps --agent coder --label region=eu --status cancelled --since 12h"
+    "halfhalt ps --troubled",
+    "halfhalt ps --agent coder --label region=eu --status cancelled --since 12h",
+    "halfhalt ps --match 'refund 8841' --since 7d",
 )
 @shared.agent_option
 @shared.label_option
@@ -37,6 +39,7 @@ _ROWS = 40
     multiple=True,
     help=f"One of {', '.join(_STATUSES)}. May be repeated.",
 )
+@click.option("--match", metavar="WORDS", default="", help="Only those with these in an id, prompt, tool or label.")
 @click.option("--troubled", is_flag=True, help="Only those that are lost, or have not recovered from a finding.")
 @click.option("--since", type=DURATION, help="Add those that ended in this time; 1h if --status asks for such.")
 @shared.limit_option(_ROWS)
@@ -47,6 +50,7 @@ def ps(
     agent: str | None,
     labels: tuple[tuple[str, str], ...],
     statuses: tuple[str, ...],
+    match: str,
     troubled: bool,
     since: float | None,
     limit: int | None,
@@ -54,13 +58,13 @@ def ps(
 ) -> None:
     """List open runs, the troubled ones first."""
     period = since or _HOUR * any(status in _ENDED for status in statuses)
+    words = words_of(match)
 
     async def read(client: Client) -> tuple[Processors, list[RunSummary]]:
         status = await read_status(client)
-        processors, pauses = processors_in(status), Pauses(status.commands)
+        processors = processors_in(status)
         runs = await recent_runs(client, processors.now - period, operator.namespace, processors)
-        for run in runs:
-            pauses.mark(run)
+        mark_pausing({(run.namespace, run.execution_id): run for run in runs}, status.commands)
         return processors, runs
 
     processors, runs = operator.run(read)
@@ -71,7 +75,8 @@ def ps(
         and shared.matches(agent, run.agent)
         and shared.has_labels(labels, run.labels)
         and (run.troubled or not troubled)
-        and (not statuses or run.status in statuses or state_of(run) in statuses)
+        and (not statuses or not filters_of(run).isdisjoint(statuses))
+        and all(word in text_of(run) for word in words)
     ]
     runs.sort(key=_urgency)
     shown, screen = runs[: shared.limited(limit, _ROWS)], operator.screen
@@ -86,7 +91,7 @@ def ps(
         if processors.running:
             _sum_up(screen, runs, shown)
     elif processors.running:
-        narrowed = " that match" if agent or labels or statuses or troubled else ""
+        narrowed = " that match" if agent or labels or statuses or words or troubled else ""
         hint = f", open or ended in the last {span(period)}." if period else ". --since 1h adds those that have ended."
         screen.note(f"No {'' if period else 'open '}runs{narrowed}{operator.where}{hint}")
     if not processors.running:
@@ -117,6 +122,7 @@ def _draw(screen: Screen, runs: list[RunSummary], now: float) -> None:
         Column("CALLS", spare=7, right=True),
         Column("COST", spare=6, right=True),
         Column("DOING", spare=4, cut=True),
+        Column("PROMPT", spare=8, cut=True),
     )
     rows = [
         (
@@ -130,6 +136,7 @@ def _draw(screen: Screen, runs: list[RunSummary], now: float) -> None:
             f"{run.calls:,}",
             money(run.cost),
             run.doing or "",
+            run.prompt,
             _trouble(run),
         )
         for run in runs

@@ -8,12 +8,14 @@ from nats.aio.client import Client
 from halfhalt_processor.cli import operator as shared
 from halfhalt_processor.cli.drawing import LaneDrawing, draw_tree
 from halfhalt_processor.cli.operator import NAME, Operator, operator_command
-from halfhalt_processor.cli.screen import Screen
+from halfhalt_processor.cli.screen import Column, Screen
 from halfhalt_processor.cli.tail import follow
-from halfhalt_processor.cli.wording import pasted
+from halfhalt_processor.cli.wording import pasted, state_text
 from halfhalt_processor.reading.lanes import Lane
+from halfhalt_processor.reading.runs import find_runs, tops_of
 from halfhalt_processor.reading.status import Status, processors_in, read_status
 from halfhalt_processor.reading.timeline import Timeline, read_timeline
+from halfhalt_processor.summaries import RunSummary
 from halfhalt_processor.terminal import counted
 from halfhalt_protocol.commands import HOLDS
 
@@ -47,8 +49,11 @@ def show(operator: Operator, id: str, everything: bool, unfold: bool, following:
         processors = processors_in(status)
         trees = await operator.trees(client, id, processors)
         if not everything and len(trees) > _TREES:
-            screen.note(f"The latest {_TREES} of {counted(len(trees), 'tree')} with this id; --all shows the others.")
-            trees = trees[-_TREES:]
+            _list(screen, tops_of(await find_runs(client, id, operator.namespace, processors)), processors.now)
+            # A session may bear the id of its first run, which then has no other id to be shown by.
+            drawn = [tree for tree in trees[:-_TREES] if tree[1] == id] + trees[-_TREES:]
+            screen.note(f"{len(drawn)} of {counted(len(trees), 'tree')} with this id are drawn; --all draws them all.")
+            trees = drawn
         open_ones = []
         for tree in trees:
             timeline = await read_timeline(
@@ -78,6 +83,16 @@ def show(operator: Operator, id: str, everything: bool, unfold: bool, following:
             _suggest(screen, open_ones, status)
 
     operator.run(work)
+
+
+def _list(screen: Screen, runs: list[RunSummary], now: float) -> None:
+    columns = Column("ID"), Column("AGENT", cut=True), Column("STATUS"), Column("STARTED", spare=1, right=True)
+    rows = [
+        (run.execution_id, run.agent, state_text(run), screen.ago(run.started_at, now), run.prompt)
+        for run in reversed(runs[:_LANES])
+    ]
+    screen.table(columns, rows, details="PROMPT")
+    screen.line()
 
 
 def _draw(screen: Screen, timeline: Timeline, id: str, everything: bool) -> None:

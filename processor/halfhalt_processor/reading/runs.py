@@ -2,11 +2,12 @@
 
 import asyncio
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import msgspec
 from nats.aio.client import Client
 
+from halfhalt_detectors.respond.holdout import CONTROL
 from halfhalt_processor import summaries
 from halfhalt_processor.reading.lanes import Lane
 from halfhalt_processor.reading.processors import Processors, read_processors
@@ -18,6 +19,7 @@ LIVE_WITHIN = 2.5 * summaries.REFRESH_EVERY
 OPEN = ("running", "lost", "unknown")
 """The statuses of a run that is not known to have ended."""
 
+_MAX_WORDS = 16
 _runs = msgspec.json.Decoder(RunSummary)
 _partitions = msgspec.json.Decoder(PartitionSummary)
 
@@ -41,8 +43,35 @@ def state_of(run: RunSummary | Lane) -> str:
     if run.stopping:
         return "cancelling" if run.stopping == "cancel" else "wrapping_up"
     if run.waiting == "pause" or run.pausing:
-        return "paused"
+        return "paused" if run.waiting == "pause" else "pausing"
     return "throttled" if run.waiting == "throttle" else "waiting" if run.waiting else "running"
+
+
+def filters_of(run: RunSummary) -> set[str]:
+    """The statuses and states that find it. Whoever looks for paused runs also wants those not yet at a gate."""
+    state = state_of(run)
+    return {run.status, "paused" if state == "pausing" else state}
+
+
+def text_of(run: RunSummary) -> str:
+    """All that a search of runs looks through, in the form of `words_of`."""
+    finding = run.last_finding
+    parts = [run.agent, run.doing, run.waiting, run.prompt, *run.uses, "holdout" * (run.group == CONTROL)]
+    parts += [getattr(run, name) for name in summaries.INDEXES]
+    parts += [f"{name}={value}" for name, value in (run.labels or {}).items()]
+    parts += [finding.detector, finding.kind, finding.message] if finding else []
+    return "\n".join(filter(None, parts)).casefold()
+
+
+def words_of(search: str) -> list[str]:
+    """An id that was copied from where it is shortened has an ellipsis in it."""
+    return search.casefold().replace("…", " ").split()[:_MAX_WORDS]
+
+
+def tops_of(runs: Iterable[RunSummary]) -> list[RunSummary]:
+    """The topmost of each tree, newest first."""
+    tops = {(run.namespace, run.root_execution_id): run for run in sorted(runs, key=lambda run: -run.depth)}
+    return sorted(tops.values(), key=lambda run: -run.started_at)
 
 
 def is_unwatched(run: RunSummary, stored_at: float, processors: Processors) -> bool:

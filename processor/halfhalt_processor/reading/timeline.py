@@ -16,7 +16,7 @@ from halfhalt_processor.reading.rows import Row, during, fold, mentions, shorten
 from halfhalt_processor.reading.runs import OPEN, find_runs
 from halfhalt_processor.reading.scan import Message, scan
 from halfhalt_processor.reading.status import Status
-from halfhalt_processor.reading.touch import Pauses, Run, Touch, covers
+from halfhalt_processor.reading.touch import Run, Touch, covers, mark_pausing
 from halfhalt_processor.reading.tree_log import read_tree_log
 from halfhalt_processor.stream_names import EVENTS
 from halfhalt_processor.summaries import RunSummary
@@ -215,14 +215,13 @@ def _place(lanes: dict[str, Lane], namespace: str, root: str, trail: Trail, stat
             explained |= {one.command.id for one in case.commands}
     commands = [(one, Touch(one)) for one in trail.commands if one.command.id not in explained]
     commands = [(one, touch) for one, touch in commands if touch.processes or not touch.runs.isdisjoint(lanes)]
-    pauses = Pauses(status.commands if status else ())
+    mark_pausing({(namespace, id): lane for id, lane in lanes.items()}, status.commands if status else ())
     for lane in lanes.values():
         uses = lane.dependencies | {row.name for row in lane.rows if row.kind == "call"}
         times = lane.started_at, lane.ended_at or math.inf
         run = Run(namespace, lane.execution_id, root, lane.agent, lane.emitter, uses, *times)
         if status and lane.ended_at is None:
             lane.silences = [one for one in status.silences if covers(one.control, run)]
-            lane.pausing = pauses.hold(namespace, lane.agent, run.id, lane.parent_execution_id, root)
         for one, touch in commands:
             if touch.reached(run):
                 lane.rows.append(Row(kind="command", start=max(one.time, lane.started_at), command=one))

@@ -1,11 +1,12 @@
 """Which runs a command or a silence has touched. Most name no run, so that has to be worked out."""
 
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from halfhalt_processor.reading.audit import Intervention
+from halfhalt_processor.reading.lanes import Lane
 from halfhalt_processor.reading.runs import OPEN
 from halfhalt_processor.summaries import CommandInForce, RunSummary
 from halfhalt_protocol.control import Control
@@ -53,23 +54,26 @@ class Touch:
         )
 
 
-class Pauses:
-    """Those in force."""
-
-    def __init__(self, commands: Iterable[CommandInForce]) -> None:
-        pauses = (one for one in commands if one.command.action == "pause")
-        self._aims = {(one.namespace, one.command.target.execution_id or one.command.target.agent) for one in pauses}
-
-    def __bool__(self) -> bool:
-        return bool(self._aims)
-
-    def hold(self, namespace: str, agent: str, *ids: str | None) -> bool:
-        """`ids` are those of a run and of its ancestors, as far as they are known."""
-        return any((namespace, aim) in self._aims for aim in (None, agent, *ids))
-
-    def mark(self, run: RunSummary) -> None:
-        ids = run.execution_id, run.parent_execution_id, run.root_execution_id
-        run.pausing = run.status == "running" and self.hold(run.namespace, run.agent, *ids)
+def mark_pausing(runs: Mapping[tuple[str, str], RunSummary | Lane], commands: Iterable[CommandInForce]) -> None:
+    """Notes in each run, given by namespace and id, whether a pause in force holds it or one of its ancestors."""
+    aims = {
+        (one.namespace, one.command.target.execution_id, one.command.target.agent)
+        for one in commands
+        if one.command.action == "pause"
+    }
+    children: dict[tuple[str, str | None], list[tuple[str, str]]] = {}
+    held = []
+    for key, run in runs.items():
+        run.pausing = False
+        if aims:
+            namespace, parent = key[0], run.parent_execution_id
+            children.setdefault((namespace, parent), []).append(key)
+            ways = (key[1], None), (key[1], run.agent), (None, run.agent), (None, None), (parent, None)
+            held += [key] * any((namespace, *way) in aims for way in ways)
+    while held:
+        key = held.pop()
+        runs[key].pausing = runs[key].status == "running"
+        held += children.pop(key, [])
 
 
 def covers(silence: Control, run: Run) -> bool:

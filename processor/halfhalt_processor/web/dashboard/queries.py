@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from halfhalt_detectors.settings import Duration
+from halfhalt_processor.reading.runs import words_of
 from halfhalt_processor.reading.timeline import Paging
 from halfhalt_protocol.errors import ProtocolError
 from halfhalt_protocol.subjects import check_namespace
@@ -32,7 +33,7 @@ class PageQuery(Query, kw_only=True):
 
     @property
     def words(self) -> list[str]:
-        return _words(self.q)
+        return words_of(self.q)
 
 
 class RunsQuery(PageQuery, kw_only=True):
@@ -73,7 +74,7 @@ class TimelineQuery(Query, kw_only=True):
     def paging(self) -> Paging | None:
         asked = self.offset is not None or self.q or self.failed
         return (
-            Paging(offset=self.offset or 0, limit=self.limit, words=_words(self.q), failed=self.failed)
+            Paging(offset=self.offset or 0, limit=self.limit, words=words_of(self.q), failed=self.failed)
             if asked
             else None
         )
@@ -91,11 +92,6 @@ def parse(parameters: Mapping[str, str], kind: type[_Q]) -> _Q:
     if query.namespace:
         check_namespace(query.namespace)
     return query
-
-
-def _words(text: str) -> list[str]:
-    """An id that was copied as the page shortens it has an ellipsis in it."""
-    return text.casefold().replace("…", " ").split()[:16]
 
 
 def _duration(_: type, text: object) -> Duration:

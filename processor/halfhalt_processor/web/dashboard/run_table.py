@@ -8,11 +8,10 @@ from msgspec import Struct
 from msgspec.structs import astuple, replace
 from nats.aio.client import Client
 
-from halfhalt_detectors.respond.holdout import CONTROL
 from halfhalt_processor import summaries
 from halfhalt_processor.reading.processors import Processors
-from halfhalt_processor.reading.runs import LIVE_WITHIN, OPEN, decode_runs, is_unwatched, state_of
-from halfhalt_processor.reading.touch import Pauses
+from halfhalt_processor.reading.runs import LIVE_WITHIN, OPEN, decode_runs, filters_of, is_unwatched, text_of, tops_of
+from halfhalt_processor.reading.touch import mark_pausing
 from halfhalt_processor.summaries import CommandInForce, RunSummary
 from halfhalt_processor.web.dashboard.queries import RunsQuery
 from halfhalt_processor.web.dashboard.reach import Reach
@@ -63,10 +62,9 @@ class RunTable:
         for kept in (self._open, self._ended):
             for key in [key for key, entry in kept.items() if entry.stored_at < oldest]:
                 del kept[key]
-        entries, pauses = [*self._ended.values()], Pauses(commands)
+        mark_pausing({key: entry.run for key, entry in self._open.items()}, commands)
+        entries = [*self._ended.values()]
         for entry in self._open.values():
-            if pauses or entry.run.pausing:
-                pauses.mark(entry.run)
             if is_unwatched(entry.run, entry.stored_at, processors):
                 entry = _entry(replace(entry.run, status="unknown"), entry.stored_at)
             entries.append(entry)
@@ -101,11 +99,14 @@ class RunTable:
             runs = [
                 run for run in runs if query.namespace in (None, run.namespace) and query.agent in (None, run.agent)
             ]
-        counts, states = _count(runs), Counter(state for run in runs if (state := state_of(run)) != run.status)
+        counts, states = (
+            _count(runs),
+            Counter(state for run in runs for state in filters_of(run) if state != run.status),
+        )
         if query.status == "troubled":
             runs = [run for run in runs if _is_troubled(run)]
         elif query.status:
-            runs = [run for run in runs if query.status in (run.status, state_of(run))]
+            runs = [run for run in runs if query.status in filters_of(run)]
         return RunsPage(
             now=self._now,
             total=len(runs),
@@ -139,8 +140,7 @@ class RunTable:
 
 def page_of_trees(runs: list[RunSummary], query: RunsQuery, processors: Processors) -> RunsPage:
     """Of `runs`, the topmost in each tree, newest first."""
-    tops = {(run.namespace, run.root_execution_id): run for run in sorted(runs, key=lambda run: -run.depth)}
-    runs = sorted(tops.values(), key=lambda run: -run.started_at)
+    runs = tops_of(runs)
     return RunsPage(
         now=processors.now,
         total=len(runs),
@@ -170,10 +170,5 @@ def _entry(run: RunSummary, stored_at: float) -> _Entry:
 
 
 def _index(entry: _Entry) -> str:
-    run, finding = entry.run, entry.run.last_finding
-    parts = [run.agent, run.doing, run.waiting, run.prompt, *run.uses, "holdout" * (run.group == CONTROL)]
-    parts += [getattr(run, name) for name in summaries.INDEXES]
-    parts += [f"{name}={value}" for name, value in (run.labels or {}).items()]
-    parts += [finding.detector, finding.kind, finding.message] if finding else []
-    entry.text = "\n".join(filter(None, parts)).casefold()
+    entry.text = text_of(entry.run)
     return entry.text
