@@ -106,7 +106,7 @@ class BreakerSummary(Struct, kw_only=True):
     state: str
     """closed (calls pass), open (all wait), probing (one may try) or releasing (more and more pass)."""
     since: float
-    """When it came into this state."""
+    """When it came into this state. Probes do not count: for open and probing, it is when it opened."""
     failures: int = 0
     """Recent ones that count against the dependency."""
     successes: int = 0
@@ -115,6 +115,10 @@ class BreakerSummary(Struct, kw_only=True):
     reason: str = ""
     command_id: str | None = None
     """Of the throttle in force, which `release` takes. None while it is closed, observing or silenced."""
+    off_until: float | None = None
+    """Set while an operator's release keeps it from opening."""
+    released_by: str | None = None
+    """The id of that release. To release it in turn arms the breaker again."""
 
 
 class PartitionSummary(Struct, kw_only=True, omit_defaults=True):

@@ -69,6 +69,8 @@ class Case(Struct, kw_only=True):
     commands: list[Intervention] = []
     answer: AnswerRecord | None = None
     """The model's word that the repetition is meant."""
+    ending: str | None = None
+    """Of a breaker's outage that is over: recovered, abandoned, released, silenced or policy."""
 
 
 class Trail(Struct, kw_only=True):
@@ -183,6 +185,8 @@ def join(records: Iterable[Record]) -> Trail:
         one.ended_at = one.lift.time if one.lift else None
         if case := cases.get(one.command.finding_id or ""):
             case.commands.append(one)
+            if not case.finding.execution_id and one.lift and one.lift.cause != "replaced":
+                case.ending = case.ending or one.lift.cause
     silences = [record for record in ordered if isinstance(record, SilenceRecord)]
     _link_releases(commands, {silence.id: silence for silence in silences})
     _link_resumes(list(commands.values()))

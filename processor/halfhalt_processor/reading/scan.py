@@ -126,7 +126,9 @@ def explained() -> Iterator[None]:
     except (ServiceUnavailableError, nats.errors.NoRespondersError):
         raise Unreachable("JetStream is not available; start nats-server with -js, or wait for a quorum") from None
     except (nats.errors.Error, TimeoutError) as error:
-        raise Unreachable(f"JetStream did not answer ({error}); check this user's permissions") from None
+        raise Unreachable(
+            f"JetStream did not answer ({error}); check whether NATS is frozen, overloaded or cut off"
+        ) from None
 
 
 @contextlib.asynccontextmanager
