@@ -107,7 +107,7 @@ BROKEN = {
     "indented": ('{\n "calls": [\n  oops\n]}', ":3: not valid JSON: expecting value at column 3"),
     "wrong type": (
         TEXT + '{"calls": [{"tool": 3}]}',
-        ":3: not a run: Expected `str`, got `int` - at `$.calls[0].tool`",
+        ":3: not a run: Expected `str | null`, got `int` - at `$.calls[0].tool`",
     ),
     "foreign first line": (f'{{"a": 1}}\n{TEXT}', ":1: not a run"),
     "later version": ('{"v": 2, "calls": []}', ":1: not a run"),

@@ -8,6 +8,7 @@ import pytest
 RELEASED = [line.split() for line in (Path(__file__).parents[1] / "golden/names-v1.txt").read_text().splitlines()]
 # The inner steps of the first loop detector, which the table of rules replaced. CHANGELOG.md names them.
 REMOVED = {
+    "halfhalt_protocol.arguments": ["without_prose"],
     "halfhalt_detectors.loop.judge": ["Judgement", "Judge"],
     "halfhalt_detectors.loop.tools": ["Traits", "traits_of"],
 }

@@ -341,9 +341,10 @@ def _judge(
 
 def _recover(window: LoopWindow, settings: LoopSettings) -> list[Verdict]:
     """A run that has only been nudged keeps its place on the ladder until its score has worn off."""
+    window.suspects = []
     if window.score >= settings.thresholds[0] / 2 and _severity(window.score_before, settings) < 2:
         return []
-    reported, window.reported, window.suspects = window.reported, False, []
+    reported, window.reported = window.reported, False
     return [Recovered()] if reported else []
 
 
