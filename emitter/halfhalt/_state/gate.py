@@ -63,7 +63,7 @@ class Gate:
             now = time.monotonic()
             holds: dict[str, list[Hold]] = {VERDICT: [], "pause": [], "block": [], "throttle": []}
             for hold in run.holds.in_force(now) + run.registry.holds.in_force(now):
-                if hold.covers(run.agent, self._dependency):
+                if hold.covers(run.agent, self._dependency, (above.agent for above in run.ancestors())):
                     holds[hold.command.action].append(hold)
             for on in ("pause", VERDICT):
                 if holds[on]:
