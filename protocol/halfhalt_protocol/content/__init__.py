@@ -16,7 +16,7 @@ from halfhalt_protocol.events import (
     Retry,
     StepCompleted,
     StepFailed,
-    ToolEvent,
+    ToolCompleted,
     ToolFailed,
     ToolStarted,
 )
@@ -29,6 +29,7 @@ CONTENT_FIELDS: dict[type[Event], tuple[str, ...]] = {
     kind: tuple(n for n in ("prompt", "args", "text", "response", "result", "error") if n in kind.__struct_fields__)
     for kind in EVENTS
 }
+_ALWAYS_HAVE_OUTPUT = frozenset((ToolCompleted, ToolFailed, StepFailed, Retry))
 
 E = TypeVar("E", bound=Event)
 
@@ -37,41 +38,45 @@ def seal(event: E, capture: Capture = "preview", masking: Masking = BUILT_IN) ->
     """A copy of `event` with fingerprints in place of its content, which may be raw values or copies."""
     if not isinstance(event, ExecutionEvent):
         return event
-    fields = CONTENT_FIELDS[type(event)]
-    take = read_reply if isinstance(event, StepCompleted) else copy_of
-    content = {name: take(value) for name in fields if (value := getattr(event, name)) is not None}
-    sealed = replace(event, **dict.fromkeys(content))
-    chars = CAPTURE_CHARS[capture]
+    sealed, chars = replace(event), CAPTURE_CHARS[capture]
     if event.labels:
         sealed.labels = {name: mask_label(name, value, masking) for name, value in event.labels.items()}
-    args = content.pop("args", None)
+    kind, given, got = type(event), None, None
+    for name in CONTENT_FIELDS[kind]:
+        if (value := getattr(event, name)) is not None:
+            setattr(sealed, name, None)
+            if name in ("prompt", "args"):
+                given = copy_of(value)
+            else:  # the last field wins, so an execution that has both is known by its error
+                got = read_reply(value) if kind is StepCompleted else copy_of(value)
 
-    given = (args or copy_of({})) if isinstance(event, ToolStarted) else content.pop("prompt", None)
-    if given is not None and event.input is None:
+    if kind is ToolStarted:
+        given = given or copy_of({})
+    elif kind in _ALWAYS_HAVE_OUTPUT:
+        got = got or copy_of("")
+    if given and event.input is None and kind not in _ALWAYS_HAVE_OUTPUT:
         sealed.input = _show(fingerprint_input(given), given, chars, masking)
+    if got is None or event.output is not None:
+        return sealed
 
-    # The last field wins, so an execution that has both is known by its error.
-    got = content.popitem()[1] if content else copy_of("") if _always_has_output(event) else None
-    if isinstance(got, Reply) and event.output is None:
-        sealed.output = _show(fingerprint_reply(got), got, chars, masking)
+    if isinstance(got, Reply):
+        fingerprint = fingerprint_reply(got)
         if got.intended is not None:
-            sealed.output.intended = preview(got.intended, min(chars, MAX_PREVIEW_CHARS), masking) if chars else ""
-    elif got is not None and event.output is None:
+            fingerprint.intended = preview(got.intended, min(chars, MAX_PREVIEW_CHARS), masking) if chars else ""
+    elif isinstance(event, ToolCompleted):
+        fingerprint = fingerprint_output(got, given, tool_name=event.tool_name)
+    else:
         fingerprint = fingerprint_output(
             got,
-            args,
+            given,
             tool_name=getattr(event, "tool_name", None) or "",
-            failed=isinstance(event, ToolFailed | StepFailed | Retry) or getattr(event, "error", None) is not None,
+            failed=kind in _ALWAYS_HAVE_OUTPUT or getattr(event, "error", None) is not None,
             error_type=getattr(event, "error_type", None),
             status_code=getattr(event, "status_code", None),
             retry_after=getattr(event, "retry_after", None),
         )
-        sealed.output = _show(fingerprint, got, chars, masking)
+    sealed.output = _show(fingerprint, got, chars, masking)
     return sealed
-
-
-def _always_has_output(event: ExecutionEvent) -> bool:
-    return isinstance(event, ToolEvent | StepFailed | Retry) and not isinstance(event, ToolStarted)
 
 
 def _show(fingerprint: Fingerprint, content: Copy, chars: int, masking: Masking) -> Fingerprint:

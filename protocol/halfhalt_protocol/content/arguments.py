@@ -25,7 +25,10 @@ _ROLES = {
     "command": "command cmd commands script sql statement keystrokes action befehl comando commande",
 }
 _ROLE_OF = {key: role for role, keys in _ROLES.items() for key in keys.split()}
+_ASIDES = frozenset(("noise", "label"))
+_ASIDES_OF_A_COMMAND = _ASIDES | {"remark"}
 _MAX_KEY = 40
+_MAX_KEYS = 200  # characters in all
 _MAX_COMMAND = 2000
 _MAX_POSITION = 10**9
 _MAX_DELAYS = 3
@@ -65,18 +68,19 @@ def sort_arguments(args: Any) -> Arguments:
     kept: dict[str, Any] = {}
     narrowed: dict[str, Any] = {}
     found = Arguments(kept)
-    roles = set(map(_role, args))
+    roles = roles_of(args)
     # A remark only narrates a command. And where there is nothing else, asides are the point.
-    asides = {"noise", "label", "remark"} if "command" in roles else {"noise", "label"}
-    asides = asides if roles - asides else set()
-    for key, value in args.items():
-        role = _role(key)
-        if role != "window" and len(found.delays) < _MAX_DELAYS:
-            found.delays += _delay_in(value)
-        if isinstance(value, str) and role != "command" and _delay_in(value):  # whatever its key is called
-            found.intent = "wait"
+    asides = _ASIDES_OF_A_COMMAND if "command" in roles else _ASIDES
+    asides = frozenset() if asides.issuperset(roles) else asides
+    for role, (key, value) in zip(roles, args.items(), strict=True):
+        if (not isinstance(value, str) or "leep" in value) and (delay := _delay_in(value)):
+            if role != "window" and len(found.delays) < _MAX_DELAYS:
+                found.delays.append(delay)
+            if isinstance(value, str) and role != "command":  # whatever its key is called
+                found.intent = "wait"
         if role in asides or value is None:
-            found.labels |= {key: value} if role == "label" else {}
+            if role == "label":
+                found.labels[key] = value
             continue
         if role == "command":
             value = _read_command(key, value, found, narrowed)
@@ -97,12 +101,16 @@ def sort_arguments(args: Any) -> Arguments:
     return found
 
 
-def asks(args: Any) -> bool:
-    return isinstance(args, dict) and any(_role(key) == "query" for key in args)
+def roles_of(args: Any) -> tuple[str | None, ...]:
+    """One for each key. A tool is mostly called with the same few keys, so they are looked up together."""
+    if not isinstance(args, dict):
+        return ()
+    return _roles_of_keys(*args) if len("".join(args)) < _MAX_KEYS else tuple(map(_role, args))
 
 
-def pages(args: Any) -> bool:
-    return isinstance(args, dict) and {"window"} == {"window", "query"}.intersection(map(_role, args))
+@lru_cache(maxsize=256)
+def _roles_of_keys(*keys: str) -> tuple[str | None, ...]:
+    return tuple(map(_role, keys))
 
 
 def _role(key: str) -> str | None:
@@ -116,10 +124,10 @@ def _role_of_name(key: str) -> str | None:
     return role or ("window" if said[:1] in (("start",), ("end",)) or "offset" in said else None)
 
 
-def _delay_in(value: Any) -> list[float]:
-    if isinstance(value, str) and len(value) <= _MAX_COMMAND and "leep" in value and (match := _SLEEP.search(value)):
+def _delay_in(value: Any) -> float:
+    if isinstance(value, str) and len(value) <= _MAX_COMMAND and (match := _SLEEP.search(value)):
         value = int(match[1])
-    return [float(value)] if isinstance(value, int | float) and _MIN_DELAY <= value <= _MAX_DELAY else []
+    return float(value) if isinstance(value, (int, float)) and _MIN_DELAY <= value <= _MAX_DELAY else 0.0
 
 
 def _read_address(key: str, value: str, into: Arguments, narrowed: dict[str, Any]) -> str:
@@ -156,6 +164,6 @@ def _read_command(key: str, value: Any, into: Arguments, narrowed: dict[str, Any
 def _is_position(value: Any) -> bool:
     if isinstance(value, list):
         return all(isinstance(item, int) for item in value)
-    return (isinstance(value, int | float) and value < _MAX_POSITION) or (
+    return (isinstance(value, (int, float)) and value < _MAX_POSITION) or (
         isinstance(value, str) and len(value) < 10 and value.replace("-", "", 1).isdigit()
     )

@@ -2,24 +2,23 @@
 
 import re
 from typing import Any
-from zlib import crc32
 
 from xxhash import xxh3_64_intdigest
 
 from halfhalt_protocol.content import faults, frame, sketch
-from halfhalt_protocol.content.arguments import asks, pages, sort_arguments
+from halfhalt_protocol.content.arguments import roles_of, sort_arguments
 from halfhalt_protocol.content.copy import Copy
 from halfhalt_protocol.content.meters import advances, without_meters
 from halfhalt_protocol.content.noise import mask_ids, mask_noise
+from halfhalt_protocol.content.numbers import form_of, has_numbers, ids_in, without_numbers
 from halfhalt_protocol.content.reply import Reply
-from halfhalt_protocol.content.text import MARK, NUMBER, Vocabulary, edges, render, tidy, without_numbers, words
+from halfhalt_protocol.content.text import MARK, Vocabulary, edges, render, tidy, words
 from halfhalt_protocol.content.timeouts import timeout_in
 from halfhalt_protocol.events import Fingerprint
 
 _SHORT = 400  # bytes
 _MAX_FORM = 4000
 _MAX_CAUSE = 2000
-_MAX_IDS = 16
 _LONG_LISTING = 10  # lines
 _MANY_MARKS = 4
 _MIN_VARIETY = 4  # lines for each distinct one
@@ -59,7 +58,7 @@ def fingerprint_input(content: Copy) -> Fingerprint:
         timeout=timeout_in(content.value),
     )
     if (outline := without_numbers(text)) != text:
-        fingerprint.outline, fingerprint.ids = hash_of(outline), _ids_in(text)
+        fingerprint.outline, fingerprint.ids = hash_of(outline), ids_in(text[:_MAX_FORM]) or []
     if args.intent is None and len(text) <= _SHORT and _SENTENCE.search(text):
         fingerprint.lines = sketch.of_words(text)
     return _with_mark(fingerprint, content)
@@ -69,8 +68,8 @@ def fingerprint_reply(content: Reply) -> Fingerprint:
     """Of what the model said. It has no run-time noise, and is no error whatever it says."""
     text = tidy(render(content.value))
     fingerprint = Fingerprint(
-        exact=hash_of(text),
-        masked=hash_of(text),
+        exact=(exact := hash_of(text)),
+        masked=exact,
         size=len(text),
         partial=content.partial,
         repeating=content.repeating,
@@ -113,21 +112,25 @@ def fingerprint_output(
     if outline != masked:
         fingerprint.outline = hash_of(outline)
     if len(text) <= _MAX_FORM and asked:
-        fingerprint.ids = _ids_in(text)
+        fingerprint.ids = (ids := ids_in(text)) or []
         if fingerprint.says == "nothing" or not advances(text, said):
-            fingerprint.form = hash_of(without_numbers(masked))
+            fingerprint.form = hash_of(form_of(masked, has_many=ids is None))
     # Ids stay in: between different calls, they are what tells one answer from another.
-    marks = with_ids.count(MARK) - text.count(b"\n") // 2
-    if marks > _MANY_MARKS or (marks > 1 and pages(asked)):
+    marks = (marks := with_ids.count(MARK)) and marks - text.count(b"\n") // 2
+    roles = roles_of(asked)
+    asks = "query" in roles
+    if marks > _MANY_MARKS or (marks > 1 and "window" in roles and not asks):
         with_ids = text  # so do the times of a log, and whatever fills a page
-    elif fingerprint.says == "nothing" or (asks(asked) and sketch.is_list(text)):
+    elif fingerprint.says == "nothing" or (asks and sketch.is_list(text)):
         with_ids = unmetered if with_ids is masked else without_meters(with_ids)
-    _describe_lines(fingerprint, with_ids, asked, said)
+    _describe_lines(fingerprint, with_ids, asked, said, asks)
     return _with_mark(fingerprint, content)
 
 
 def _with_mark(fingerprint: Fingerprint, content: Copy, failed: bool = False) -> Fingerprint:
     """Tell apart contents that read alike, and differ in what their copies do not show."""
+    if content.error_mark == content.mark == 0:
+        return fingerprint
     error_mark = 0 if failed else content.error_mark
     fingerprint.partial |= error_mark is None
     if mark := (content.mark or error_mark or 0) >> 11:
@@ -143,7 +146,7 @@ def _says(text: bytes, said: set[bytes]) -> str | None:
         return "pending"
     if not _ALREADY.isdisjoint(said):
         return "already"
-    blank = not said and not NUMBER.search(text)
+    blank = not said and not has_numbers(text)
     return "nothing" if blank or _NOTHING.found_in(text, said) or _NO_HITS.search(text) else None
 
 
@@ -159,26 +162,20 @@ def _describe_error(fingerprint: Fingerprint, masked: bytes, asked: Any, tool_na
     fingerprint.gist = hash_of(kind + cause) if cause else fingerprint.outline
 
 
-def _describe_lines(fingerprint: Fingerprint, text: bytes, asked: Any, said: set[bytes]) -> None:
+def _describe_lines(fingerprint: Fingerprint, text: bytes, asked: Any, said: set[bytes], ranked: bool) -> None:
     breaks = text.count(b"\n")
     if breaks >= _LONG_LISTING:
         text = frame.split_frame(text)[1]  # the frame may say which part of the whole this is
     else:
         text = frame.without_counters(text, frame.split_frame(text)) if breaks > 1 else text
         text = sketch.without_echoes(text, asked)
-    lines = sketch.line_hashes(text, said, ranked=asks(asked))
+    lines = sketch.line_hashes(text, said, ranked)
     if len(lines) * _MIN_VARIETY < breaks:  # a few values over and over: their order is the content
         fingerprint.gist = hash_of(text)
         return
     fingerprint.gist = sum(lines) + 1
     if len(lines) > 1:
         fingerprint.lines = sketch.pack_sketch(lines)
-
-
-def _ids_in(text: bytes) -> list[int]:
-    """A few numbers and ids, by which a call shows that it feeds on the one before."""
-    ids = NUMBER.findall(text, 0, _MAX_FORM)
-    return [crc32(id) & 0xFFFF for id in ids] if len(ids) <= _MAX_IDS else []
 
 
 def hash_of(data: bytes) -> int:

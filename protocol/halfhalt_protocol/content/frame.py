@@ -3,7 +3,8 @@
 import re
 
 from halfhalt_protocol.content.meters import advances, may_advance
-from halfhalt_protocol.content.text import MARK, without_numbers, words
+from halfhalt_protocol.content.numbers import without_numbers
+from halfhalt_protocol.content.text import MARK, NEWLINE, words
 
 Parts = tuple[bytes, bytes, bytes]
 
@@ -21,7 +22,7 @@ METER_WORDS = _BUDGETS | _SPENDING
 
 def split_frame(text: bytes) -> Parts:
     """A header, the body and a trailer. Either end is a short paragraph, a line, or an aside in brackets."""
-    if b"\n" in text:
+    if NEWLINE in text:
         start = _frame_end(text[:_MAX_FRAME])
         end = max(start, len(text) - _frame_end(text[: -_MAX_FRAME - 1 : -1]))
     else:
@@ -46,9 +47,10 @@ def without_counters(text: bytes, parts: Parts) -> bytes:
         return text
     steady = len(body) + len(head) * (plain_head == head) + len(tail) * (plain_tail == tail)
     # A figure under a title of one line is the content, unless the title is much the longer.
-    room = steady if b"\n" in body.strip() else steady // 2
-    counts_before = _is_counter(head, bool(_BREAK.match(body)), steady, _MAX_FRAME if steady >= _MIN_LETTERS else 0)
-    counts_after = _is_counter(tail, bool(_BREAK.match(body[:-_MAX_FRAME:-1])), steady, room)
+    room = steady if NEWLINE in body.strip() else steady // 2
+    room_before = _MAX_FRAME if steady >= _MIN_LETTERS else 0
+    counts_before = plain_head != head and _is_counter(head, bool(_BREAK.match(body)), steady, room_before)
+    counts_after = plain_tail != tail and _is_counter(tail, bool(_BREAK.match(body[:-_MAX_FRAME:-1])), steady, room)
     return b"".join((plain_head if counts_before else head, body, plain_tail if counts_after else tail))
 
 

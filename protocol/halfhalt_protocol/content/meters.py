@@ -8,6 +8,7 @@ the number's place instead.
 
 import re
 from collections.abc import Iterable
+from string import ascii_lowercase, ascii_uppercase, digits
 
 from halfhalt_protocol.content.text import MARK, Vocabulary, spaced_words, words
 
@@ -37,9 +38,12 @@ _ADVANCING = Vocabulary(
 )
 _REMAINING = frozenset(b"remaining remain left".split())
 _CLAUSE_ENDS = bytes(10 if b in b"\n,;|(){}[]<>" else b for b in range(256))
-_OTHER_ENDS = (b". ", b" - ", *map(str.encode, "。，、·—"))
+_ASCII_ENDS = (b". ", b" - ")
+_OTHER_ENDS = (*_ASCII_ENDS, *map(str.encode, "。，、·—"))
+_SHAPES = bytes.maketrans((digits + ascii_lowercase + ascii_uppercase).encode(), b"0" * 10 + b"a" * 26 + b"A" * 26)
+_ZERO = ord("0")
 _DECIMAL_COMMA = re.compile(rb",(?<=[0-9],)(?=[0-9])")
-_AFTER_FIGURE = re.compile(rb"([0-9][a-f]{0,6}): ")
+_AFTER_FIGURE = re.compile(rb": (?:%b)" % b"|".join(rb"(?<=[0-9][a-f]{%d}: )" % n for n in range(7)))
 # A run of characters that is no plain word: it has a digit, or a capital after its start.
 _VALUE = re.compile(rb"(?<![\w+/.-])(?=[\w+/.-]*?(?:[0-9]|[a-z][A-Z]\w*?[a-z][A-Z]|[A-Z]{2}[a-z]))[\w+/.-]++=*")
 
@@ -62,11 +66,17 @@ def without_meters(text: bytes) -> bytes:
 
 
 def _mask(text: bytes, whole: bool) -> bytes:
-    found = _METERS.found_in(text, words(text))
+    shapes = text.translate(_SHAPES)
+    if not _may_have_value(shapes):
+        return text
+    spaced = spaced_words(text)
+    found = _METERS.found_in(text, spaced.split())
     if not found:
         return text
     parts, position, rest = [], 0, b""
-    for start, end in _clauses_with(found, text):
+    for start, end in _clauses_with(found, text, b" %b " % spaced):
+        if not _may_have_value(shapes[start:end]):
+            continue
         clause = text[start:end]
         plain = _VALUE.sub(MARK, clause)
         if plain != clause and not advances(clause, words(clause)):
@@ -78,11 +88,16 @@ def _mask(text: bytes, whole: bool) -> bytes:
     return b"".join((*parts, text[position:]))
 
 
-def _clauses_with(found: list[bytes], text: bytes) -> list[tuple[int, int]]:
-    marked = _AFTER_FIGURE.sub(rb"\1\n\n", _DECIMAL_COMMA.sub(b".", text)).translate(_CLAUSE_ENDS)
-    for end_mark in _OTHER_ENDS:
+def _may_have_value(shapes: bytes) -> bool:
+    """Much quicker than `_VALUE`."""
+    return _ZERO in shapes or shapes.find(b"aA") >= 0 or shapes.find(b"AAa") >= 0
+
+
+def _clauses_with(found: list[bytes], text: bytes, spaced: bytes) -> list[tuple[int, int]]:
+    marked = _AFTER_FIGURE.sub(b"\n\n", _DECIMAL_COMMA.sub(b".", text)).translate(_CLAUSE_ENDS)
+    for end_mark in _ASCII_ENDS if text.isascii() else _OTHER_ENDS:
         marked = marked.replace(end_mark, b"\n" * len(end_mark))
-    spaced, spans = b" %b " % spaced_words(text), set()
+    spans = set()
     for word in found:
         sought, shift = (b" %b " % word, 0) if word.isascii() else (word, 1)
         if spaced.count(sought) > _MAX_USES:  # a column of data

@@ -2,10 +2,11 @@
 
 import re
 from itertools import islice
-from string import ascii_letters, ascii_lowercase, ascii_uppercase, digits
+from string import ascii_lowercase, ascii_uppercase, digits
 
 from halfhalt_protocol.content.frame import METER_WORDS, mask_meters
-from halfhalt_protocol.content.text import MARK
+from halfhalt_protocol.content.numbers import CLASSES
+from halfhalt_protocol.content.text import MARK, NEWLINE, cut
 
 _MAX_IDS = 4
 _MAX_LABELLED = 2
@@ -34,7 +35,6 @@ _TIME_FIELD = re.compile(
 _TAKEN = (b"wall", b"clock", b"cpu", b"real", b"elapsed", b"exec", b"execution", b"processing", b"response")
 _TAKEN_WITH_UNIT = (b"run", b"query")  # without one, it may be a film's length or a version
 
-_CLASSES = bytes(48 if chr(b) in digits else 97 if chr(b) in ascii_letters else 32 for b in range(256))
 # Matched against classes: a word of 8 characters or more, from where a digit meets a letter or from its tenth digit.
 _MAYBE_ID = re.compile(rb"0(?:(?<=a0)|(?=a)|(?<=0{10}))[0a]*+(?<=[0a]{8})")
 _ID = re.compile(
@@ -71,12 +71,13 @@ def mask_noise(text: bytes, said: set[bytes]) -> bytes:
     """All but the ids that have no label. `said` has the words of the text's edges."""
     zeroed = text.translate(_ZEROS)
     taken = [match.span(3) for match in _TIME_FIELD.finditer(zeroed) if _is_time_taken(match)]
-    masked = _cut(text, sorted([*(match.span() for match in _TIME.finditer(zeroed)), *taken]))
+    times = list(map(re.Match.span, _TIME.finditer(zeroed)))
+    masked = cut(text, sorted(times + taken) if taken else times)
     # Many make a column of data, unless they are the ids of so many timed commands.
     most = max(_MAX_LABELLED, len(taken))
     for label in sorted(_LABEL_WORDS & said):
         spans = [match.span(1) for match in _LABELS[label].finditer(masked.lower())]
-        masked = _cut(masked, spans) if len(spans) <= most else masked
+        masked = cut(masked, spans) if len(spans) <= most else masked
     aside = masked.startswith((b"[", b"(", b"<")) or masked.endswith((b"]", b")", b">"))
     return mask_meters(masked) if (aside and MARK in masked) or not METER_WORDS.isdisjoint(said) else masked
 
@@ -91,23 +92,29 @@ def mask_ids(text: bytes, addressed: bool) -> bytes:
 
     `addressed` if the call had arguments, and so may be about something that it did not make or take.
     """
-    uuids = [(match.start() - 8, match.end()) for match in _UUID.finditer(text)]
+    uuids = [(match.start() - 8, match.end()) for match in islice(_UUID.finditer(text), _MAX_IDS + 1)]
     if len(uuids) > _MAX_IDS:
         return text
     spans = list(uuids)
-    classes = text.translate(_CLASSES)
+    classes = text.translate(CLASSES)
     for match in islice(_MAYBE_ID.finditer(classes), 8 * _MAX_IDS):
         start, end = classes.rfind(b" ", 0, match.start()) + 1, match.end()
         whole = end - start <= _MAX_ID_CHARS and text[start - 1 : start] != b"." and _ID.fullmatch(text, start, end)
         if whole and not any(start < last and first < end for first, last in uuids):
             spans.append((start, end))
-    beside = len(text) - sum(end - start for start, end in spans)
-    if not spans or len(spans) > _MAX_IDS or beside < _MIN_BESIDE_IDS:
+    if not spans or len(spans) > _MAX_IDS:
+        return text
+    if (beside := len(text) - sum(end - start for start, end in spans)) < _MIN_BESIDE_IDS:
         return text
     spans = [span for span in spans if not _PIECE_OF_WORK.search(text, max(span[0] - 16, 0), span[0])]
-    if beside < _SHORT_RECEIPT and b"\n" not in text and (not addressed or b'"id"' in text) and not _BLOCK.search(text):
+    if (
+        beside < _SHORT_RECEIPT
+        and NEWLINE not in text
+        and (not addressed or b'"id"' in text)
+        and not _BLOCK.search(text)
+    ):
         spans = [span for span in spans if _is_incidental(text, *span)]
-    return _cut(text, sorted(spans))
+    return cut(text, sorted(spans))
 
 
 def _is_incidental(text: bytes, start: int, end: int) -> bool:
@@ -115,13 +122,3 @@ def _is_incidental(text: bytes, start: int, end: int) -> bool:
     bracketed = not text.startswith((b"{", b"[")) and text.endswith((b")", b"]"))
     labelled = text.startswith(b"0x", start) or text.endswith(_REPLY_PREFIXES, 0, start)
     return bracketed or labelled or text[start:end].isdigit()
-
-
-def _cut(text: bytes, spans: list[tuple[int, int]]) -> bytes:
-    if not spans:
-        return text
-    parts, position = [], 0
-    for start, end in spans:
-        parts.append(text[position:start])
-        position = end
-    return MARK.join([*parts, text[position:]])

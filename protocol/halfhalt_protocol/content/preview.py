@@ -63,8 +63,8 @@ def mask_label(name: str, value: str, masking: Masking = BUILT_IN) -> str:
 
 def _masked_start(text: str, chars: int, known: Sequence[bytes]) -> str:
     shown = _encode(text[:chars])
-    spans = find_secrets(shown + _encode(text[chars : chars + _LOOK_AHEAD]), known)
-    return _mask(shown, spans)
+    spans = find_secrets(shown + _encode(text[chars : chars + _LOOK_AHEAD]), known, within=len(shown))
+    return _mask(shown, spans) if spans else shown.decode()
 
 
 def _mask(data: bytes, spans: list[tuple[int, int]]) -> str:

@@ -2,30 +2,36 @@
 
 import re
 import struct
+from itertools import repeat
 from typing import Any
 from zlib import crc32
 
-from halfhalt_protocol.content.text import render, tokens
+from halfhalt_protocol.content.text import NEWLINE, render, tokens
 
 SKETCH_LINES = 48
 _MAX_ECHOES = 8
 _MIN_RANKED = 3
 _MAX_ECHO_CHARS = 300
-_ITEM_ENDS = re.compile(rb"""[\[,] ?\{|\}\]?|\["|", ?"(?=[^"]{0,200}"[,\]])|"\]""")
+_OBJECT_ENDS = re.compile(rb"\}(?:\]|, ?\{)?")
+_STRING_ENDS = re.compile(rb'"(?:, ?"(?=[^"]{0,200}+"[,\]])|\])')
 _FIRST_RANK = re.compile(rb"1(?<![^\n \[]1)[.)\]] ")
 _RANK = re.compile(rb"\n[ \[]{0,4}[0-9]{1,2}[.)\]] ")
 _SCORE_WORDS = frozenset(b"score relevance similarity distance".split())
 _SCORE = re.compile(rb"0\.[0-9]+")
+_AFTER_SPACE = repeat(crc32(b" "))
+"""So that a word has another hash than a line of that word alone."""
 _SCRIPT_CHANGE = re.compile(rb"[\x80-\xff]+|[^\x80-\xff]+")
 
 
 def line_hashes(text: bytes, said: set[bytes], ranked: bool) -> list[int]:
     """One for each distinct line, in ascending order. Items of a JSON list are lines; ranks and scores go."""
-    if text.startswith((b"{", b"[")) and b"\n" not in text:
-        text = _ITEM_ENDS.sub(b"\n", text)
+    if text.startswith((b"{", b"[")) and NEWLINE not in text:
+        text = _OBJECT_ENDS.sub(b"\n", text).replace(b"[{", b"\n").replace(b"[ {", b"\n")
+        if text.find(b'["') >= 0:
+            text = _STRING_ENDS.sub(b"\n", text.replace(b'["', b"\n"))
     elif _FIRST_RANK.search(text, 0, 200):
         text = _RANK.sub(b"\n", b"\n" + text)
-    elif b"\n" not in text:
+    elif NEWLINE not in text:
         text = text.replace(b"; ", b"\n").replace(b" | ", b"\n")
     if not _SCORE_WORDS.isdisjoint(said) or (ranked and text.count(b"0.") >= _MIN_RANKED):
         text = _SCORE.sub(b"", text)
@@ -35,7 +41,7 @@ def line_hashes(text: bytes, said: set[bytes], ranked: bool) -> list[int]:
 
 
 def is_list(text: bytes) -> bool:
-    return text.count(b"\n") >= _MIN_RANKED or b'["' in text or b"[{" in text
+    return text.count(b"\n") >= _MIN_RANKED or text.find(b"[{") >= 0 or text.find(b'["') >= 0
 
 
 def pack_sketch(hashes: list[int]) -> bytes:
@@ -46,7 +52,7 @@ def pack_sketch(hashes: list[int]) -> bytes:
 
 def of_words(text: bytes) -> bytes:
     """A sketch in which each word stands for a line."""
-    return pack_sketch(sorted({crc32(b" " + word) for word in tokens(text)}))
+    return pack_sketch(sorted(set(map(crc32, tokens(text), _AFTER_SPACE))))
 
 
 def unpack_sketch(sketch: bytes) -> tuple[int, ...]:
@@ -66,7 +72,7 @@ def without_echoes(text: bytes, args: Any) -> bytes:
     for value in sorted(quotable, reverse=True)[:_MAX_ECHOES]:
         echo = render(value)
         text = text.replace(echo, b"")
-        if b" " in echo:
+        if " " in value:
             for form in (echo.lower(), echo.replace(b" ", b"+"), echo.replace(b" ", b"%20")):
                 text = text.replace(form, b"")
     return text

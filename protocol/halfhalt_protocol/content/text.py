@@ -1,7 +1,8 @@
 """Content as bytes, and the quick ways to take it apart.
 
 Fingerprints are made in the agent's process, so text is scanned with `translate`, `split` and patterns that begin with
-a literal. Only ASCII rules apply to bytes, which also keeps the outcome the same in every version of Python.
+a literal. `find` stands in for `in`, which first tries to read its bytes as a number and is several times slower.
+Only ASCII rules apply to bytes, which also keeps the outcome the same in every version of Python.
 """
 
 import json
@@ -14,6 +15,7 @@ import msgspec
 
 MARK = b"\x00"
 """Stands where something was masked."""
+NEWLINE = ord("\n")
 _EDGE = 200
 
 _TOKENS = bytes(ord(chr(b).lower()) if chr(b) in ascii_letters + digits else b if b > 127 else 32 for b in range(256))
@@ -22,9 +24,6 @@ _SCRIPT_ZEROS = (0x660, 0x6F0, 0x966, 0x9E6, 0xE50, 0xFF10)  # Arabic, Persian, 
 _TO_ASCII = {zero + n: str(n) for zero in _SCRIPT_ZEROS for n in range(10)}
 _TO_ASCII |= {0xFF08: "(", 0xFF09: ")", 0x3010: "[", 0x3011: "]", 0xFF05: "%"}
 _HAS_ASCII_FORM = re.compile(f"[{''.join(map(chr, _TO_ASCII))}]")
-NUMBER = re.compile(rb"(?<![0-9A-Za-z])[A-Za-z]*+[0-9][0-9A-Za-z]*+(?:[.,][0-9]++)*")
-"""Also a word with a digit in it."""
-_DIGIT = re.compile(rb"[0-9]")
 
 
 class Vocabulary:
@@ -37,8 +36,8 @@ class Vocabulary:
 
     def found_in(self, text: bytes, said: Iterable[bytes]) -> list[bytes]:
         """`said` has the text's words."""
-        found = list(self._words.intersection(said))
-        return found if text.isascii() else found + [part for part in self._parts if part in text]
+        found = [*self._words.intersection(said)]
+        return found if text.isascii() else [*found, *filter(text.count, self._parts)]
 
 
 def render(value: Any) -> bytes:
@@ -58,7 +57,7 @@ def tidy(text: bytes) -> bytes:
     """One kind of digit and bracket, and one kind of line end, also inside JSON strings."""
     if not text.isascii() and _HAS_ASCII_FORM.search(decoded := text.decode("utf-8", "surrogatepass")):
         text = render(decoded.translate(_TO_ASCII))
-    if text.startswith((b"{", b"[")):
+    if text.startswith((b"{", b"[")) and ord("\\") in text:
         text = text.replace(b"\\n", b"\n")
     return text.replace(b"\r", b"").strip()
 
@@ -68,9 +67,21 @@ def edges(text: bytes) -> bytes:
     return text if len(text) <= 2 * _EDGE else text[:_EDGE] + b"\n" + text[-_EDGE:]
 
 
+def cut(text: bytes, spans: list[tuple[int, int]]) -> bytes:
+    """With a mark in place of each span. They must be in order."""
+    if not spans:
+        return text
+    parts, position = [], 0
+    for start, end in spans:
+        parts.append(text[position:start])
+        position = end
+    parts.append(text[position:])
+    return MARK.join(parts)
+
+
 def words(text: bytes) -> list[bytes]:
     """In lower case, without digits."""
-    return spaced_words(text).split()
+    return text.translate(_WORDS).split()
 
 
 def spaced_words(text: bytes) -> bytes:
@@ -81,7 +92,3 @@ def spaced_words(text: bytes) -> bytes:
 def tokens(text: bytes) -> list[bytes]:
     """Words and numbers, in lower case."""
     return text.translate(_TOKENS).split()
-
-
-def without_numbers(text: bytes) -> bytes:
-    return NUMBER.sub(b"0", text) if _DIGIT.search(text) else text

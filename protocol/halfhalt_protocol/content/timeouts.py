@@ -46,20 +46,27 @@ def timeout_in(args: Any, depth: int = 0) -> float:
     if isinstance(args, str) and not depth and args.startswith("{"):  # as a model wrote them
         with suppress(DecodeError, ValueError, RecursionError):
             args = json.decode(args)
-    if isinstance(args, list) and all(isinstance(word, str) for word in args[:8]):
-        args = " ".join(word[:_MAX_TEXT] for word in args[:8])
-    if isinstance(args, str):
-        text = args[:_MAX_TEXT]
-        named = "time" in text or "sleep" in text
-        return max((_seconds(found, 1) for found in _IN_COMMAND.findall(text)), default=0.0) if named else 0.0
     longest = 0.0
-    if isinstance(args, dict) and depth < _MAX_DEPTH:
-        for name, value in args.items():
+    if isinstance(args, dict):
+        for name, value in args.items() if depth < _MAX_DEPTH else ():
             if isinstance(name, str) and len(name) < _MAX_NAME and (unit := _unit_of(name)):
                 longest = max(longest, _seconds(value, unit))
-            elif isinstance(value, str | dict | list):
+            elif isinstance(value, str):
+                if "time" in value or "sleep" in value:
+                    longest = max(longest, _timeout_in_command(value))
+            elif isinstance(value, (dict, list)):
                 longest = max(longest, timeout_in(value, depth + 1))
+    elif isinstance(args, str):
+        longest = _timeout_in_command(args)
+    elif isinstance(args, list) and all(isinstance(word, str) for word in args[:8]):
+        longest = _timeout_in_command(" ".join(word[:_MAX_TEXT] for word in args[:8]))
     return longest
+
+
+def _timeout_in_command(command: str) -> float:
+    text = command[:_MAX_TEXT]
+    named = "timeout" in text or "-time" in text or "sleep" in text
+    return max((_seconds(found, 1) for found in _IN_COMMAND.findall(text)), default=0.0) if named else 0.0
 
 
 @lru_cache(maxsize=1024)

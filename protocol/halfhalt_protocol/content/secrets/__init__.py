@@ -5,6 +5,7 @@ bytes, and patterns keep to what Go's have. Every one takes linear time: a run t
 """
 
 import re
+import sys
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -16,13 +17,19 @@ _MAX_LAYERS = 4  # the text, and what it says with up to three layers of escapes
 _MIN_KNOWN = 6  # a shorter value would be found in ordinary text
 _KNOWN_BY = 48  # bytes, so that a long value is recognised where the text is cut inside it
 _ESCAPE = re.compile(rb"""\\(?:u[0-9a-fA-F]{4}|["'\\/nrt])|%[0-9a-fA-F]{2}|&(?:amp|quot);""")
+_BACKSLASH, _PERCENT, _AMPERSAND = b"\\%&"
 _ESCAPED = {rb"\n": b"\n", rb"\r": b"\r", rb"\t": b"\t", b"&amp;": b"&", b"&quot;": b'"'}
 
 
-def find_secrets(text: bytes, known: Sequence[bytes] = (), *, guess: bool = True) -> list[tuple[int, int]]:
-    """Their spans, in order and apart. Without `guess`, randomness alone makes no secret."""
+def find_secrets(
+    text: bytes, known: Sequence[bytes] = (), *, guess: bool = True, within: int = sys.maxsize
+) -> list[tuple[int, int]]:
+    """Their spans, in order and apart. Without `guess`, randomness alone makes no secret.
+
+    One that begins after the first `within` bytes may be missed. The text beyond them only helps to recognise the rest.
+    """
     merged: list[tuple[int, int]] = []
-    for start, end in sorted(_find(text, known, guess, _MAX_LAYERS)):
+    for start, end in sorted(_find(text, known, guess, min(within, len(text)), _MAX_LAYERS)):
         if merged and start <= merged[-1][1]:
             merged[-1] = (merged[-1][0], max(end, merged[-1][1]))
         else:
@@ -47,13 +54,16 @@ def shared_length(a: Sequence[object], b: Sequence[object]) -> int:
     return next((n for n, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
 
 
-def _find(text: bytes, known: Sequence[bytes], guess: bool, layers: int) -> list[tuple[int, int]]:
+def _find(text: bytes, known: Sequence[bytes], guess: bool, within: int, layers: int) -> list[tuple[int, int]]:
     lower = text.lower()
-    spans = [*named_secrets(text, lower), *formed_secrets(text, lower), *_known_secrets(text, known)]
-    plain = _ESCAPE.sub(_unescape, text) if layers > 1 else text
+    spans = [*named_secrets(text, lower, within), *formed_secrets(text, lower, within)]
+    if known:
+        spans += _known_secrets(text, known)
+    may_have_escapes = _BACKSLASH in text or _PERCENT in text or _AMPERSAND in text
+    plain = _ESCAPE.sub(_unescape, text) if may_have_escapes and layers > 1 else text
     if len(plain) == len(text):
-        return [*spans, *random_tokens(text)] if guess else spans
-    inner = _find(plain, known, guess, layers - 1)
+        return [*spans, *random_tokens(text, within)] if guess else spans
+    inner = _find(plain, known, guess, within, layers - 1)  # undoing an escape moves nothing further from the start
     return spans + _before_unescaping(text, inner) if inner else spans
 
 

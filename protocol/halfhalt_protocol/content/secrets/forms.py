@@ -17,19 +17,24 @@ _PREFIXES = (
 )
 # These also begin ordinary names, so more is asked of what follows.
 _SHORT_PREFIXES = "hf npm pypi r8 ntn secret figd hvs hvb SG ya29"
+_LONGEST_SIGN = 24
 _LETTERS = bytes(b if chr(b).isascii() and chr(b).islower() else 32 for b in range(256))
 
 
 class _Form:
     """The secret is the group of `pattern` that took part, if it has at `least` so many bytes.
 
-    The pattern is tried only on a text with one of the words in `signs`, which is many times quicker. One without
-    signs begins with a literal, which is as quick.
+    Most patterns are slow, so each is tried only on a text with one of its `signs`: words that come before the secret
+    or begin it. In place of signs it may have a `mark`, which is part of every match.
     """
 
-    def __init__(self, signs: str, pattern: str, least: int = 1) -> None:
+    def __init__(self, signs: str, pattern: str, least: int = 1, mark: str = "") -> None:
         self.signs = frozenset(sign.lower().encode().translate(_LETTERS).split()[0] for sign in signs.split())
-        self.pattern, self.least = re.compile(pattern.encode()), least
+        self.pattern, self.least, self.mark = re.compile(pattern.encode()), least, mark.encode()
+
+
+def _marked(mark: str, pattern: str, least: int = 1) -> _Form:
+    return _Form("", pattern, least, mark)
 
 
 def _either(words: str) -> str:
@@ -41,22 +46,24 @@ def _option(programs: str, flags: str, value: str = _NEXT) -> _Form:
 
 
 _FORMS = (
-    _Form("", r"-----BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----((?s:.+?))(?:-----END|$)"),
-    _Form("", r"""://[^\s/:@"']{0,100}:(?:\d{1,5}[/?#,]|([^\s"'/]{1,200}|[^\s"'@]{1,200}(?:@[^\s"'/]{0,200})?)@)"""),
+    _marked("-----BEGIN", r"-----BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----((?s:.+?))(?:-----END|$)"),
+    _marked(
+        "://", r"""://[^\s/:@"']{0,100}:(?:\d{1,5}[/?#,]|([^\s"'/]{1,200}|[^\s"'@]{1,200}(?:@[^\s"'/]{0,200})?)@)"""
+    ),
     _Form("nats tls", r"\b(?:nats|tls)://([^\s/:@]{1,200})@"),
-    _Form("", r"://([\w-]{16,200})[@:][^\d]"),
-    _Form("tcp unix", r"""\w:([^\s"':]{1,200})@(?:tcp|unix)\("""),
+    _marked("://", r"://([\w-]{16,200})[@:][^\d]"),
+    _marked("@", r"""\w:([^\s"':]{1,200})@(?:tcp|unix)\("""),
     _Form("sqlplus thin expdp impdp", r"""(?:sqlplus|expdp|impdp|thin:)[^\n/]{1,60}/([^\s"'@]{1,200})"""),
     _Form("hooks webhooks", r"(?:hooks\.slack\.com/\w{1,20}|/api/webhooks|hooks\.zapier\.com/hooks/catch)/([\w/-]+)"),
     # The halves of something that a copy has cut through cannot be recognised.
-    _Form("", r"\n<cut [a-z]{0,16}>\n([^\s\"']+)"),
-    _Form("cut", r"""(?:^|[\s"'])([^\s"']+)\n<cut [a-z]{0,16}>\n"""),
-    _Form("", r"\?code=([\w.%-]+)", least=8),  # OAuth's, and a cloud function's
-    _Form("", r"&code=([\w.%-]+)", least=8),
-    _Form("", r":(AA[\w-]{30,})"),  # a Telegram bot's
-    _Form("", r"(eyJ[A-Za-z0-9]{5}[\w-]{3,400}\.[\w.-]{8,})"),
-    _Form("", r"(A[KS]IA[A-Z0-9]{16}|AIza[\w-]{30,}|ATATT[\w=-]{20,})"),
-    _Form("", r"(S[UAO][A-Z2-7]{56})"),
+    _marked("<cut ", r"\n<cut [a-z]{0,16}>\n([^\s\"']+)"),
+    _marked("<cut ", r"""(?:^|[\s"'])([^\s"']+)\n<cut [a-z]{0,16}>\n"""),
+    _marked("code=", r"\?code=([\w.%-]+)", least=8),  # OAuth's, and a cloud function's
+    _marked("code=", r"&code=([\w.%-]+)", least=8),
+    _marked(":AA", r":(AA[\w-]{30,})"),  # a Telegram bot's
+    _marked("eyJ", r"(eyJ[A-Za-z0-9]{5}[\w-]{3,400}\.[\w.-]{8,})"),
+    _marked("A", r"(A[KS]IA[A-Z0-9]{16}|AIza[\w-]{30,}|ATATT[\w=-]{20,})"),
+    _marked("S", r"(S[UAO][A-Z2-7]{56})"),
     _Form(
         _PREFIXES,
         rf"(?:^|[^\w-])({_either(_PREFIXES)}[_-](?:[a-z_-]{{0,40}}[A-Z0-9]|[a-z_-]{{0,12}}[a-z]{{16}})[\w-]*)",
@@ -70,7 +77,7 @@ _FORMS = (
         least=8,
     ),
     _option("curl xh", "-[a-zA-Z]{0,4}[uU] -a --user --proxy-user", r"""[ ="',]{0,8}[^\s:"']{0,100}:([^\s"']+)"""),
-    _Form("", r"""http (?:\S{1,100} ){0,3}(?:-a|--auth)[ =]["']?[^\s:]{1,100}:([^\s"']+)"""),
+    _marked("http ", r"""http (?:\S{1,100} ){0,3}(?:-a|--auth)[ =]["']?[^\s:]{1,100}:([^\s"']+)"""),
     _option("curl", "-b --oauth2-bearer"),
     _option("mysql mysqldump mysqladmin mysqlimport mysqlsh mariadb 7z 7za rar unrar", "-p", _WORD),
     _option("sshpass", "-p", rf"""(?:["'], ?| {{0,8}}){_WORD}"""),
@@ -89,11 +96,11 @@ _FORMS = (
     _Form("vault", rf"\bvault login {_WORD}"),
     _Form("securestring", rf"ConvertTo-SecureString (?:-\w{{1,20}} ){{0,3}}{_WORD}"),
     _Form(
-        "sudo chpasswd passwd login",
+        "echo printf",
         r"""\b(?:echo|printf) (?:-\w )?["']?([^\n|]{1,200}?)["']? ?\| ?"""
         r"(?:sudo -S|(?:sudo )?(?:ch)?passwd|[^\n|]{0,100}--(?:password-stdin|with-token))",
     ),
-    _Form("", rf"getConnection\([^\n,]{{1,200}},[^\n,]{{1,100}}, ?{_QUOTED}"),
+    _marked("getConnection(", rf"getConnection\([^\n,]{{1,200}},[^\n,]{{1,100}}, ?{_QUOTED}"),
     _Form("identified", rf"(?i)\bidentified (?:with \w{{1,40}} )?by {_WORD}"),
     _Form(
         "auth login basicauth httpbasicauth httpdigestauth setbasicauth networkcredential authenticate bind",
@@ -101,14 +108,17 @@ _FORMS = (
     ),
 )
 _SIGNS = frozenset(sign for form in _FORMS for sign in form.signs)
-_UNSIGNED = [form for form in _FORMS if not form.signs]
+_BY_MARK = {form.mark: [other for other in _FORMS if other.mark == form.mark] for form in _FORMS if form.mark}
 
 
-def formed_secrets(text: bytes, lower: bytes) -> Iterator[tuple[int, int]]:
-    said = _SIGNS.intersection(lower.translate(_LETTERS).split())
-    for form in _FORMS if said else _UNSIGNED:
-        if not form.signs or not said.isdisjoint(form.signs):
-            for match in form.pattern.finditer(text):
-                group = match.lastindex
-                if group and len(match[group]) >= form.least and not is_stand_in(match[group]):
-                    yield match.span(group)
+def formed_secrets(text: bytes, lower: bytes, within: int) -> Iterator[tuple[int, int]]:
+    forms = []
+    for mark in filter(text.count, _BY_MARK):
+        forms += _BY_MARK[mark]
+    if said := _SIGNS.intersection(lower[: within + _LONGEST_SIGN].translate(_LETTERS).split()):
+        forms += [form for form in _FORMS if not said.isdisjoint(form.signs)]
+    for form in forms:
+        for match in form.pattern.finditer(text):
+            group = match.lastindex
+            if group and len(match[group]) >= form.least and not is_stand_in(match[group]):
+                yield match.span(group)

@@ -41,12 +41,14 @@ _HEX = re.compile(rb"(?:0x)?([0-9a-fA-F-]{7,})")
 _DIGEST_LABEL = re.compile(rb"(?i)(?:commit|sha-?\d*|md5|hash|digest|sum|etag|(?:\b|_)id)\W{1,6}$")
 
 
-def random_tokens(text: bytes) -> Iterator[tuple[int, int]]:
+def random_tokens(text: bytes, within: int) -> Iterator[tuple[int, int]]:
     for token in _TOKEN.finditer(text.translate(_IN_TOKEN)):
+        if token.start() > within:
+            return
         # Most are paths or dotted names, which this passes over quickly.
         classes = text[token.start() : token.end()].translate(_CLASSES)
         changes = classes.count(b"aA") + classes.count(b"0a") + classes.count(b"0A")
-        if changes >= _MIN_CHANGES or b"a" * _MIN_CHARS in classes.lower().replace(b"0", b"a"):
+        if changes >= _MIN_CHANGES or classes.lower().replace(b"0", b"a").find(b"a" * _MIN_CHARS) >= 0:
             yield from _random_stretches(text, *token.span())
 
 
