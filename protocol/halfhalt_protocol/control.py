@@ -38,6 +38,7 @@ class Control(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=Tr
     tool_call_id: _Name | None = None
     detector: _Name | None = None
     command_id: _Name | None = None
+    finding_ids: tuple[_Name, ...] = ()
 
 
 _NEEDS = {
@@ -53,6 +54,7 @@ _ONLY_FOR = {
     "tool_call_id": ("block", "interrupt"),
     "detector": ("silence", "wrong"),
     "command_id": ("release",),
+    "finding_ids": ("wrong",),
 }
 
 
