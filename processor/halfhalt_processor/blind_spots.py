@@ -98,6 +98,10 @@ def blind_spots_of(run: Execution) -> dict[str, str]:
     return {name: model_of(name, run) for name, blind in examine(run).items() if blind}
 
 
+def describe_all(spots: dict[str, str]) -> list[BlindSpot]:
+    return [describe(name, model) for name, model in spots.items()]
+
+
 def model_of(name: str, run: Execution) -> str:
     return (run.unpriced_model or "") if name == "no_price" else ""
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 import time
 from collections import deque
 
@@ -24,6 +25,7 @@ from halfhalt_processor.replay.remedy import Remedy, find_remedy, is_alarm
 from halfhalt_protocol.commands import HOLDS, STOPS, Command
 from halfhalt_protocol.control import Control
 from halfhalt_protocol.findings import AnyFinding
+from halfhalt_protocol.subjects import hash_id
 
 SILENCE_FOR = 86400.0
 EXPIRED = "the run's events are no longer kept; see --retention and --max-bytes of `serve`"
@@ -45,6 +47,8 @@ class Alarms(Struct, kw_only=True):
     execution_id: str
     is_open: bool
     cases: list[Case]
+    size: int
+    """The steps and calls of the whole tree."""
 
 
 class Marked(Struct, kw_only=True):
@@ -84,7 +88,9 @@ async def find_alarms(
         raise NoAlarms(f"{whose} in {id[:300]}, so there is no alarm to mark; `halfhalt show` has its timeline")
     if found[1:]:
         names = ", ".join(f"{one.root_execution_id} in {one.namespace}" for one in found[-3:])
-        raise Refused(f"{id[:300]} leads to {len(found)} runs with findings, such as {names}; name one, with --namespace")
+        raise Refused(
+            f"{id[:300]} leads to {len(found)} runs with findings, such as {names}; name one, with --namespace"
+        )
     return found[0]
 
 
@@ -103,6 +109,7 @@ async def _alarms_in(
         namespace=namespace,
         root_execution_id=root,
         execution_id=own,
+        size=sum(run.steps + run.calls for run in runs),
         is_open=any(run.status in OPEN and own in (root, run.execution_id) for run in runs),
         cases=[
             case
@@ -136,7 +143,9 @@ async def mark(
     silences = []
     for detector in dict.fromkeys(one.detector for one in findings) if alarms.is_open else ():
         matcher = Control(execution_id=alarms.execution_id, detector=detector, duration=silence_for)
-        same = (one.id for one in status.silences if _matcher(one.control) == (namespace, alarms.execution_id, detector))
+        same = (
+            one.id for one in status.silences if _matcher(one.control) == (namespace, alarms.execution_id, detector)
+        )
         silences.append(next(same, None) or (await order("silence", matcher)).id)
     for stop in stops:
         await order("release", Control(command_id=stop.id))
@@ -160,7 +169,8 @@ async def mark(
         recorded=recorded,
         lifted=[*await _lifted(client, alarms, held, wait), *(stops if alarms.is_open else ())],
         silences=silences,
-        stopped=not alarms.is_open and any(one.command.action in STOPS and one.outcome == "applied" for one in commands),
+        stopped=not alarms.is_open
+        and any(one.command.action in STOPS and one.outcome == "applied" for one in commands),
     )
 
 
@@ -189,6 +199,12 @@ async def read_case(client: Client, alarms: Alarms) -> ExportedTree | None:
             if tree.batches[0].time <= first:
                 trees.append(tree)
     return msgspec.structs.replace(trees[0], outcome="success") if trees else None
+
+
+def file_name(case: ExportedTree) -> str:
+    """With a hash, since the id is the agent's own and may have been used by other runs."""
+    name = re.sub(r"[^A-Za-z0-9]+", "-", f"{case.agent} {case.id}").strip("-")[:80] or "run"
+    return f"{name}-{hash_id(repr((case.namespace, case.id, case.batches[0].time)))[:6]}.jsonl"
 
 
 async def read_policy(client: Client) -> Policy:

@@ -71,7 +71,9 @@ def _period(screen: Screen, found: Report) -> None:
         local = datetime.datetime.fromtimestamp(time).astimezone()
         return iso_time(time) if screen.iso else local.strftime("%Y-%m-%d %H:%M %Z")
 
-    screen.line(styled(f"From {when(found.since)} until now ({span(max(1, round(found.until - found.since)))})", "bold"))
+    screen.line(
+        styled(f"From {when(found.since)} until now ({span(max(1, round(found.until - found.since)))})", "bold")
+    )
     for begin, end in found.gaps:
         asked = span(round(found.until - found.asked_since) or 1)
         text = f"The {asked} that you asked for is not covered: " + (

@@ -26,7 +26,7 @@ _BREAKER_STYLES = {"closed": "green", "open": "bold red"}
 @shared.limit_option(_ROWS)
 @shared.iso_option
 def status(operator: Operator, limit: int | None) -> None:
-    """Show the health of processors, emitters and breakers.
+    """Show the health of processors, emitters and breakers, and agents' blind spots.
 
     The exit status is 1 if a partition is not being watched, or a processor reports trouble.
     """
@@ -45,6 +45,7 @@ def status(operator: Operator, limit: int | None) -> None:
         screen.data(msgspec.structs.asdict(found) | counts)
     elif found.running:
         _overview(screen, found, runs)
+        _blind_spots(screen, found, shared.limited(limit, _ROWS))
         _processors(screen, found)
         _breakers(screen, found, shared.limited(limit, _ROWS))
         _emitters(screen, found, shared.limited(limit, _ROWS))
@@ -85,6 +86,20 @@ def _overview(screen: Screen, found: Status, runs: list[RunSummary]) -> None:
     line("In force", f"{counted(held, 'command')} (halfhalt commands)" if held else "no commands", silences)
     if found.left_out:
         screen.warn(f"{found.left_out:,} emitters, commands or breakers did not fit into the summaries")
+
+
+def _blind_spots(screen: Screen, found: Status, most: int) -> None:
+    """Agents that have the same one share its explanation."""
+    agents: dict[tuple[str, str], list[str]] = {}
+    for one in found.blind_spots:
+        name = " in ".join(filter(None, (one.agent or "(unnamed)", namespace_text(one.namespace))))
+        agents.setdefault((one.message, one.fix), []).append(name)
+    for (message, fix), names in list(agents.items())[:most]:
+        more = f" and {len(names) - most:,} more" if names[most:] else ""
+        screen.line()
+        screen.wrapped(styled("Blind spot  ", "bold yellow"), f"{', '.join(names[:most])}{more}: {message}")
+        screen.wrapped(styled("Fix         ", "bold"), fix)
+    _more(screen, len(agents) - most)
 
 
 def _processors(screen: Screen, found: Status) -> None:

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import re
 from collections import Counter
 
 import click
@@ -17,7 +16,17 @@ from halfhalt_processor.cli.options import DURATION, option
 from halfhalt_processor.cli.ordering import issuer_option
 from halfhalt_processor.cli.screen import Screen, span
 from halfhalt_processor.cli.wording import pasted, terms
-from halfhalt_processor.false_alarms import EXPIRED, Alarms, Marked, NoAlarms, find_alarms, mark, propose, read_case
+from halfhalt_processor.false_alarms import (
+    EXPIRED,
+    Alarms,
+    Marked,
+    NoAlarms,
+    file_name,
+    find_alarms,
+    mark,
+    propose,
+    read_case,
+)
 from halfhalt_processor.orders import Refused
 from halfhalt_processor.reading.export import write_tree
 from halfhalt_processor.reading.processors import read_processors
@@ -25,7 +34,6 @@ from halfhalt_processor.replay.exported import ExportedTree
 from halfhalt_processor.replay.remedy import Remedy
 from halfhalt_processor.replay.spool import NoRoom
 from halfhalt_processor.terminal import counted
-from halfhalt_protocol.subjects import hash_id
 
 
 @operator_command(
@@ -137,9 +145,7 @@ def _save(case: ExportedTree | None, path: str) -> str:
             os.makedirs(path, exist_ok=True)
         except OSError as error:
             raise Refused(f"cannot write to {path}: {error.strerror}") from None
-        # The id is the agent's own, and may have been used by other runs.
-        name = re.sub(r"[^A-Za-z0-9]+", "-", f"{case.agent} {case.id}").strip("-")[:80] or "run"
-        path = os.path.join(path, f"{name}-{hash_id(repr((case.namespace, case.id, case.batches[0].time)))[:6]}.jsonl")
+        path = os.path.join(path, file_name(case))
     with writing(path) as file:
         write_tree(file, case)
     return path

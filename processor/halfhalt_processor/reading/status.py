@@ -1,13 +1,18 @@
 """The fleet's health, and what is in force."""
 
 import asyncio
+import contextlib
 
+import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 from nats.aio.client import Client
 
+from halfhalt_processor import ledger
+from halfhalt_processor.blind_spots import AgentBlindSpot, AgentSightings, Sightings, sightings_key, still_blind
 from halfhalt_processor.reading.processors import Processor, Processors, read_processors
 from halfhalt_processor.reading.runs import partition_summaries
+from halfhalt_processor.reading.scan import read_all
 from halfhalt_processor.roster import ALL_PARTITIONS
 from halfhalt_processor.summaries import BreakerSummary, CommandInForce, EmitterSummary, SilenceInForce
 
@@ -36,10 +41,14 @@ class Status(Struct, kw_only=True):
     breakers: list[BreakerSummary]
     left_out: int
     """Emitters, commands and silences that did not fit into the partitions' summaries."""
+    blind_spots: list[AgentBlindSpot] = []
+    """Those of the last day that no later run of the same agent has shown to be mended."""
 
 
 async def read_status(client: Client) -> Status:
-    processors, summaries = await asyncio.gather(read_processors(client), partition_summaries(client))
+    processors, summaries, sightings = await asyncio.gather(
+        read_processors(client), partition_summaries(client), _read_sightings(client)
+    )
     now = processors.now
     owners = {partition: one.name for one in processors.all if one.alive for partition in one.partitions}
     lags = {one.partition: one.lag for one in summaries if now - (one.time + one.lag) < _LAG_KEPT}
@@ -61,7 +70,16 @@ async def read_status(client: Client) -> Status:
         silences=sorted(silences.values(), key=lambda one: one.expires_at),
         breakers=[breaker for one in summaries for breaker in one.breakers],
         left_out=sum(one.left_out for one in summaries),
+        blind_spots=still_blind(sightings, now),
     )
+
+
+async def _read_sightings(client: Client) -> list[AgentSightings]:
+    found = []
+    for message in await read_all(client, ledger.STREAM, ledger.subject_of(sightings_key())):
+        with contextlib.suppress(msgspec.DecodeError):  # a key that someone has deleted
+            found += msgspec.json.decode(message.data, type=Sightings).agents
+    return found
 
 
 def processors_in(status: Status) -> Processors:
@@ -79,4 +97,5 @@ def within(status: Status, namespace: str | None) -> Status:
         commands=[one for one in status.commands if one.namespace == namespace],
         silences=[one for one in status.silences if one.control.namespace in (None, namespace)],
         breakers=[one for one in status.breakers if one.namespace == namespace],
+        blind_spots=[one for one in status.blind_spots if one.namespace == namespace],
     )

@@ -11,6 +11,7 @@ import time
 import tomllib
 from bisect import bisect_left
 from collections.abc import Collection, Iterator
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import tomlkit
@@ -18,6 +19,7 @@ from msgspec import Struct
 
 from halfhalt_detectors.policy import Policy, PolicyError, Sections
 from halfhalt_detectors.settings import Duration, Settings, Share
+from halfhalt_detectors.spend import blind
 from halfhalt_processor.replay.exported import ExportedTree
 from halfhalt_processor.replay.judge import judge
 from halfhalt_processor.replay.player import Moment
@@ -29,7 +31,7 @@ _FACTORS = [1.1**power for power in range(1, 73)]  # up to a thousand times
 _MAX_CHANGES = 16
 _RUNG_GAP = 2.0
 _HOLDS_BACK = ("block", "throttle", "interrupt", "pause", *STOPS)
-_NOT_ALARMS = ("lost", "no_price", "no_tokens", "no_baseline", "no_session")
+_NOT_ALARMS = ("lost", *blind.KINDS)
 
 
 class Remedy(Struct, kw_only=True):
@@ -56,8 +58,8 @@ def find_remedy(tree: ExportedTree, policy: Policy, accused: Collection[Finding]
     search = _Search(tree, policy, accused, time.monotonic() + seconds)
     alarms = search.alarms({})
     notes = [
-        f"In a replay under this policy, `{name}` finds nothing in the run. Either the policy has changed since, or the "
-        "finding rests on other runs, which a replay does not have."
+        f"In a replay under this policy, `{name}` finds nothing in the run. Either the policy has changed since, "
+        "or the finding rests on other runs, which a replay does not have."
         for name in sorted({one.detector for one in accused} - {one.detector for one in alarms})
     ]
     rules: _Rules = {}
@@ -167,7 +169,7 @@ def _is_limit(value: object) -> bool:
 def _raised(limit: Any, factor: float) -> Any:
     if isinstance(limit, tuple):  # a rung each: the later ones move only as far as they must
         raised = [_round_up(limit[0] * factor)]
-        for before, own in zip(limit, limit[1:], strict=False):
+        for before, own in pairwise(limit):
             raised.append(max(own, round(raised[-1] + min(own - before, _RUNG_GAP), 6)))
         return raised
     if isinstance(limit, int):

@@ -1,5 +1,6 @@
 // The health of halfhalt itself: processors, their partitions, and the processes that agents run in.
 
+import { blindSpots } from "../blind_spots.js";
 import { h } from "../dom.js";
 import { count, duration, number, shortId } from "../format.js";
 import { ago, badge, empty, heading, PAGE_SIZE, pager, table } from "../parts.js";
@@ -38,6 +39,7 @@ export default {
     const dropped = status.emitters.reduce((sum, emitter) => sum + emitter.dropped, 0);
     return [
       heading("Status", "Who reads the log, and who writes to it."),
+      blindSpots(status),
       h("section.card", h("header", h("h2", "Processors")), table("processors", PROCESSORS, processors)),
       h(
         "section.card",
