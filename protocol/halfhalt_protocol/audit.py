@@ -101,8 +101,8 @@ AnyRecord = FindingRecord | CommandRecord | ReceiptRecord | LiftRecord | AnswerR
 
 
 def stored_form(record: Record) -> Record:
-    """Programs that wait for their order's receipt were written when `applied` was the only good answer."""
+    """The first release's CLI fails unless an order is `applied` or `in_force`. Only the second is true of this one."""
     if isinstance(record, ReceiptRecord) and record.status == "accepted" and is_control_id(record.command_id):
         record = copy.copy(record)
-        record.status, record.interim = "applied", True
+        record.status, record.interim = "in_force", True
     return record

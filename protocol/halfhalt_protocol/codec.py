@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Meta, Raw, Struct
 
 from halfhalt_protocol import subjects
-from halfhalt_protocol.audit import AnyRecord, Record
+from halfhalt_protocol.audit import AnyRecord, Record, stored_form
 from halfhalt_protocol.commands import Delivery
 from halfhalt_protocol.content import seal
 from halfhalt_protocol.control import decode_control
@@ -210,7 +210,7 @@ def decode_delivery(data: bytes) -> Delivery:
 
 def encode_record(record: Record) -> bytes:
     """Audit records are JSON, so that any NATS client can show them."""
-    return msgspec.json.encode(_Stored(WIRE_VERSION, record))
+    return msgspec.json.encode(_Stored(WIRE_VERSION, stored_form(record)))
 
 
 def decode_record(data: bytes) -> Record:
