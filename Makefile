@@ -123,9 +123,29 @@ CLAUDE_CODE := 2.1.358
 test-claude-code: $(VENV)/.installed-dev nats-server .tools/claude-code/.$(CLAUDE_CODE)
 	$(BIN)/pytest -q -n 2 tests/claude_code
 
+CODEX := 0.177.3
+GEMINI := 0.72.0
+CLIS := .tools/claude-code/.$(CLAUDE_CODE) .tools/codex/.$(CODEX) .tools/gemini/.$(GEMINI)
+.PHONY: test-coding-clis
+test-coding-clis: $(VENV)/.installed-dev nats-server $(CLIS)
+	$(BIN)/pytest -q -n 2 tests/coding_clis
+
+NPM_INSTALL = npm install --prefix $(@D) --no-save --no-package-lock --no-audit --no-fund
 .tools/claude-code/.$(CLAUDE_CODE):
-	npm install --prefix $(@D) --no-save --no-package-lock --no-audit --no-fund @anthropic-ai/claude-code@$(CLAUDE_CODE)
+	$(NPM_INSTALL) @anthropic-ai/claude-code@$(CLAUDE_CODE)
 	@touch $@
+
+.tools/codex/.$(CODEX):
+	$(NPM_INSTALL) @openai/codex@$(CODEX)
+	@touch $@
+
+.tools/gemini/.$(GEMINI):
+	$(NPM_INSTALL) @google/gemini-cli@$(GEMINI)
+	@touch $@
+
+.PHONY: test-otlp
+test-otlp: .venv-bench/.frameworks nats-server  # that environment has OpenTelemetry's exporter
+	.venv-bench/bin/pytest -q tests/otlp
 
 .PHONY: test-deploy
 NEEDS_deploy := -e . kubernetes-validate

@@ -20,7 +20,7 @@ def assert_only_slowed(world):
     assert not {action for _, action in given(world)} & {"block", "wrap_up", "cancel"}
 
 
-def hammer(world, runs, times=30, **outcome):
+def hammer(world, runs, times=36, **outcome):
     started = [world.start(f"run-{n}") for n in range(runs)]
     for run in started * times:
         run.call("api", took=0, **(outcome or DOWN))
@@ -74,7 +74,7 @@ def test_a_run_alone_and_runs_that_each_loop_are_still_stopped(runs, outcome):
 def test_runs_that_fail_while_others_succeed_are_still_stopped():
     world = World()
     healthy, *failing = (world.start(f"run-{n}") for n in range(4))
-    for page, run in enumerate(failing * 30):
+    for page, run in enumerate(failing * 36):
         run.call("api", took=0, **DOWN)
         healthy.call("api", {"page": page}, f"The items of page {page}.", took=0)
     assert world.actions().count("wrap_up") == 3

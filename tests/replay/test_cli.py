@@ -33,7 +33,7 @@ def test_the_report_says_where_why_and_what_it_saves(halfhalt, write):
     lines = [" ".join(line.split()) for line in result.stdout.splitlines()]
     assert lines[0].startswith("bad (") and lines[0].endswith("runs.jsonl:2, 20 calls)")
     assert lines[3].startswith("call 7 wrap_up") and "`lookup`" in lines[3]
-    assert {"The cancel would have saved 13 of 20 calls (65%).", "left alone 1 1", "cancelled 1 0"} <= set(lines)
+    assert {"The stop would have saved 13 of 20 calls (65%).", "left alone 1 1", "stopped 1 0"} <= set(lines)
     assert result.stderr == ""
 
 

@@ -17,7 +17,7 @@ from halfhalt_processor.terminal import counted, plain
 
 _EXPECTATIONS: dict[str, tuple[Callable[[Verdict], bool], str]] = {
     "quiet": (lambda verdict: not verdict.commands, "would have got a command"),
-    "no-cancel": (lambda verdict: not verdict.cancelled, "would have been cancelled"),
+    "no-cancel": (lambda verdict: not verdict.cancelled, "would have been stopped"),
     "caught": (lambda verdict: bool(verdict.commands), "would have got no command"),
 }
 
@@ -32,7 +32,7 @@ _EXPECTATIONS: dict[str, tuple[Callable[[Verdict], bool], str]] = {
 @click.option(
     "--expect",
     type=click.Choice(list(_EXPECTATIONS), case_sensitive=False),
-    help="Exit 1 unless every run gets no command, no cancel, or at least one command; also if a run cannot be judged.",
+    help="Exit 1 unless every run gets no command, no stop, or at least one command; also if a run cannot be judged.",
 )
 @click.option("--explain", is_flag=True, help="Show the loop detector's rule and score for each step.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object for each run.")

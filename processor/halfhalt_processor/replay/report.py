@@ -17,7 +17,7 @@ from halfhalt_processor.terminal import counted, plain
 _MAX_MOMENTS = 8
 _MAX_EVIDENCE = 3
 _COLOURS = {"wrap_up": "bold red", "cancel": "bold red", "report": "dim"}
-_FATES = ("left alone", "reported only", "stepped in, not cancelled", "cancelled")
+_FATES = ("left alone", "reported only", "stepped in, not stopped", "stopped")
 
 
 def as_json(file: str, run: Run, verdict: Verdict, explain: bool = False) -> dict[str, Any]:
@@ -51,7 +51,7 @@ def describe(file: str, run: Run, verdict: Verdict) -> Text:
         if call.preview and call.preview not in moments[-1].finding.message:
             text += Text(f"{'':22}{plain(call.tool_name)} {plain(call.preview[:90])}\n", "dim")
     if verdict.cancelled:
-        text += f"  The cancel would have saved {_savings(verdict.saved, verdict.total)}.\n"
+        text += f"  The stop would have saved {_savings(verdict.saved, verdict.total)}.\n"
     return text
 
 
@@ -130,7 +130,7 @@ class Summary:
                 successful = f"{self._good_fates[fate]:>21,}" if good else ""
                 text += f"\n  {name:<26}{self._fates[fate]:>7,}{successful}"
         if self._fates[3]:
-            text += f"\nIn all, cancels would have saved {_savings(self._saved, self._total)}."
+            text += f"\nIn all, stops would have saved {_savings(self._saved, self._total)}."
         for doubt in doubts:
             text += Text(f"\nNot judged: {plain(doubt)}.", "yellow")
         notes = (
