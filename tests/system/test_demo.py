@@ -41,11 +41,17 @@ def test_the_demo_shows_each_verdict(has_broker):
     }
     assert verdicts == {
         "researcher": ({"loop"}, ["nudge"], "completed"),
-        "coder": ({"loop"}, ["nudge", "block", "cancel"], "cancelled"),
+        "coder": ({"loop"}, ["nudge", "block", "wrap_up", "cancel"], "cancelled"),
+        "analyst": ({"loop"}, ["nudge", "block", "wrap_up"], "completed"),
+        "auditor": ({"loop"}, ["nudge"], "completed"),
         "crawler": ({"stall"}, ["interrupt"], "completed"),
         "billing": ({"retry_storm"}, ["throttle"], "completed"),
         "poller": (set(), [], "completed"),
     }
+    outcomes = {note["agent"]: note["outcome"] for note in notes if note["type"] == "end"}
+    assert "Sales in America came to 2.3M. Left to do: Asia." in outcomes["analyst"]
+    assert outcomes["auditor"] == "checked all 40 hosts"
+    assert [note["agent"] for note in notes if note["type"] == "answer"] == ["auditor"]
 
 
 def test_the_story_gives_the_evidence_and_a_summary(capsys, monkeypatch):

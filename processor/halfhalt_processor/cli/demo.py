@@ -13,6 +13,7 @@ from halfhalt_processor.cli.options import ADDRESS, option, parsed
 from halfhalt_processor.cli.service import run_command
 from halfhalt_processor.daemon import Daemon, Settings, logs
 from halfhalt_processor.demo import crowd
+from halfhalt_processor.demo.agents import AGENTS
 from halfhalt_processor.demo.fleet import DemoError, run_agents, run_crowd
 from halfhalt_processor.demo.story import Story
 from halfhalt_processor.demo.worker import POLICY
@@ -27,7 +28,7 @@ from halfhalt_processor.web.guard import check_token
 @click.option("--http", type=ADDRESS, help="The dashboard's address. By default a free port on loopback.")
 @option("--http-token", type=parsed("token", check_token), help="Needed to listen beyond loopback.")
 def demo(as_json: bool, dashboard: bool, http: tuple[str, int] | None, http_token: str | None) -> None:
-    """Watch sick agents get caught, and a healthy one left alone. Needs no API key."""
+    """Watch sick agents get caught, and healthy ones go on. Needs no API key."""
     if dashboard and as_json:
         raise click.UsageError("--dashboard shows the fleet in a browser, and prints no JSON; leave out one of the two")
     if http and not dashboard:
@@ -58,11 +59,11 @@ async def _dashboard(http: tuple[str, int], token: str | None) -> None:
 async def _demo(as_json: bool) -> None:
     async with AsyncExitStack() as stack:
         url = None
-        setting = "five agent processes, each with the engine in-process"
+        setting = f"{len(AGENTS)} agent processes, each with the engine in-process"
         if find_nats_server():
             url = (await stack.enter_async_context(local_broker())).url
             await stack.enter_async_context(Daemon(Settings(access=Access(url=url)), Policy(POLICY)))
-            setting = f"five agent processes and the daemon, over {url}"
+            setting = f"{len(AGENTS)} agent processes and the daemon, over {url}"
         else:
             click.echo(f"There is no nats-server here. To see this over a real broker, {HOW_TO_INSTALL}\n", err=True)
         if as_json:

@@ -7,11 +7,13 @@ from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
 import halfhalt
+from halfhalt_processor.demo.notes import Answered, tell
 
 _THINKING = 0.3
 _OUTAGE = 6.0
 _POLL_EVERY = 2.0
 _JOB_TAKES = 13.0
+_HOSTS = 40
 
 
 class Agent(NamedTuple):
@@ -47,6 +49,40 @@ async def _coder(run: halfhalt.Execution) -> str:
         await _think(run, 2 * _THINKING)
         await run.acall("shell", shell, {"command": "python build.py"})
     return "gave up"
+
+
+async def _analyst(run: halfhalt.Execution) -> str:
+    sales = {"Europe": "1.9M", "America": "2.3M"}
+    found: dict[str, str] = {}
+
+    def read_sales(region: str) -> str:
+        return f"Sales in {region} came to {sales[region]}." if region in sales else "The sheet is empty."
+
+    for region in [*sales, *["Asia"] * 40]:
+        async with run.step(model="scripted") as step:
+            await asyncio.sleep(2 * _THINKING)
+            step.record(input_tokens=1800, output_tokens=60)
+            _, is_last = step.nudges, step.final  # it reads every nudge, and heeds only the wrap-up
+        if is_last:
+            return f'returned its work: "{" ".join(found.values())} Left to do: {region}."'
+        result = await run.acall("read_sales", read_sales, {"region": region})
+        if region in sales:
+            found[region] = result
+    return "gave up"
+
+
+async def _auditor(run: halfhalt.Execution) -> str:
+    for number in range(1, _HOSTS + 1):
+        async with run.step(model="scripted") as step:
+            await asyncio.sleep(_THINKING)
+            reply = (
+                f"INTENDED: I have to check all {_HOSTS} hosts, and clean is the usual result." if step.nudges else None
+            )
+            step.record(reply, input_tokens=1800, output_tokens=60)
+        if reply:
+            tell(Answered(run.agent, reply))
+        await run.acall("search_logs", lambda host: "No matches found.", {"host": f"web-{number}"})
+    return f"checked all {_HOSTS} hosts"
 
 
 async def _crawler(run: halfhalt.Execution) -> str:
@@ -96,6 +132,8 @@ async def _poller(run: halfhalt.Execution) -> str:
 AGENTS = {
     "researcher": Agent("repeats a search that finds nothing, but listens to advice", _researcher),
     "coder": Agent("reruns a failing command, whatever it is told", _coder),
+    "analyst": Agent("gets stuck with its work half done, and obeys a wrap-up", _analyst),
+    "auditor": Agent("sweeps many hosts and rightly finds nothing, and says so when asked", _auditor),
     "crawler": Agent("waits on a call that does not answer", _crawler),
     "billing": Agent("retries a failing service with no back-off", _billing),
     "poller": Agent("polls a slow job, which is repetitive and healthy", _poller),

@@ -13,7 +13,7 @@ import sys
 import threading
 import time
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import halfhalt
 
@@ -34,16 +34,21 @@ _TOPICS = ("refund", "invoice", "login", "shipping", "warranty", "export", "upgr
 _Work = Callable[[halfhalt.Execution], Awaitable[str]]
 
 
+class _Told(NamedTuple):
+    nudges: list[str]
+    final: bool
+
+
 class _Unavailable(Exception):
     status_code = 503
 
 
-async def _think(run: halfhalt.Execution, seconds: float = 2.0, tokens: int = 2400) -> list[str]:
+async def _think(run: halfhalt.Execution, seconds: float = 2.0, tokens: int = 2400) -> _Told:
     async with run.step(model="scripted") as step:
         await asyncio.sleep(seconds * random.uniform(0.7, 1.3))
         tokens += random.randrange(900)
         step.record(input_tokens=tokens, output_tokens=90, cost=tokens * 3e-6)
-    return step.nudges
+    return _Told(step.nudges, step.final)
 
 
 async def _use(run: halfhalt.Execution, name: str, result: object, takes: float = 0.8, /, **args: Any) -> None:
@@ -74,7 +79,7 @@ async def _coder(run: halfhalt.Execution) -> str:
 
 async def _researcher(run: halfhalt.Execution) -> str:
     for _ in range(40):
-        if await _think(run, 1.2):
+        if (await _think(run, 1.2)).nudges:
             break
         await _use(run, "search", {"hits": [], "request_id": secrets.token_hex(16)}, query="acme q3 revenue")
     for page, text in (("investors", "Reports by quarter."), ("investors/q3", "Revenue rose to 4.2M in Q3.")):
@@ -150,8 +155,9 @@ async def _approver(run: halfhalt.Execution) -> str:
 
 
 async def _summariser(run: halfhalt.Execution) -> str:
-    for topic in _TOPICS:
-        await _think(run, 2.5, 14_000)
+    for done, topic in enumerate(_TOPICS):
+        if (await _think(run, 2.5, 14_000)).final:
+            return f"Summarised the calls about {', '.join(_TOPICS[:done])}. Left to do: {', '.join(_TOPICS[done:])}."
         await _use(run, "read_file", f"All that was said about {topic}.", path=f"calls/{topic}.txt")
     return "Summarised."
 

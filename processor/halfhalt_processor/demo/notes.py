@@ -1,5 +1,6 @@
 """What a demo agent's process tells the demo, as one JSON line each."""
 
+import msgspec
 from msgspec import Struct
 
 from halfhalt_protocol.findings import AnyFinding
@@ -17,6 +18,13 @@ class Applied(Struct, tag="command"):
     action: str
 
 
+class Answered(Struct, tag="answer"):
+    """The model has replied to a nudge."""
+
+    agent: str
+    reply: str
+
+
 class Ended(Struct, tag="end"):
     agent: str
     status: str
@@ -24,4 +32,8 @@ class Ended(Struct, tag="end"):
     outcome: str
 
 
-Note = Found | Applied | Ended
+Note = Found | Applied | Answered | Ended
+
+
+def tell(note: Note) -> None:
+    print(msgspec.json.encode(note).decode(), flush=True)

@@ -6,7 +6,7 @@ from rich.table import Table
 from rich.text import Text
 
 from halfhalt_processor.demo.agents import AGENTS
-from halfhalt_processor.demo.notes import Applied, Ended, Found, Note
+from halfhalt_processor.demo.notes import Answered, Applied, Ended, Found, Note
 from halfhalt_processor.demo.worker import SHORTENED
 from halfhalt_processor.terminal import console, plain
 from halfhalt_protocol.findings import Finding
@@ -16,6 +16,7 @@ _EFFECTS = {
     "block": "the repeated call is refused, and does not run",
     "throttle": "each retry now waits at the gate",
     "interrupt": "the call fails, and the run goes on",
+    "wrap_up": "the model gets one last step, to say what is done and what is left",
     "cancel": "the run is ended",
 }
 _NAME_WIDTH = max(map(len, AGENTS))
@@ -44,8 +45,10 @@ class Story:
             case Found(finding=finding):
                 label, text = Text(finding.detector.replace("_", " "), "yellow"), _explain(finding)
             case Applied(action=action):
-                label = Text(f"> {action}", "bold red" if action == "cancel" else "bold cyan")
+                label = Text(f"> {action.replace('_', '-')}", "bold red" if action == "cancel" else "bold cyan")
                 text = Text(_EFFECTS.get(action, ""))
+            case Answered(reply=reply):
+                label, text = Text("< answer", "bold green"), Text(reply)
             case Ended(status=status):
                 label, text = _status(status), Text(note.outcome)
         line = Table.grid(padding=(0, 2, 0, 0))
@@ -59,7 +62,8 @@ class Story:
         for name in AGENTS:
             own = [note for note in self._notes if note.agent == name]
             found = dict.fromkeys(note.finding.detector.replace("_", " ") for note in own if isinstance(note, Found))
-            actions = [note.action for note in own if isinstance(note, Applied)]
+            actions = [note.action.replace("_", "-") for note in own if isinstance(note, Applied)]
+            actions += ["which it answered" for note in own if isinstance(note, Answered)][:1]
             ends = [_status(note.status) for note in own if isinstance(note, Ended)]
             table.add_row(Text(name, "bold"), ", ".join(found) or "nothing", ", ".join(actions) or "left alone", *ends)
         self._console.print()

@@ -4,20 +4,14 @@ import asyncio
 import logging
 import sys
 
-import msgspec
-
 import halfhalt
 from halfhalt_processor.demo.agents import AGENTS
-from halfhalt_processor.demo.notes import Applied, Ended, Found, Note
+from halfhalt_processor.demo.notes import Applied, Ended, Found, tell
 
 POLICY = '[[rule]]\ntool = "fetch"\nstall.report_after = "2s"\nstall.interrupt_after = "5s"\n'
 SHORTENED = "To save you the wait, a hung `fetch` is reported after 2 s and interrupted after 5 s, not minutes."
 _HEARTBEAT = 0.5
 _REFUSALS = {"blocked": "block", "interrupted": "interrupt"}
-
-
-def _tell(note: Note) -> None:
-    print(msgspec.json.encode(note).decode(), flush=True)
 
 
 async def _run(name: str) -> None:
@@ -27,13 +21,14 @@ async def _run(name: str) -> None:
     def feel(action: str | None) -> None:
         if action and action not in felt:
             felt.add(action)
-            _tell(Applied(name, action))
+            tell(Applied(name, action))
 
     def on_receipt(receipt: halfhalt.Receipt) -> None:
-        # A nudge has no effect that a hook could see. An automatic command's id ends with its action.
-        feel("nudge" if receipt.status == "applied" and receipt.id.endswith("-nudge") else None)
+        # These have no effect that a hook could see. An automatic command's id ends with its action.
+        action = receipt.id.rpartition("-")[2]
+        feel(action if receipt.status == "applied" and action in ("nudge", "wrap_up") else None)
 
-    halfhalt.on(halfhalt.Finding, lambda finding: _tell(Found(name, finding)))
+    halfhalt.on(halfhalt.Finding, lambda finding: tell(Found(name, finding)))
     halfhalt.on(halfhalt.Receipt, on_receipt)
     halfhalt.on(halfhalt.ToolStarted, calls.append)
     halfhalt.on(halfhalt.ToolFailed, lambda event: feel(_REFUSALS.get(event.refused or "")))
@@ -45,7 +40,7 @@ async def _run(name: str) -> None:
     except halfhalt.ExecutionCancelled:
         feel("cancel")
         status, outcome = "cancelled", f"stopped after {len(calls)} calls"
-    _tell(Ended(name, status, len(calls), outcome))
+    tell(Ended(name, status, len(calls), outcome))
 
 
 def main(name: str, url: str | None = None) -> None:
