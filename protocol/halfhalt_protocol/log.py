@@ -180,6 +180,7 @@ class Charge(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Since this partition's last charge."""
     own: Amounts
     """All that the partition counts as its own, `new` included."""
+    sent_at: float = 0.0
 
 
 class Charges(Entry, tag="charges", kw_only=True):
@@ -194,6 +195,8 @@ class Balance(Struct, frozen=True, kw_only=True, omit_defaults=True):
     day: int = 0
     others: Amounts
     """The account's total, less the charge's `own`."""
+    sent_at: float = 0.0
+    """The charge's."""
 
 
 class Balances(Entry, tag="balances", kw_only=True):
@@ -279,23 +282,9 @@ class Repeating(Entry, tag="repeating", kw_only=True):
     """With severity 2, those that are nothing new."""
 
 
-Forwardable = (
-    Order
-    | CancelRequest
-    | CancelAnswer
-    | Tally
-    | TallyRequest
-    | BreakerChanged
-    | Probe
-    | Quote
-    | Charges
-    | Balances
-    | BlindSpot
-    | Lengths
-    | Usual
-    | RunEnded
-    | Repeating
-)
+_Added = Quote | Charges | Balances | BlindSpot | Lengths | Usual | RunEnded | Repeating
+"""Since the first release."""
+Forwardable = Order | CancelRequest | CancelAnswer | Tally | TallyRequest | BreakerChanged | Probe | _Added
 
 
 class Forwarded(Entry, tag="forwarded", kw_only=True):
@@ -308,6 +297,22 @@ class Forwarded(Entry, tag="forwarded", kw_only=True):
     position: tuple[int, int]
     """The sequence of the entry that caused it, and a count within that entry."""
     entry: Forwardable
+    added: _Added | None = None
+    """Only on the wire. See `packed`."""
+
+    def packed(self) -> "Forwarded":
+        """As it is stored. A first-release processor would report an entry of a later kind as unreadable, and set
+        off an alert. So that goes into a field which it ignores, and `entry` is an answer to no request.
+        """
+        if not isinstance(self.entry, _Added):
+            return self
+        packed = Forwarded(origin=self.origin, position=self.position, entry=CancelAnswer(command_id="", granted=False))
+        packed.added = self.entry
+        return packed
+
+    def __post_init__(self) -> None:
+        if self.added is not None:  # it is being decoded
+            self.entry, self.added = self.added, None
 
 
 InternalEntry = Tick | PolicyChanged | Forwarded

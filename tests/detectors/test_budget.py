@@ -20,7 +20,7 @@ def test_budgets_are_off_until_set():
 
 @pytest.mark.parametrize("budget", ["steps = 4", "tokens = 399", "cost = 0.9"])
 def test_a_tree_shares_its_budget_and_the_root_is_stopped_when_more_work_begins(budget):
-    world = World(f"[budget]\n{budget}")
+    world = World(f'[budget]\nwrap_up = false\nnudge_at = "100%"\n{budget}')
     root = world.start("root")
     child = world.start("child", parent=root, emitter="p2")
     work(root, 2)
@@ -29,7 +29,19 @@ def test_a_tree_shares_its_budget_and_the_root_is_stopped_when_more_work_begins(
     child.begin_step()
     (finding,) = world.findings
     assert (type(finding), finding.kind, finding.execution_id) == (BudgetExceeded, budget.split()[0], "root")
-    assert [(c.action, c.target.execution_id) for c in world.commands()] == [("wrap_up", "root"), ("wrap_up", "child")]
+    assert [(c.action, c.target.execution_id) for c in world.commands()] == [("cancel", "root"), ("cancel", "child")]
+
+
+def test_a_child_is_wrapped_up_in_time_to_leave_the_last_step_to_its_root():
+    world = World("budget.steps = 10")
+    root = world.start("root")
+    work(root, 2)
+    work(world.start("child", parent=root), 7)
+    assert [(c.action, c.target.execution_id) for c in world.commands()] == [
+        ("nudge", "child"),
+        ("wrap_up", "root"),
+        ("wrap_up", "child"),
+    ]
 
 
 def test_a_child_cannot_escape_the_budget_of_its_roots_agent():

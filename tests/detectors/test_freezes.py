@@ -110,7 +110,7 @@ def test_a_client_without_heartbeats_still_runs_out_of_time():
     run = world.start()
     for _ in range(6):
         run.step(took=20)
-    assert world.actions() == ["wrap_up"]
+    assert world.actions() == ["nudge", "wrap_up"]
 
 
 @pytest.mark.parametrize(

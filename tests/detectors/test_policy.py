@@ -11,8 +11,10 @@ from hypothesis import strategies as st
 
 from halfhalt._transports.policy_file import load_policy
 from halfhalt_detectors import Duration, Settings
+from halfhalt_detectors.fleetwide.settings import FLEET_SECTIONS
 from halfhalt_detectors.policy import MAX_POLICY_BYTES, Policy, PolicyError
 from halfhalt_detectors.policy.registry import BUILT_IN, RESERVED
+from halfhalt_detectors.policy.values import fields
 from halfhalt_processor.cli import main
 from halfhalt_processor.policy_lint import lint
 
@@ -221,5 +223,6 @@ def test_the_example_states_the_defaults():
 
 @pytest.mark.parametrize("page", [EXAMPLE, EXAMPLE.parents[1] / "docs" / "policy.md"], ids=lambda page: page.name)
 def test_every_setting_is_described(page):
-    keys = {key for detector in BUILT_IN for key in detector.settings.__struct_fields__} | {*RESERVED}
+    keys = {key for detector in BUILT_IN for key in fields(detector.settings)} | {*RESERVED}
+    keys |= {key for section in FLEET_SECTIONS.values() for key in fields(section)}
     assert [key for key in keys if not re.search(rf"\b{key}\b", page.read_text())] == []

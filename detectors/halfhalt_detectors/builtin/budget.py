@@ -17,6 +17,7 @@ from halfhalt_protocol.log import Amounts
 
 _Count = Annotated[int, Meta(ge=0)]
 _NEAR = 0.8
+_MOST_GROWTH = 0.2  # from one step to the next; more than that is taken for chance
 
 Scope = Literal["run", "session", "agent", "namespace"]
 """Who shares a budget. The last two do so for a day."""
@@ -24,10 +25,10 @@ Limits = dict[str, float]
 """By the fields of `Amounts`."""
 
 _WHOSE = {
-    "run": ("The run", "its {} budget"),
-    "session": ("This session", "its {} budget"),
-    "agent": ("This agent", "its {} budget for today"),
-    "namespace": ("This namespace", "its {} budget for today"),
+    "run": ("The run", ""),
+    "session": ("This session", ""),
+    "agent": ("This agent", " for today"),
+    "namespace": ("This namespace", " for today"),
 }
 
 
@@ -93,28 +94,38 @@ def judge_spending(
     scope: Scope, limits: Limits, spent: Amounts, event: Event | None, settings: BudgetSettings, context: Context
 ) -> Verdicts:
     tree, verdicts = context.tree, list[Verdict]()
+    # Such a run is refused outright, or each one that begins after a day's budget is spent would cost a model call.
+    no_work = scope != "run" and tree.steps <= 1 and not tree.recent
     for kind, limit in limits.items():
         if type(event) is Heartbeat and kind != "time":
             continue
         used = round(getattr(spent, kind), 1 if kind == "time" else 9)
-        if used > limit:
+        if used > limit or (used == limit and no_work and not tree.steps):
             finding = _exceeded(scope, kind, used, limit, settings, tree)
-            # Otherwise each run that begins after a day's budget is spent would cost one more model call.
-            no_work = scope != "run" and tree.steps <= 1 and not tree.recent
             return [Escalate(finding, settings.ladder, at_once=True) if no_work else finding]
         if type(event) is StepStarted or type(event) is ToolStarted:
-            verdicts += _before_the_end(scope, kind, used, limit, type(event) is StepStarted, settings, context)
+            left = None
+            if type(event) is StepStarted and _wraps_up(settings):
+                left = _steps_left(kind, spent, limit, tree, shared=scope != "run")
+            verdicts += _before_the_end(scope, kind, used, limit, left, settings, context)
     return verdicts
 
 
+def _first_command(settings: BudgetSettings) -> Rung | None:
+    return next((rung for rung in settings.ladder if rung != "report"), None)
+
+
+def _wraps_up(settings: BudgetSettings) -> bool:
+    first = _first_command(settings)
+    return first in STOPS and (settings.wrap_up or first == "wrap_up")
+
+
 def _before_the_end(
-    scope: Scope, kind: str, used: float, limit: float, step_begins: bool, settings: BudgetSettings, context: Context
+    scope: Scope, kind: str, used: float, limit: float, left: int | None, settings: BudgetSettings, context: Context
 ) -> Iterator[Verdict]:
     tree, is_root = context.tree, context.execution.id == context.tree.root_id
-    first = next((rung for rung in settings.ladder if rung != "report"), None)
-    wraps_up = step_begins and first in STOPS and (settings.wrap_up or first == "wrap_up")
-    left = _steps_left(kind, used, limit, tree) if wraps_up else None
-    who, budget = _WHOSE[scope]
+    who, when = _WHOSE[scope]
+    budget = f"its budget of {describe(kind, limit)}{when}"
 
     # A child's own rules would decide whether it is told, so the root's mode is applied here.
     hears = is_root or settings.mode != "observe"
@@ -122,18 +133,17 @@ def _before_the_end(
         finding = Finding(
             kind="nearly_spent",
             key=f"{scope}:{kind}",
-            message=f"{who} has used {describe(kind, used)} of {budget.format(kind)} of {describe(kind, limit)}, "
-            f"which leaves {describe(kind, limit - used)}.",
+            message=f"{who} has used {describe(kind, used)} of {budget}, which leaves {describe(kind, limit - used)}.",
             advice="Do what matters most first, and keep enough for a final answer.",
             score=used,
             threshold=float(limit),
         )
-        yield Escalate(finding, ("nudge",) if first else ("report",))
+        yield Escalate(finding, ("nudge",) if _first_command(settings) else ("report",))
     if left is not None:
         last = BudgetExceeded(
             kind=kind,
             key="last_step" if is_root else "last_steps",
-            message=f"{who} is reaching the end of {budget.format(kind)} of {describe(kind, limit)}.",
+            message=f"{who} is reaching the end of {budget}.",
             steps_left=left if is_root else 0,  # the child's step is its last, and leaves one for the root
             score=used,
             threshold=float(limit),
@@ -142,27 +152,34 @@ def _before_the_end(
         yield Escalate(last, ("wrap_up",))
 
 
-def _steps_left(kind: str, used: float, limit: float, tree: Tree) -> int | None:
+def _steps_left(kind: str, spent: Amounts, limit: float, tree: Tree, shared: bool) -> int | None:
     """How many steps the budget allows after the one that is beginning, if it is time to name the last."""
-    size = 1.0
-    if kind != "steps":
-        if kind == "time" or len(tree.recent) < 2:
-            return None
+    used, growth = getattr(spent, kind), 0.0
+    if kind == "steps":
+        used, size = used - 1, 1.0  # the step that is beginning has been counted, and its tokens have not
+    elif kind != "time" and len(tree.recent) == 2:
         before, last = (step[kind == "cost"] for step in tree.recent)
-        size = last if last <= 2 * before else before  # one dear step says little of the next
-        used += size
-    if used + size > limit + 1e-9:
+        # Steps grow with their context, but one dear step says little of the next.
+        size = last if last <= 2 * before else before
+        growth = min(max(size - before, 0.0), _MOST_GROWTH * size)
+    elif kind != "time" and shared and used >= _NEAR * limit:
+        size = used / max(spent.steps - 1, 1)  # a new run has only the other runs' steps to go by
+    else:
+        return None
+    after_this, after_next, after_third = (used + n * size + n * (n + 1) / 2 * growth for n in (1, 2, 3))
+    if after_next > limit + 1e-9:
         return 0
     # A step ahead, so that the command is there in time; but not for a run that may still end well within its budget.
-    return 1 if used + 2 * size > limit + 1e-9 and used >= _NEAR * limit - 1e-9 else None
+    return 1 if after_third > limit + 1e-9 and after_this >= _NEAR * limit - 1e-9 else None
 
 
 def _exceeded(scope: Scope, kind: str, used: float, limit: float, settings: BudgetSettings, tree: Tree) -> Finding:
-    who, budget = _WHOSE[scope]
+    who, when = _WHOSE[scope]
+    state = "is over" if used > limit else "has used up"
     shown = [describe(kind, n) if kind == "cost" else f"{n:,.10g}{' s' * (kind == 'time')}" for n in (used, limit)]
     return BudgetExceeded(
         kind=kind,
-        message=f"{who} is over {budget.format(kind)}: {shown[0]} against {shown[1]}.",
+        message=f"{who} {state} its {kind} budget{when}: {shown[0]} against {shown[1]}.",
         advice="Finish now with what you have.",
         severity=len(settings.ladder),
         score=used,

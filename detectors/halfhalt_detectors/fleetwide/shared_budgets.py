@@ -43,8 +43,8 @@ class _Account(Struct, array_like=True):
     others: Amounts = NOTHING
     used_at: float = 0.0
     sent_at: float = 0.0
-    askers: list[str] = []
-    """Roots that have begun since the last answer. They are judged again when it comes."""
+    askers: list[tuple[str, float]] = []
+    """New roots, and when they began. They are judged again when an answer from after that comes."""
 
 
 class _Window(Struct, array_like=True, gc=False):
@@ -93,7 +93,7 @@ class _InPartition(PartitionSide[_State]):
                     unsent = account.own.less(account.sent)
                     urgent |= any(getattr(unsent, kind) > _URGENT * limit for kind, limit in limits.items())
                 if begins:
-                    account.askers = [*account.askers[-_MAX_ASKERS:], tree.root_id]
+                    account.askers = [*account.askers[-_MAX_ASKERS:], (tree.root_id, context.now)]
                     urgent |= context.now - account.sent_at >= _ASK_AFTER
         if urgent or len(self.state.unsent) >= MAX_REPORTED:
             self._send()
@@ -104,9 +104,11 @@ class _InPartition(PartitionSide[_State]):
         for balance in entry.balances:
             account = self._accounts.get(balance.namespace, balance.account)
             if account and account.day == balance.day:
-                askers, account.askers, account.others = account.askers, [], balance.others
-                for root_id in askers:
-                    if found := self.partition.runs.find(balance.namespace, root_id, root_id):
+                askers, account.others = account.askers, balance.others
+                account.askers = [asker for asker in askers if asker[1] > balance.sent_at]
+                for root_id, began_at in askers:
+                    found = self.partition.runs.find(balance.namespace, root_id, root_id)
+                    if found and began_at <= balance.sent_at:
                         self._judge(None, Context(*found, self.journal.now), self._settings(found[0]))
 
     def tick(self) -> None:
@@ -139,7 +141,15 @@ class _InPartition(PartitionSide[_State]):
         for namespace, name in self.state.unsent:
             if account := self._accounts.get(namespace, name):
                 new, account.sent, account.sent_at = account.own.less(account.sent), account.own, self.journal.now
-                charges.append(Charge(namespace=namespace, account=name, day=account.day, new=new, own=account.own))
+                charge = Charge(
+                    namespace=namespace,
+                    account=name,
+                    day=account.day,
+                    new=new,
+                    own=account.own,
+                    sent_at=account.sent_at,
+                )
+                charges.append(charge)
         self.state.unsent = {}
         if charges:
             self.journal.forward(subjects.FLEET, Charges(charges=charges))
@@ -188,7 +198,13 @@ class _InFleet(FleetSide[_Ledger]):
                 shelf.put(charge.namespace, charge.account, total)
                 others = total.spent.less(charge.own)
                 balances.append(
-                    Balance(namespace=charge.namespace, account=charge.account, day=charge.day, others=others)
+                    Balance(
+                        namespace=charge.namespace,
+                        account=charge.account,
+                        day=charge.day,
+                        others=others,
+                        sent_at=charge.sent_at,
+                    )
                 )
         self.journal.forward(partition, Balances(balances=balances))
 

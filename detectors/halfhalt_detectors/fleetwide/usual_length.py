@@ -16,7 +16,7 @@ from halfhalt_protocol.findings import Finding
 from halfhalt_protocol.log import Amounts, Batch, Length, Lengths, Usual
 
 _NAME = UsualLengthSettings.name
-_ROUND = 100  # completed runs
+_ROUND = 100  # usual runs
 _FALLS_TO = 0.9  # in one round at the most, so that a spell of easy tasks does not shrink the budgets of hard ones
 _FLOORS = {"steps": 0.0, "tokens": 0.0, "time": 60.0}  # a hiccup doubles a time of seconds
 
@@ -27,42 +27,43 @@ class _Measure(Struct, array_like=True, gc=False):
     settled: float = 0.0
     """The longest, as of the last round. It alone says which runs are unusual, so they cannot creep up."""
     longest: float = 0.0
-    unusual: int = 0
-    least_unusual: float = 0.0
-    """These three are of the present round."""
+    """Of the present round."""
 
-    def add(self, amount: float, limit: float, usual_run: bool) -> None:
-        if amount > limit:
-            self.least_unusual = min(amount, self.least_unusual or amount)
-            self.unusual += 1
-        elif usual_run:
+    @property
+    def usual(self) -> float:
+        """Zero for a measure that the agent has only begun to report, until it has had a round."""
+        return self.settled and max(self.settled, self.longest)
+
+    def add(self, amount: float, times: float) -> None:
+        if amount <= times * self.settled or not self.settled:
             self.longest = max(self.longest, amount)
 
     def settle(self) -> None:
-        changed = 2 * self.unusual > _ROUND  # what most runs do is no longer unusual
-        self.settled = self.least_unusual if changed else max(self.longest, _FALLS_TO * self.settled)
-        self.longest, self.unusual, self.least_unusual = 0.0, 0, 0.0
+        if self.longest:
+            self.settled, self.longest = max(self.longest, _FALLS_TO * self.settled), 0.0
 
 
 class Baseline(Struct, array_like=True):
     """Of one agent. Its size is the same however many runs it has learned from."""
 
-    known: bool = False
     runs: int = 0
     """In the present round."""
     measures: list[_Measure] = field(default_factory=lambda: [_Measure() for _ in NOTHING])
 
     @property
     def usual(self) -> Amounts | None:
-        return Amounts(*(max(one.settled, one.longest) for one in self.measures)) if self.known else None
+        usual = Amounts(*(one.usual for one in self.measures))
+        return usual if usual.steps else None
 
     def learn(self, run: Amounts, settings: UsualLengthSettings) -> None:
-        limits = [settings.times * one.settled for one in self.measures] if self.known else list(run)
-        for measure, amount, limit in zip(self.measures, run, limits, strict=True):
-            measure.add(amount, limit, usual_run=run.steps <= limits[0])
+        settled = Amounts(*(one.settled for one in self.measures))
+        if settled.steps and (run.steps > settings.times * settled.steps or judge(run, settled, settings)):
+            return
+        for measure, amount in zip(self.measures, run, strict=True):
+            measure.add(amount, settings.times)
         self.runs += 1
-        if self.runs >= (_ROUND if self.known else settings.runs):
-            self.known, self.runs = True, 0
+        if self.runs >= (_ROUND if settled.steps else settings.runs):
+            self.runs = 0
             for measure in self.measures:
                 measure.settle()
 
@@ -165,16 +166,22 @@ class _InFleet(FleetSide[Held[Baseline]]):
 
     def __init__(self, fleet: Fleet, state: Held[Baseline]) -> None:
         super().__init__(fleet, state)
-        self._agents = Shelf(self.journal, state, MAX_AGENTS, "agents_evicted", lambda one: one.known or one.runs > 1)
+        self._agents = Shelf(self.journal, state, MAX_AGENTS, "agents_evicted", _is_missed)
 
     def hear(self, partition: str, entry: Lengths) -> None:
         for run in entry.runs:
             baseline = self._agents.get(run.namespace, run.agent) or Baseline()
-            before = self._agents.put(run.namespace, run.agent, baseline).usual
+            self._agents.put(run.namespace, run.agent, baseline)
+            before, runs_before = baseline.usual, baseline.runs
             baseline.learn(run.spent, _settings(self.fleet.policy, run.namespace, run.agent))
             # Also after each round, for a partition that has lost it.
-            if (usual := baseline.usual) and (usual != before or not baseline.runs):
+            if (usual := baseline.usual) and (usual != before or baseline.runs < runs_before):
                 self.fleet.broadcast(Usual(namespace=run.namespace, agent=run.agent, longest=usual))
+
+
+def _is_missed(baseline: Baseline) -> bool:
+    """An agent whose every run has a new name is not."""
+    return baseline.usual is not None or baseline.runs > 1
 
 
 def _settings(policy: Policy, namespace: str, agent: str) -> UsualLengthSettings:

@@ -10,6 +10,7 @@ from halfhalt_protocol.log import Amounts
 BUDGET = "budget"
 SHARED = ("session.", "agent.", "namespace.")
 _MULTIPLE = re.compile(r"\s*(\d{1,6}(?:\.\d{1,6})?) ?[xX\u00d7]\s*")
+_LIKE_A_MULTIPLE = re.compile(r"x|\u00d7|times", re.IGNORECASE)
 
 
 def take_multiples(table: dict[str, Any]) -> dict[str, float]:
@@ -21,6 +22,10 @@ def take_multiples(table: dict[str, Any]) -> dict[str, float]:
             if not multiples[kind]:
                 raise BadValue(f'`budget.{kind}` cannot be {show(table[kind])}; a multiple is above zero, as in "5x"')
             del table[kind]
+        elif isinstance(table.get(kind), str) and _LIKE_A_MULTIPLE.search(table[kind]):
+            raise BadValue(
+                f'`budget.{kind}` must be an amount, or a multiple of the usual, such as "5x", not {show(table[kind])}'
+            )
     return multiples
 
 

@@ -7,8 +7,10 @@ import click
 import msgspec
 
 from halfhalt._transports.policy_file import UnreadablePolicy, load_policy
+from halfhalt_detectors.fleetwide.settings import FLEET_SECTIONS
 from halfhalt_detectors.policy import Policy, PolicyError
-from halfhalt_detectors.settings import Duration
+from halfhalt_detectors.policy.budgets import BUDGET
+from halfhalt_detectors.settings import Duration, Share
 from halfhalt_processor.policy_lint import lint
 from halfhalt_processor.terminal import plain
 from halfhalt_protocol.subjects import DEFAULT_NAMESPACE
@@ -57,11 +59,26 @@ def _resolve(policy: Policy, namespace: str, agent: str, tool: str | None) -> di
         detector.name: (policy.resolve(namespace, agent) if detector.per_tree else resolved).settings[detector.name]
         for detector in policy.detectors
     }
+    of_run = policy.resolve(namespace, agent).settings
+    settings |= {name: of_run[name] for name in FLEET_SECTIONS}
     settings["breaker"] = policy.resolve(namespace, "", tool).breaker
-    return {"rules": resolved.rules, "kind": resolved.kind, "settings": msgspec.to_builtins(settings, enc_hook=_text)}
+    tables = msgspec.to_builtins(settings, enc_hook=_text)
+    budget = tables.get(BUDGET, {})
+    budget |= {kind: f"{times:g}x" for kind, times in budget.pop("_multiples", {}).items()}
+    shared = [_shared_budget(scope, limits) for scope, limits in budget.pop("_shared", {}).items()]
+    return {"rules": resolved.rules, "kind": resolved.kind, "settings": tables, "shared_budgets": shared}
+
+
+def _shared_budget(scope: str, limits: dict[str, float]) -> dict[str, Any]:
+    written = {
+        kind: _text(Duration(n)) if kind == "time" else n if kind == "cost" else int(n) for kind, n in limits.items()
+    }
+    return {"shared_by": scope, "per": "session" if scope == "session" else "day"} | written
 
 
 def _text(value: Any) -> str:
+    if isinstance(value, Share):
+        return f"{value * 100:.10g}%"
     if not isinstance(value, Duration):
         return str(value)
     size, unit = next(((size, unit) for size, unit in ((3600, "h"), (60, "m")) if not value % size), (1, "s"))
@@ -80,5 +97,10 @@ def _print(report: dict[str, Any]) -> None:
             click.echo(f"\n[{name}]")
             for key, value in settings.items():
                 click.echo(f"# {key} is not set" if value is None else f"{key} = {json.dumps(value)}")
+        for budget in resolved["shared_budgets"]:
+            scope = budget.pop("shared_by")
+            click.echo(f"\n[[rule]]  # shared by all runs of the {scope}" + '\nagent = "*"' * (scope == "agent"))
+            for key, value in budget.items():
+                click.echo(f"{BUDGET}.{key} = {json.dumps(value)}")
     elif not report["errors"] and not report["warnings"]:
         click.echo(plain(f"{report['file']}: ok, {report['rules']} rule{'s' * (report['rules'] != 1)}"))
