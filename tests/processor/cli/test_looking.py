@@ -82,8 +82,9 @@ def test_a_long_run_and_a_long_session_are_cut_unless_all_is_asked_for(cli):
             run.progress()
     cli.sees(*(f"turn-{number}" for number in range(4)), status="completed")
     short, whole = cli("show", "long"), cli("show", "long", "--all").stdout
-    assert "latest 3 of 4 trees" in short.stderr and "left out: 120 rows" in short.stdout
-    assert "turn-0" not in short.stdout and "tool30" not in short.stdout and "tool99" in short.stdout
+    assert "3 of 4 trees" in short.stderr and "left out: 120 rows" in short.stdout
+    assert [short.stdout.count(f"turn-{number}") for number in range(4)] == [1, 2, 2, 2], "all are listed"
+    assert "tool30" not in short.stdout and "tool99" in short.stdout
     assert "turn-0" in whole and "tool30" in whole
 
 

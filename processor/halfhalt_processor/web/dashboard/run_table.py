@@ -99,10 +99,8 @@ class RunTable:
             runs = [
                 run for run in runs if query.namespace in (None, run.namespace) and query.agent in (None, run.agent)
             ]
-        counts, states = (
-            _count(runs),
-            Counter(state for run in runs for state in filters_of(run) if state != run.status),
-        )
+        counts = _count(runs)
+        states = Counter([state for run in runs for state in filters_of(run) if state != run.status])
         if query.status == "troubled":
             runs = [run for run in runs if _is_troubled(run)]
         elif query.status:
