@@ -70,6 +70,8 @@ class RunSummary(Struct, kw_only=True, omit_defaults=True, gc=False):
     """The detector, or "operator", whose wrap-up it ended by."""
     group: str | None = None
     """Under a holdout, control (it is only observed) or guarded."""
+    blind_spots: dict[str, str] = {}
+    """Their names, each with the model that it is about, if any."""
 
 
 class CommandInForce(Struct, kw_only=True, omit_defaults=True):

@@ -112,6 +112,8 @@ class LaneDrawing:
             screen.wrapped(
                 "", joined(styled(what, "magenta"), why_text(silence.control), styled(f"[{silence.id}]", "dim"))
             )
+        for spot in lane.blind_spots:
+            screen.wrapped(styled("blind spot: ", "yellow"), f"{spot.message} {spot.fix}")
         if lane.prompt:
             self._work(self._lead(lane.started_at, "prompt"), "", "", lane.prompt, "")
 
@@ -194,6 +196,10 @@ class LaneDrawing:
             screen.wrapped(under, joined(styled("evidence:", "dim"), call.tool_name, call.preview, times))
         if (more := len(finding.evidence) - _EVIDENCE) > 0:
             screen.wrapped(under, styled(f"and {more} more, which --json has", "dim"))
+        if case.false_alarm:
+            screen.wrapped(
+                under, joined(styled("marked as a false alarm", "green"), why_text(case.false_alarm.control))
+            )
         if case.silenced_by:
             screen.wrapped(under, styled(f"no command: silenced by {case.silenced_by}", "magenta"))
         for one in case.commands:

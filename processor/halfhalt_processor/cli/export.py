@@ -3,15 +3,12 @@
 import asyncio
 import contextlib
 import gzip
-import json
 import os
 import sys
 from collections.abc import AsyncGenerator, Iterator
 from typing import IO
 
 import click
-import msgspec
-from msgspec.structs import replace
 from nats.aio.client import Client
 
 from halfhalt_processor.cli import operator as shared
@@ -20,7 +17,7 @@ from halfhalt_processor.cli.options import DURATION
 from halfhalt_processor.cli.screen import span
 from halfhalt_processor.cli.wording import pasted
 from halfhalt_processor.orders import Refused
-from halfhalt_processor.reading.export import export_period, export_tree
+from halfhalt_processor.reading.export import export_period, export_tree, write_tree
 from halfhalt_processor.reading.processors import read_processors
 from halfhalt_processor.replay.exported import ExportedTree
 from halfhalt_processor.replay.spool import NoRoom
@@ -79,13 +76,13 @@ def export(
         count = 0
         expired: list[str] = []
         found = await sources(client)
-        with _writing(output) as file:
+        with writing(output) as file:
             for root, source in found:
                 before = count
                 async with contextlib.aclosing(source):
                     async for tree in source:
                         # A pipe may keep us waiting, and the broker drops a client that does not answer its pings.
-                        await asyncio.to_thread(_write_line, file, tree, no_text)
+                        await asyncio.to_thread(write_tree, file, tree, no_text)
                         count += 1
                 expired += [root] * (count == before)
             if not count and since:
@@ -105,26 +102,8 @@ def export(
         screen.note(f"Wrote {counted(count, 'tree')}. Next: halfhalt replay {pasted(output)}")
 
 
-def _write_line(file: IO[bytes] | gzip.GzipFile, tree: ExportedTree, no_text: bool) -> None:
-    """A batch at a time, since a tree may be larger than memory."""
-    before, opening, after = _encoded(replace(tree, batches=[])).partition(b'"batches":[')
-    file.write(before + opening)
-    for number, stored in enumerate(tree.batches):
-        for event in stored.events if no_text else ():
-            for content in (event.input, event.output) if isinstance(event, ExecutionEvent) else ():
-                if content:
-                    content.preview = ""
-        file.write(b"," * bool(number) + _encoded(stored))
-    file.write(after + b"\n")
-
-
-def _encoded(value: object) -> bytes:
-    # ASCII is safe on a terminal.
-    return json.dumps(msgspec.to_builtins(value), separators=(",", ":")).encode()
-
-
 @contextlib.contextmanager
-def _writing(path: str) -> Iterator[IO[bytes] | gzip.GzipFile]:
+def writing(path: str) -> Iterator[IO[bytes] | gzip.GzipFile]:
     """A file appears only when it is complete, and only its owner may read it, since it holds what agents saw."""
     in_place = os.path.exists(path) and not os.path.isfile(path)  # such as a named pipe
     draft = path if in_place else f"{os.path.realpath(path)}.{os.getpid()}.part"

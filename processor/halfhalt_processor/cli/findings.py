@@ -118,7 +118,12 @@ def _draw(screen: Screen, cases: list[Case], now: float) -> None:
             namespace_text(case.namespace),
             case.finding.agent,
             response_text(case),
-            joined(styled(f"{case.finding.detector}:", "yellow"), case.finding.message, _answer(case)),
+            joined(
+                styled(f"{case.finding.detector}:", "yellow"),
+                case.finding.message,
+                _answer(case),
+                case.false_alarm and styled("(marked as a false alarm)", "green"),
+            ),
         )
         for case in cases
     ]

@@ -130,6 +130,8 @@ class _Sieve:
                 return self._commands.get(id) if self._is_news((id, record.emitter, record.status)) else None
             case audit.LiftRecord(command_id=id) if record.cause != "ended":
                 return self._commands.get(id) if self._is_news(id) else None
+            case audit.FalseAlarmRecord(control=control):
+                return self._wanted(item, control.execution_id, control.agent)
             case audit.SilenceRecord():
                 return "", ""
         return None
@@ -215,6 +217,8 @@ def _record(record: audit.Record | None) -> tuple[str, Text]:
             return "receipt", joined(record.action, wording.answer_text(record.status), process)
         case audit.AnswerRecord():
             return "answer", wording.intended_text(record.reason, record.steps)
+        case audit.FalseAlarmRecord(control=control):
+            return "wrong", joined("marked as a false alarm", wording.why_text(control), _id(record.id))
         case audit.LiftRecord():
             return "lifted", joined(record.cause, _id(record.command_id))
         case audit.SilenceRecord(control=control):

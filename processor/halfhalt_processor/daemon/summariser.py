@@ -16,6 +16,7 @@ from halfhalt_detectors.engine.fleet import FleetEngine
 from halfhalt_detectors.journal import Output
 from halfhalt_detectors.runs.state import Execution, Tree
 from halfhalt_processor import summaries
+from halfhalt_processor.blind_spots import blind_spots_of
 from halfhalt_processor.connection import SetupError
 from halfhalt_processor.daemon.fleet_summariser import FleetSummariser
 from halfhalt_processor.daemon.lease import LeaseLost
@@ -285,4 +286,5 @@ def _run_summary(tree: Tree, execution: Execution, stopping: str | None) -> RunS
         stopping=stopping,
         wrapped_up=execution.wrapped_up,
         group=tree.group,
+        blind_spots=blind_spots_of(execution),
     )

@@ -14,6 +14,7 @@ from halfhalt_protocol import codec, subjects
 from halfhalt_protocol.audit import (
     AnswerRecord,
     CommandRecord,
+    FalseAlarmRecord,
     FindingRecord,
     LiftRecord,
     ReceiptRecord,
@@ -71,6 +72,8 @@ class Case(Struct, kw_only=True):
     """The model's word that the repetition is meant."""
     ending: str | None = None
     """Of a breaker's outage that is over: recovered, abandoned, released, silenced or policy."""
+    false_alarm: FalseAlarmRecord | None = None
+    """A person's word that the run was doing good work."""
 
 
 class Trail(Struct, kw_only=True):
@@ -132,6 +135,8 @@ async def read_findings(
                 kept = wanted(record.finding)
             elif isinstance(record, CommandRecord):
                 kept = record.command.finding_id in ids or record.command.releases in ids
+            elif isinstance(record, FalseAlarmRecord):
+                kept = not ids.isdisjoint(record.control.finding_ids)
             else:
                 kept = id_of(record) in ids
             if kept:
@@ -179,6 +184,10 @@ def join(records: Iterable[Record]) -> Trail:
             lifts.setdefault(record.command_id, record)
         elif isinstance(record, AnswerRecord) and record.finding_id in cases:
             cases[record.finding_id].answer = record
+        elif isinstance(record, FalseAlarmRecord):
+            for id in cases.keys() & record.control.finding_ids:
+                if cases[id].namespace == record.namespace:
+                    cases[id].false_alarm = record
     for id, one in commands.items():
         one.receipts, one.lift = list(receipts.get(id, {}).values()), lifts.get(id)
         one.outcome = "withheld" if one.withheld else outcome_of(receipt.status for receipt in one.receipts)
@@ -246,6 +255,8 @@ def id_of(record: Record) -> str:
             | SilenceRecord(id=id)
         ):
             return id
+        case FalseAlarmRecord(control=control) if control.finding_ids:
+            return control.finding_ids[-1]
     return ""
 
 

@@ -1,9 +1,13 @@
 """Cuts trees out of the log, each with the heartbeats, ticks and breaker changes that the engine saw beside it."""
 
 import contextlib
+import gzip
+import json
 import math
 from collections.abc import AsyncGenerator, Callable
+from typing import IO
 
+import msgspec
 from msgspec.structs import replace
 from nats.aio.client import Client
 
@@ -47,6 +51,24 @@ async def export_tree(client: Client, namespace: str, root: str) -> AsyncGenerat
         async with contextlib.aclosing(cutting) as trees:
             async for tree in trees:
                 yield tree
+
+
+def write_tree(file: IO[bytes] | gzip.GzipFile, tree: ExportedTree, no_text: bool = False) -> None:
+    """A batch at a time, since a tree may be larger than memory."""
+    before, opening, after = _encoded(replace(tree, batches=[])).partition(b'"batches":[')
+    file.write(before + opening)
+    for number, stored in enumerate(tree.batches):
+        for event in stored.events if no_text else ():
+            for content in (event.input, event.output) if isinstance(event, ExecutionEvent) else ():
+                if content:
+                    content.preview = ""
+        file.write(b"," * bool(number) + _encoded(stored))
+    file.write(after + b"\n")
+
+
+def _encoded(value: object) -> bytes:
+    # ASCII is safe on a terminal.
+    return json.dumps(msgspec.to_builtins(value), separators=(",", ":")).encode()
 
 
 class _Cutting:

@@ -4,6 +4,7 @@ import math
 
 from msgspec import Struct
 
+from halfhalt_processor.blind_spots import BlindSpot
 from halfhalt_processor.reading.rows import Attempt, Row
 from halfhalt_processor.summaries import SilenceInForce
 from halfhalt_protocol import events as e
@@ -44,6 +45,7 @@ class Lane(Struct, kw_only=True, omit_defaults=True):
     troubled: bool = False
     silences: list[SilenceInForce] = []
     """Those in force that cover it."""
+    blind_spots: list[BlindSpot] = []
     steps: int = 0
     calls: int = 0
     failures: int = 0

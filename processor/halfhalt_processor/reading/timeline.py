@@ -9,6 +9,7 @@ from msgspec import Struct
 from nats.aio.client import Client
 
 from halfhalt_processor import summaries
+from halfhalt_processor.blind_spots import describe_all
 from halfhalt_processor.reading.audit import Trail, join, read_orders, read_records
 from halfhalt_processor.reading.lanes import Lane, lanes_of
 from halfhalt_processor.reading.processors import Processors, read_processors
@@ -187,7 +188,7 @@ def _complete(lanes: dict[str, Lane], runs: list[RunSummary], watched: bool, hol
             lane.status, lane.troubled = run.status, run.troubled
             lane.stopping, lane.wrapped_up = run.stopping, run.wrapped_up
             lane.ended_at = None if run.status in OPEN else run.seen_at
-        lane.started_at = min(lane.started_at, run.started_at)
+        lane.started_at, lane.blind_spots = min(lane.started_at, run.started_at), describe_all(run.blind_spots)
         lane.steps, lane.calls = max(lane.steps, run.steps), max(lane.calls, run.calls)
         lane.tokens, lane.cost = max(lane.tokens, run.tokens), max(lane.cost, run.cost)
     for lane in lanes.values():

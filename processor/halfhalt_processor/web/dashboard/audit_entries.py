@@ -132,6 +132,8 @@ def _text(entry: AuditEntry) -> str:
         parts += [found.correlation_id, found.session_id, found.dependency, found.tool_name, case.silenced_by]
         parts += [call.tool_name for call in found.evidence]
         parts += ["answered intended", case.answer.reason] if case.answer else []
+        if marked := case.false_alarm:
+            parts += ["false alarm", marked.control.issuer, marked.control.reason]
     for one in entry.commands:
         parts += [one.outcome, one.withheld, *_who_and_why(one.ended_by)]
         for command in filter(None, (one.command, one.released)):

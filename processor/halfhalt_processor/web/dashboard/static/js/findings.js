@@ -1,6 +1,7 @@
 // A finding's account of itself: which calls, which threshold, what was sent, and whether it was applied.
 
 import { h } from "./dom.js";
+import { falseAlarm, isAlarm } from "./false_alarm.js";
 import { capital, count, duration, joined, lookup, number, rounded, shortId, words } from "./format.js";
 import { icon } from "./icons.js";
 import { releaseButton } from "./orders.js";
@@ -101,7 +102,7 @@ export const inForce = (status, id) =>
 
 export const fact = (name, ...value) => h(".fact", h("dt", name), h("dd", value));
 
-export function findingFacts({ finding, commands, silenced_by, answer }, status) {
+export function findingFacts({ namespace, finding, commands, silenced_by, answer, false_alarm }, status) {
   const call = ({ tool_name, preview, count: times = 1 }) =>
     h(".evidence", code([h("b", tool_name), " ", preview]), times > 1 && h("span.times", `×${number(times)}`));
   const idle = silenced_by ? `None: silenced by ${silenced_by}` : "None: this is only reported";
@@ -112,6 +113,8 @@ export function findingFacts({ finding, commands, silenced_by, answer }, status)
     fact("Threshold", meter(finding)),
     commands.length ? commands.map((one) => commandRows(one, status)) : fact("Command", h("span.muted", idle)),
     answer && fact("Answer", intended(answer.reason, answer.steps)),
+    false_alarm && fact("False alarm", "Marked by ", byWhom(false_alarm.control)),
+    !status.read_only && isAlarm(finding) && fact("", falseAlarm(namespace, finding, false_alarm)),
   );
 }
 

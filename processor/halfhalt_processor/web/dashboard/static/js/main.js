@@ -7,6 +7,7 @@ import { onKey } from "./keys.js";
 import audit from "./pages/audit.js";
 import breakers from "./pages/breakers.js";
 import commands from "./pages/commands.js";
+import report from "./pages/report.js";
 import run from "./pages/run.js";
 import runs from "./pages/runs.js";
 import fleet from "./pages/status.js";
@@ -17,7 +18,7 @@ import { applyTheme, shell } from "./shell.js";
 const EVERY = 1500;
 const AT_LEAST_EVERY = 8000;
 const LATE_AFTER = 5000;
-const PAGES = new Map(Object.entries({ runs, run, breakers, commands, audit, status: fleet }));
+const PAGES = new Map(Object.entries({ runs, run, breakers, commands, audit, status: fleet, report }));
 const NO_PAGE = { title: () => "Not found", view: () => empty("lost", "There is no such page") };
 
 const state = {

@@ -105,12 +105,14 @@ function warnings(status) {
 function bar({ route, status, updatedAt, namespaces }, outage) {
   const open = status?.breakers.filter((breaker) => breaker.state !== "closed").length;
   const held = status && holdsIn(status).length + status.silences.length;
+  const blind = status?.blind_spots.length;
   const pages = [
     ["runs", "Runs"],
     ["breakers", "Breakers", open && h("span.total.red", number(open))],
     ["commands", "Commands", held && h("span.total", number(held))],
     ["audit", "Audit"],
-    ["status", "Status"],
+    ["status", "Status", blind && h("span.total.amber", { title: count(blind, "blind spot") }, number(blind))],
+    ["report", "Report"],
   ];
   const here = route.page === "run" ? "runs" : route.page;
   const tab = ([page, ...text], index) =>

@@ -1,6 +1,7 @@
 // One run, within its tree. Any id leads here: an execution's, or a correlation, session or trace id.
 
 import { get } from "../api.js";
+import { blindNotice } from "../blind_spots.js";
 import { h } from "../dom.js";
 import { byWhom, target } from "../findings.js";
 import { age, compact, count, money, number, shortId, words } from "../format.js";
@@ -185,6 +186,7 @@ function warnings(lane, { watched, group, now }, status) {
         " Code that cannot be interrupted stops when it next begins a step or call.",
       ),
     (lane.silences ?? []).map(silenced),
+    (lane.blind_spots ?? []).map(blindNotice),
     group === "control" &&
       notice(
         "grey",
