@@ -1,21 +1,25 @@
 """The dashboard in Chromium while 10,000 runs are at work: `make bench-dashboard`."""
 
+import asyncio
 import os
 import shutil
 import time
 from collections.abc import Callable
 from statistics import median
 
+import aiohttp
 from playwright.sync_api import Page, expect, sync_playwright
 
 from bench import fleet
 from bench.rig import beside, cpu_of, running_broker, running_processor
+from halfhalt_processor.web.dashboard.reader import IDLE_AFTER
 from tests.support.daemon import DaemonProcess
 
 _RUNS = 10_000
 _ROUNDS = 9
 _WATCH_FOR = 20.0
 _VIEWERS = 5
+_ASK_EVERY = 1.5  # as in main.js
 
 
 def measure(step_seconds: float) -> None:
@@ -31,22 +35,61 @@ def measure(step_seconds: float) -> None:
     ):
         time.sleep(step_seconds + 10)
         print("| Measure | Result |\n|---|--:|")
-        print(f"| The processor with no viewer | {_effort(processor)} |")
+        _row("The processor with no viewer", _effort(processor))
         page = browser.new_page()
-        print(f"| The first viewer's first table | {_timed(page, lambda: page.goto(processor.http), 'tbody tr')} ms |")
+        _row("The first viewer's first table, in a browser that has just started", _first_table(page, processor))
         expect(page.locator(".pager")).to_contain_text(f"of {_RUNS:,}")
         for name, times in _browse(page, processor.http).items():
-            print(f"| {name} | {median(times)} ms, at worst {max(times)} ms |")
-        for viewer in range(_VIEWERS):
-            (browser.new_page() if viewer else page).goto(f"{processor.http}/#/runs?offset={50 * viewer}")
-        print(f"| The processor with {_VIEWERS} viewers, each on another page of the table | {_effort(processor)} |")
+            _row(name, f"{median(times)} ms, at worst {max(times)} ms")
+
+        pages = [page, *(browser.new_page() for _ in range(_VIEWERS - 1))]
+        for viewer, page in enumerate(pages):
+            page.goto(f"{processor.http}/#/runs?offset={50 * viewer}")
+        _row(f"The processor with {_VIEWERS} browsers on its cores, each on another page", _effort(processor))
+        for page in pages:
+            page.close()
+
+        page = browser.new_page()  # it has a cache of its own, which is empty
+        time.sleep(IDLE_AFTER)  # the processor forgets its table
+        _row("The processor with no viewer again", _effort(processor))
+        _row("The first viewer's first table, in a browser that is at rest", _first_table(page, processor))
+        page.close()
+        with beside(_view, processor.http):
+            _row(f"The processor with the requests of {_VIEWERS} viewers, as from other machines", _effort(processor))
     print(f"\n{_RUNS:,} runs, {rate:,.0f} events a second, {os.cpu_count()} cores. The load before was {load:.1f}.")
+
+
+def _row(name: str, result: str) -> None:
+    print(f"| {name} | {result} |", flush=True)
+
+
+def _first_table(page: Page, processor: DaemonProcess) -> str:
+    return f"{_timed(page, lambda: page.goto(processor.http), 'tbody tr')} ms"
+
+
+def _view(ready: Callable[[None], None], url: str) -> None:
+    """Asks what the viewers' pages would, as often as they ever do, and draws nothing."""
+
+    async def viewer(session: aiohttp.ClientSession, number: int) -> None:
+        await asyncio.sleep(_ASK_EVERY * number / _VIEWERS)
+        while True:
+            for path in ("status", f"runs?offset={50 * number}&limit=50"):
+                async with session.get(f"/api/v1/{path}") as response:
+                    await response.read()
+            await asyncio.sleep(_ASK_EVERY)
+
+    async def viewers() -> None:
+        async with aiohttp.ClientSession(url, raise_for_status=True) as session:
+            ready(None)
+            await asyncio.gather(*(viewer(session, number) for number in range(_VIEWERS)))
+
+    asyncio.run(viewers())
 
 
 def _browse(page: Page, url: str) -> dict[str, list[int]]:
     times: dict[str, list[int]] = {}
     for round in range(_ROUNDS):
-        id = f"{1000 * round + 1:016x}"
+        id = f"{_RUNS // _ROUNDS * round + 1:016x}"
         page.goto("about:blank")
         for name, act, shown in [
             ("Opening the table", lambda: page.goto(url), "tbody tr"),

@@ -88,11 +88,14 @@ def test_a_models_answer_a_cut_reply_and_dollars(start_daemon, agents, visit):
             page = visit(daemon.http, "run/plan")
             expect(page.locator(".flag")).to_contain_text(["nudge, accepted"])
             assert step(run, "")
-        with halfhalt.execution("writer", id="write") as run:
-            with contextlib.suppress(halfhalt.ReplyInterrupted), run.step(model="scripted") as cut:
-                for text in itertools.repeat("Let me check that once more. ", 3000):
-                    cut.chunk(text)
-                    agents.over.wait(0.005)
+        with (
+            halfhalt.execution("writer", id="write") as run,
+            contextlib.suppress(halfhalt.ReplyInterrupted),
+            run.step(model="scripted") as cut,
+        ):
+            for text in itertools.repeat("Let me check that once more. ", 3000):
+                cut.chunk(text)
+                agents.over.wait(0.005)
 
     expect(page.locator(".flag")).to_contain_text(["nudge, answered", "interrupt"])
     expect(page.locator(".notes")).to_contain_text("I must check every name.")

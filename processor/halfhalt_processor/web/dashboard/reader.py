@@ -24,7 +24,7 @@ CPU_SHARE = 0.1
 _CPU_BURST = 1.0
 _BUSY = 0.6  # of a core: viewers may fill the process up to this
 _LONG_READING = 10.0
-_IDLE_AFTER = 60.0
+IDLE_AFTER = 60.0
 _AT_ONCE = 4
 _MAX_WAITING = 64
 _GIVE_UP_AFTER = 30.0
@@ -151,7 +151,7 @@ class _Worker:
             return self._view
 
     async def _leave_when_idle(self) -> None:
-        while (left := self._used_at + _IDLE_AFTER - time.monotonic()) > 0:
+        while (left := self._used_at + IDLE_AFTER - time.monotonic()) > 0:
             await asyncio.sleep(left)
         async with self._connecting:
             await self._disconnect()

@@ -172,7 +172,7 @@ function work(row, lane, repeated) {
     h(
       ".line",
       kind === "step"
-        ? h("span.muted", repeated ? "The last step" : `Step ${row.step ?? 0}`, name && ` · ${name}`)
+        ? h("span.muted", repeated ? "Step" : `Step ${row.step ?? 0}`, name && ` · ${name}`)
         : h("b", { class: !title && "mono" }, title ?? (kind === "retry" ? `retry ${name ?? ""}` : name)),
       row.input && h("span.preview", row.input),
       !repeated && spent(row),
