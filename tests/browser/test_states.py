@@ -131,3 +131,20 @@ def test_a_run_in_the_control_group(start_daemon, agents, visit):
     expect(page.locator(".page .notice")).to_contain_text("This run is in the holdout.")
     expect(page.locator(".note")).to_contain_text("withheld by the holdout")
     shows(daemon, run.id, "in the holdout", r"not sent \(holdout\)")
+
+
+def test_a_finding_across_runs_leads_to_the_earlier_runs(daemon, agents, visit):
+    cli = Cli(daemon.url)
+
+    def found():
+        with contextlib.suppress(KeyError), halfhalt.execution("mailer", session_id="nightly", prompt="Send it."):
+            agents.over.wait(0.3)
+            raise KeyError("email")
+        return cli("findings", "--detector", "across_runs", "-q").stdout.split()
+
+    id = wait_until(found)[0]
+    shows(daemon, id, "across_runs: .* earlier runs in a row", "the earlier runs: halfhalt show nightly")
+    page = visit(daemon.http, f"run/{id}")
+    expect(page.locator(".note")).to_contain_text(re.compile("across runs.*ended in the same way: KeyError: 'email'"))
+    page.locator(".note").get_by_role("link", name="Session nightly").click()
+    expect(page.locator(".trees .state").last).to_have_text("error")

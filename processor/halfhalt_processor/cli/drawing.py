@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
+from halfhalt_detectors.fleetwide.settings import AcrossRunsSettings
 from halfhalt_detectors.respond.holdout import CONTROL
 from halfhalt_processor.cli.screen import Cell, Column, Screen, clip, iso_time, joined, span, styled
 from halfhalt_processor.cli.wording import (
@@ -13,6 +14,7 @@ from halfhalt_processor.cli.wording import (
     intended_text,
     matcher_text,
     money,
+    pasted,
     state_text,
     status_text,
     target_text,
@@ -25,6 +27,7 @@ from halfhalt_processor.reading.lanes import Lane
 from halfhalt_processor.reading.rows import Row
 from halfhalt_processor.reading.timeline import Timeline
 from halfhalt_processor.terminal import counted
+from halfhalt_protocol.findings import Finding
 from halfhalt_protocol.subjects import DEFAULT_NAMESPACE
 
 _DEEPEST = 8
@@ -200,6 +203,9 @@ class LaneDrawing:
             screen.wrapped(
                 under, joined(styled("marked as a false alarm", "green"), why_text(case.false_alarm.control))
             )
+        if finding.detector == AcrossRunsSettings.name:
+            for id in _series_of(finding):
+                screen.wrapped(under, styled(f"the earlier runs: halfhalt show {pasted(id)}", "dim"))
         if case.silenced_by:
             screen.wrapped(under, styled(f"no command: silenced by {case.silenced_by}", "magenta"))
         for one in case.commands:
@@ -218,6 +224,12 @@ class LaneDrawing:
         self._screen.wrapped(self._lead(time, "command", "cyan", ">"), text)
         if time is not None:
             self._screen.wrapped(self._lead(None), why_text(command))
+
+
+def _series_of(finding: Finding) -> list[str]:
+    """A run that was given no correlation id has its root's id as one, which no other run shares."""
+    ids = dict.fromkeys((finding.session_id, finding.correlation_id))
+    return [id for id in ids if id and id != finding.root_execution_id]
 
 
 def _facts(row: Row, *others: str) -> str:

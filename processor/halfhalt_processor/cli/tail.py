@@ -65,7 +65,7 @@ async def follow(
     screen, sources = operator.screen, [subjects.events(*tree) for tree in trees]
     if events and not trees:
         sources = [subjects.ALL_EVENTS.replace(">", f"*.{operator.namespace or '*'}.*")]
-    sieve = _Sieve(trees, agent)
+    sieve, mixed = _Sieve(trees, agent), not (trees or operator.namespace)
     for run in await recent_runs(client, since, operator.namespace):
         sieve.remember(run.namespace, run.execution_id, run.root_execution_id, run.agent)
     look_at, ended, began = 0.0, False, False
@@ -75,7 +75,7 @@ async def follow(
                 if (who := sieve.who(item)) and screen.as_json:
                     screen.data(item)
                 elif who:
-                    _draw(screen, item, who, with_id=not trees or screen.width >= _WIDE)
+                    _draw(screen, item, who, with_id=not trees or screen.width >= _WIDE, mixed=mixed)
             if ended:
                 screen.note("The run has ended.")
                 return
@@ -155,10 +155,13 @@ def _keep(memory: dict[Any, Any], key: object, value: object) -> None:
         del memory[next(iter(memory))]
 
 
-def _draw(screen: Screen, item: Item, who: _Who, with_id: bool) -> None:
+def _draw(screen: Screen, item: Item, who: _Who, with_id: bool, mixed: bool) -> None:
+    """`mixed` says that the lines may be of several namespaces."""
     kind, text = _event(item.event) if item.event else _record(item.record)
     if not kind:
         return
+    if mixed and (namespace := wording.namespace_text(item.namespace)):
+        text = joined(styled(f"(in {namespace})", "dim"), text)
     stamp = iso_time(item.time) if screen.iso else f"{datetime.datetime.fromtimestamp(item.time):%H:%M:%S}"
     id, agent = styled(f"{who[0] or '(fleet)':<16}", "dim"), styled(f"{who[1]:<{_AGENT_WIDTH}}", "bold")
     agent = clip(agent, max(_AGENT_WIDTH, screen.width // 8))

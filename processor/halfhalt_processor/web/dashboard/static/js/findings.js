@@ -110,12 +110,21 @@ export function findingFacts({ namespace, finding, commands, silenced_by, answer
     "dl.facts",
     finding.evidence && fact("Evidence", finding.evidence.map(call)),
     finding.dependency && !finding.evidence && fact("Dependency", code(finding.dependency)),
+    finding.detector === "across_runs" && earlierRuns(finding, namespace),
     fact("Threshold", meter(finding)),
     commands.length ? commands.map((one) => commandRows(one, status)) : fact("Command", h("span.muted", idle)),
     answer && fact("Answer", intended(answer.reason, answer.steps)),
     false_alarm && fact("False alarm", "Marked by ", byWhom(false_alarm.control)),
     !status.read_only && isAlarm(finding) && fact("", falseAlarm(namespace, finding, false_alarm)),
   );
+}
+
+/** A run that was given no correlation id has its root's id as one, which no other run shares. */
+function earlierRuns({ session_id, correlation_id, root_execution_id }, namespace) {
+  const series = Object.entries({ Session: session_id, Correlation: correlation_id })
+    .filter(([, id]) => id && id !== root_execution_id)
+    .map(([kind, id]) => h("a", { href: link("run", { namespace }, id) }, `${kind} ${shortId(id)}`));
+  return fact("Earlier runs", h(".line", series));
 }
 
 export const commandFacts = (one, status) => h("dl.facts", commandRows(one, status));

@@ -37,6 +37,8 @@ const PATHS = lookup({
   other: "M3.5 8h.1M8 8h.1M12.5 8h.1",
 });
 
+PATHS.set("across_runs", PATHS.get("loop")).set("usual_length", PATHS.get("budget"));
+
 export const icon = (name, otherwise = "other") =>
   h(
     "svg.icon",
