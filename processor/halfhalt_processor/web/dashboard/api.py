@@ -16,6 +16,7 @@ from halfhalt_processor.reading.timeline import find_trees, read_timeline
 from halfhalt_processor.summaries import INDEXES
 from halfhalt_processor.web.dashboard.queries import AuditQuery, Query, RunsQuery, TimelineQuery, TreesQuery, parse
 from halfhalt_processor.web.dashboard.reader import Busy, Job, Reader
+from halfhalt_processor.web.dashboard.report import false_alarm_job, report_job
 from halfhalt_processor.web.dashboard.run_table import page_of_trees
 from halfhalt_processor.web.dashboard.view import View
 from halfhalt_processor.web.guard import READ_ONLY
@@ -141,6 +142,16 @@ async def timeline(request: web.Request) -> Job:
         return found
 
     return job
+
+
+@_route("GET", "report")
+async def report(request: web.Request) -> Job:
+    return report_job(request.query)
+
+
+@_route("POST", "false-alarms")
+async def false_alarms(request: web.Request) -> Job:
+    return false_alarm_job(decode_control("wrong", await request.read()))
 
 
 @_route("POST", "plans/{action}")

@@ -12,7 +12,7 @@ const HELP = {
     ["Enter", "Open the row"],
     ["[ ]", "Previous and next page"],
     ["Esc", "Go back"],
-    ["1 5", "Runs to Status"],
+    ["1 6", "Runs to Report"],
   ],
   Act: [
     ["c", "Cancel"],
@@ -31,7 +31,7 @@ export function showHelp() {
       "div",
       h(
         "dt",
-        keys.split(" ").map((key, index) => [index && keys === "1 5" && "–", h("kbd", key)]),
+        keys.split(" ").map((key, index) => [index && keys === "1 6" && "–", h("kbd", key)]),
       ),
       h("dd", text),
     );
