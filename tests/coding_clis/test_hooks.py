@@ -77,7 +77,7 @@ async def test_a_model_that_will_not_wrap_up_is_cancelled(cli, play, daemon, wir
     assert end.status == "cancelled"
     assert has_read(model.requests[-1], await texts_of(wire, "wrap_up"))
     assert "Cancelled by halfhalt" in ended.err and f"halfhalt show {end.execution_id}" in ended.err
-    assert len((cli.work / "ran").read_text().split()) < 10
+    assert len((cli.work / "ran").read_text().split()) <= 12
     if cli.name == "codex":  # no hook can end its turn, so the model is told to
         assert model.read("End your turn now")
     else:

@@ -12,6 +12,8 @@ from urllib.parse import urlsplit
 from aiohttp import hdrs, web
 from aiohttp.typedefs import Handler
 
+from halfhalt_processor.ingress.otlp import route as otlp
+
 READ_ONLY = web.AppKey("read_only", bool)
 _TOKEN = web.AppKey("token", bytes)
 _WITHOUT_TOKEN = ("/", "/-/healthy", "/-/ready")
@@ -60,8 +62,9 @@ async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         return response
     if request.method not in _READING:
         # A page can post other types to another origin without the browser asking first.
-        if request.content_type != "application/json":
-            return _refuse(415, "send the body with Content-Type: application/json")
+        types = ["application/json", *[otlp.PROTOBUF] * (request.path == otlp.PATH)]
+        if request.content_type not in types:
+            return _refuse(415, f"send the body with Content-Type: {' or '.join(types)}")
         if request.app[READ_ONLY] and request.path.startswith("/api/"):
             return _refuse(403, "this daemon was started with --read-only; use the command line")
     return await handler(request)

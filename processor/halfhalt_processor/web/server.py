@@ -8,7 +8,8 @@ from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from halfhalt_processor.daemon import Daemon, SetupError
-from halfhalt_processor.ingress.hooks.route import add_route
+from halfhalt_processor.ingress.hooks import route as hooks
+from halfhalt_processor.ingress.otlp import route as otlp
 from halfhalt_processor.web.dashboard import add_dashboard
 from halfhalt_processor.web.dashboard.api import DAEMON as DAEMON
 from halfhalt_processor.web.guard import add_guard, is_loopback
@@ -47,7 +48,8 @@ async def serving(
     app[DAEMON] = daemon
     add_guard(app, token, read_only)
     app.add_routes(routes)
-    add_route(app, daemon.settings.access)
+    hooks.add_route(app, daemon.settings.access)
+    otlp.add_route(app, daemon.settings.access)
     if not headless:
         add_dashboard(app, daemon)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
