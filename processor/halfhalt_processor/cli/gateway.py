@@ -78,7 +78,7 @@ def allow_many_sockets() -> None:
 
 
 @click.command(epilog="Example: halfhalt gateway --upstream https://api.openai.com/v1 -s nats://nats.internal:4222")
-@option("--listen", type=ADDRESS, default="127.0.0.1:8471", show_default=True, help="Port 0 takes a free one.")
+@option("--listen", type=ADDRESS, default="127.0.0.1:8480", show_default=True, help="Port 0 takes a free one.")
 @option(
     "--upstream",
     "upstreams",

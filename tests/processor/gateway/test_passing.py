@@ -74,6 +74,15 @@ async def test_a_request_past_the_limit_is_forwarded_unread(rig, monkeypatch):
     assert rig.gateway._held == 0
 
 
+async def test_a_request_that_an_adapter_reports_is_no_second_run(rig):
+    await rig.start(stuck)
+    assert await (agent := rig.agent(headers={"Halfhalt-Watched": "adapter"})).work(7) == "called"
+    assert agent.untouched
+    assert "Halfhalt-Watched" not in agent.request.headers
+    assert (rig.runs, rig.gateway.requests) == ([], 7)
+    assert "reports its own runs" in rig.heard.blind_spots[0]
+
+
 async def test_a_reply_past_the_limit_is_forwarded_unread_and_is_no_empty_one(rig, monkeypatch, api, stream):
     monkeypatch.setattr(replies, "MAX_REPLY", 500)
     monkeypatch.setattr(exchange, "MAX_REPLY", 500)

@@ -8,7 +8,10 @@ from typing import NamedTuple
 from multidict import CIMultiDictProxy
 
 CONVERSATION, AGENT = "Halfhalt-Conversation", "Halfhalt-Agent"
-"""Our own headers, which go no further."""
+WATCHED = "Halfhalt-Watched"
+"""The request is a step of a run that an adapter reports."""
+OWN_HEADERS = CONVERSATION, AGENT, WATCHED
+"""They go no further."""
 
 _SESSIONS = (
     *("x-claude-code-session-id", "session-id", "session_id", "x-session-id"),

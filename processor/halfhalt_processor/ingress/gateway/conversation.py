@@ -146,10 +146,11 @@ class Conversation:
     def catch_up(self, reply: Reply, model: str | None) -> None:
         """A step that is only in the history: another gateway carried it."""
         if self.run and not self.run.ended:
-            step = self.run.step(model, nudges=False)
-            step.begin(ask=False)
-            step.record(reply.text)
-            step.end()
+            if not self.run.has_nudges:  # or it would pass for the step that had a wrap-up, and the next be cancelled
+                step = self.run.step(model, nudges=False)
+                step.begin(ask=False)
+                step.record(reply.text)
+                step.end()
             self._begin_calls(reply.calls)
 
     def begin_step(self, model: str | None, compacts: bool) -> Step:
@@ -205,7 +206,7 @@ class Conversation:
             self.calls.append((asked.id, call))
 
     def _rest(self, seconds: float) -> None:
-        self._stand_by("harness")
+        self._stand_by("compaction" if self.compacted else "harness")
         self.due = time.monotonic() + seconds
 
     def _stand_by(self, on: str | None) -> None:

@@ -14,7 +14,7 @@ from yarl import URL
 from halfhalt import Cancelled
 from halfhalt.driver import Wait, swallowing
 from halfhalt_processor.ingress.gateway.apis import CHAT, Api
-from halfhalt_processor.ingress.gateway.caller import AGENT, CONVERSATION, credentials_in
+from halfhalt_processor.ingress.gateway.caller import OWN_HEADERS, credentials_in
 from halfhalt_processor.ingress.gateway.exchange import Exchange
 from halfhalt_processor.ingress.gateway.history import dump
 from halfhalt_processor.ingress.gateway.upstream import Upstream
@@ -23,7 +23,7 @@ Body = bytes | AsyncIterator[bytes] | None
 
 _OF_ONE_HOP = (
     *("Connection", "Keep-Alive", "Proxy-Authenticate", "Proxy-Authorization", "Proxy-Connection", "TE", "Trailer"),
-    *("Transfer-Encoding", "Upgrade", "Host", "Expect", AGENT, CONVERSATION),
+    *("Transfer-Encoding", "Upgrade", "Host", "Expect", *OWN_HEADERS),
 )
 _WILL_NOT_TAKE = (400, 413, 422)
 _CHECKS = 4  # of a stream, within its timeout. They are counted, so that time in which we were frozen is not.

@@ -13,7 +13,7 @@ from aiohttp import hdrs, web
 from halfhalt import Client
 from halfhalt.driver import swallowing
 from halfhalt_processor.ingress.gateway.apis import RESPONSES, Api, api_of
-from halfhalt_processor.ingress.gateway.caller import caller_of
+from halfhalt_processor.ingress.gateway.caller import WATCHED, caller_of
 from halfhalt_processor.ingress.gateway.conversation import Listener
 from halfhalt_processor.ingress.gateway.conversations import Conversations
 from halfhalt_processor.ingress.gateway.exchange import UNREADABLE, Exchange, Stopped, begin_exchange
@@ -112,8 +112,7 @@ class Gateway:
         self._relays.add(relay)
         try:
             parts: list[bytes] = []
-            if api and request.method == hdrs.METH_POST and self._client.active:
-                self.requests += 1
+            if api and self._is_to_be_read(request):
                 while held <= MAX_REQUEST and self._held <= MAX_HELD and (part := await request.content.readany()):
                     parts.append(part)
                     held, self._held = held + len(part), self._held + len(part)
@@ -135,6 +134,14 @@ class Gateway:
         finally:
             let_go()
             self._relays.discard(relay)
+
+    def _is_to_be_read(self, request: web.Request) -> bool:
+        if request.method != hdrs.METH_POST or not self._client.active:
+            return False
+        self.requests += 1
+        if WATCHED in request.headers:
+            self._listener.blind("the agent reports its own runs, so the gateway passes its requests on unread")
+        return WATCHED not in request.headers
 
     def _begin(self, request: web.Request, upstream: Upstream, api: Api, body: bytes) -> Exchange | None:
         """Raises Stopped."""
