@@ -1,4 +1,4 @@
-"""An ordinary agent, which knows nothing of halfhalt. Like any OpenAI client, it sends to OPENAI_BASE_URL."""
+"""An agent that knows nothing of halfhalt. It asks the model at OPENAI_BASE_URL, and runs the calls that it gets."""
 
 import json
 import os
@@ -9,21 +9,23 @@ SEARCH = {"name": "search", "parameters": {"type": "object", "properties": {"que
 
 def ask(messages):
     body = {"model": "gpt-5", "messages": messages, "tools": [{"type": "function", "function": SEARCH}]}
-    headers = {"Content-Type": "application/json", "Authorization": f"Bearer {os.environ['OPENAI_API_KEY']}"}
     url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
-    with urlopen(Request(url, json.dumps(body).encode(), headers)) as response:
-        return json.load(response)["choices"][0]["message"]
+    with urlopen(Request(url, json.dumps(body).encode(), {"Content-Type": "application/json"})) as reply:
+        return json.load(reply)["choices"][0]["message"]
 
 
 def search(query):
-    print(f"search({query!r})", flush=True)
     return "No results."
 
 
 messages = [{"role": "user", "content": "Find the Q3 report."}]
-while calls := (reply := ask(messages)).get("tool_calls"):
-    messages.append(reply)
-    for call in calls:
+for _ in range(100):
+    messages.append(reply := ask(messages))
+    if not reply.get("tool_calls"):
+        print(reply["content"])
+        break
+    for call in reply["tool_calls"]:
         result = search(**json.loads(call["function"]["arguments"]))
         messages.append({"role": "tool", "tool_call_id": call["id"], "content": result})
-print(reply["content"])
+else:
+    print("Gave up after 100 steps, with nothing to show.")
