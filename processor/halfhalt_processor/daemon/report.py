@@ -9,6 +9,7 @@ import structlog
 
 from halfhalt_detectors import limits
 from halfhalt_detectors.policy import Policy
+from halfhalt_detectors.spend import blind
 from halfhalt_processor.daemon.metrics import Metrics
 from halfhalt_processor.policy_change import mode_changes, mode_of
 from halfhalt_protocol.audit import CommandRecord, FindingRecord, LiftRecord, ReceiptRecord, Record, SilenceRecord
@@ -85,7 +86,8 @@ class Report:
         match record:
             case FindingRecord(finding=finding):
                 self.metrics.findings.labels(finding.detector, str(bool(record.silenced_by)).lower()).inc()
-                line.info(
+                tell = line.warning if finding.detector == "budget" and finding.kind in blind.KINDS else line.info
+                tell(
                     "finding",
                     id=finding.id,
                     detector=finding.detector,
