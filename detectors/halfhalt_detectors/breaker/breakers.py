@@ -7,13 +7,15 @@ from halfhalt_detectors.breaker.evidence import find_outage, is_shared
 from halfhalt_detectors.breaker.settings import MAX_DEPENDENCIES, NAME, BreakerSettings
 from halfhalt_detectors.journal import Journal
 from halfhalt_detectors.respond.silences import Silence
+from halfhalt_protocol.audit import LiftRecord
+from halfhalt_protocol.commands import Command
 from halfhalt_protocol.findings import Finding
 from halfhalt_protocol.log import BreakerChanged, Tally, TallyRequest
 
 _ASK_EVERY = 0.5  # on average, for a dependency that keeps failing for some
 _ASKS_IN_HAND = 4  # an outage's first ask often meets the last successes, and the next must not wait
 _ANSWER_WITHIN = 2.0
-_OVERRULED_FOR = 300.0
+OVERRULED_FOR = 300.0
 _SHARED_FOR = 60.0
 
 Known = dict[str, dict[str, Breaker]]
@@ -82,15 +84,23 @@ class Breakers:
         self._silences[silence.id] = silence
         self.review()
 
-    def release(self, namespace: str | None, command_id: str) -> None:
-        """Lift a silence, or close a breaker. Any throttle of the outage names it, since they are soon replaced."""
+    def release(self, namespace: str | None, command_id: str, by: Command | None = None) -> None:
+        """Lift a silence, turn a breaker off, or arm it again.
+
+        Any throttle of the outage names a breaker, since they are soon replaced.
+        """
         if self._silences.pop(command_id, None):
             self.review()
         for breaker in self:
-            named = breaker.finding and command_id.startswith(f"{breaker.finding.id}-")
-            if named and namespace in (None, breaker.namespace):
-                self._circuit(breaker).close("released")
-                breaker.overruled_until = self._journal.now + _OVERRULED_FOR
+            if namespace not in (None, breaker.namespace):
+                continue
+            if breaker.finding and command_id.startswith(f"{breaker.finding.id}-"):
+                self._circuit(breaker).close("released", by)
+                breaker.overruled_until = self._journal.now + ((by and by.duration) or OVERRULED_FOR)
+                breaker.overruled_by = by
+            elif breaker.overruled_by and breaker.overruled_by.id == command_id:
+                breaker.overruled_until, breaker.overruled_by = 0.0, None
+                self._journal.record(LiftRecord.of(breaker.namespace, None, command_id, "released", by))
 
     def _find(self, tally: Tally) -> Breaker | None:
         breaker = self._known.get(tally.namespace, {}).get(tally.dependency)

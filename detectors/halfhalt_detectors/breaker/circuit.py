@@ -14,7 +14,7 @@ from halfhalt_detectors.breaker.evidence import Outage
 from halfhalt_detectors.breaker.settings import NAME, BreakerSettings
 from halfhalt_detectors.journal import Journal
 from halfhalt_detectors.settings import describe_seconds
-from halfhalt_protocol.audit import CommandRecord, FindingRecord
+from halfhalt_protocol.audit import CommandRecord, FindingRecord, LiftRecord
 from halfhalt_protocol.commands import Command, Target
 from halfhalt_protocol.findings import Evidence, RetryStormDetected
 from halfhalt_protocol.log import NEXT_TO_JOIN, BreakerChanged, Probe, Tally
@@ -44,6 +44,8 @@ class Breaker(Struct, kw_only=True, omit_defaults=True):
     may_ask_at: float = 0.0
     answered: list[str] = []
     overruled_until: float = 0.0
+    overruled_by: Command | None = None
+    """The operator's release. To release that in turn arms the breaker again."""
     shared_at: float = 0.0
     """When the partitions were last told that many trees share the failures."""
 
@@ -105,14 +107,15 @@ class Circuit:
     def tick(self) -> None:
         breaker = self._breaker
         if self._now >= breaker.held_until:  # no one has wanted the dependency for a while, or we were away
-            self.close("recovered")
+            self.close("abandoned" if breaker.holding else "recovered")
         elif breaker.holding and not breaker.withheld:
             if breaker.state == "probing" and self._now >= breaker.probe_at + _PROBE_TIMEOUT:
                 self._enter("open")
             if breaker.state == "open" and self._now >= breaker.probe_at:
                 self._probe()
 
-    def close(self, cause: str) -> None:
+    def close(self, cause: str, by: Command | None = None) -> None:
+        self._record_ending(cause, by)
         if self._now < self._breaker.held_until or self._breaker.holding:
             self._announce(None, 0.0, cause)
         self._let_go("closed")
@@ -168,6 +171,7 @@ class Circuit:
     def _release(self) -> None:
         breaker, over = self._breaker, self._settings.release_over
         command = None
+        self._record_ending("recovered")
         if not breaker.withheld:
             reason = f"`{breaker.dependency}` answers again; its callers return over {describe_seconds(over)}."
             command = self._throttle(_LAST_HOLD, reason)
@@ -185,8 +189,16 @@ class Circuit:
         self._enter(state)
 
     def _enter(self, state: str) -> None:
-        if self._breaker.state != state:
-            self._breaker.state, self._breaker.since = state, self._now
+        breaker = self._breaker
+        if breaker.state != state and not (breaker.holding and state in ("open", "probing")):  # a probe is no new start
+            breaker.since = self._now
+        breaker.state = state
+
+    def _record_ending(self, cause: str, by: Command | None = None) -> None:
+        """The partitions record it only while they hold someone."""
+        breaker = self._breaker
+        if breaker.holding and breaker.hold_id:
+            self._journal.record(LiftRecord.of(breaker.namespace, None, breaker.hold_id, cause, by))
 
     def _announce(self, command: Command | None, held_for: float, cause: str) -> None:
         breaker = self._breaker

@@ -4,7 +4,7 @@ from halfhalt_detectors.breaker.breakers import Breakers, Known
 from halfhalt_detectors.breaker.relay import Relay, RelayState
 from halfhalt_detectors.detector import Context
 from halfhalt_detectors.fleetwide.sides import Excuse, Fleet, FleetDetector, FleetSide, Partition, PartitionSide
-from halfhalt_detectors.respond.orders import silence_of
+from halfhalt_detectors.respond.orders import command_of, silence_of
 from halfhalt_detectors.respond.outbox import Address
 from halfhalt_protocol.events import (
     Event,
@@ -92,7 +92,7 @@ class _InFleet(FleetSide[Known]):
         if order.action == "silence":
             self.breakers.silence(silence_of(order))
         elif order.action == "release":
-            self.breakers.release(order.control.namespace, order.control.command_id or "")
+            self.breakers.release(order.control.namespace, order.control.command_id or "", command_of(order))
 
 
 BREAKER = FleetDetector(_InPartition, _InFleet)

@@ -81,10 +81,12 @@ class FleetSummariser(Observer):
         if breaker.outage:  # callers that wait do not fail, but they are what keeps it open
             failures, executions = max(failures, breaker.outage.failures), max(executions, breaker.outage.executions)
         reason = breaker.finding.message if breaker.finding else ""
+        off, release = now < breaker.overruled_until, breaker.overruled_by
         if breaker.withheld:
             reason += f" No one is held ({breaker.withheld})."
-        elif now < breaker.overruled_until:
-            reason = "Released by an operator."
+        elif off:
+            who = f" ({': '.join(filter(None, (release.issuer, release.reason)))})" if release else ""
+            reason = f"Released by an operator{who}."
         return BreakerSummary(
             namespace=breaker.namespace,
             dependency=breaker.dependency,
@@ -95,4 +97,6 @@ class FleetSummariser(Observer):
             executions=executions,
             reason=reason,
             command_id=breaker.hold_id,
+            off_until=breaker.overruled_until if off else None,
+            released_by=release.id if off and release else None,
         )
