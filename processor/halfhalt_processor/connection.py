@@ -13,9 +13,11 @@ from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 from nats.js.errors import APIError, ServiceUnavailableError
 
-from halfhalt._transports.access import Access, AccessError
+from halfhalt._transports.access import DEFAULT_URL, Access, AccessError
 from halfhalt._transports.nats import Shortcut, StreamClient, discard, has_jetstream
 
+CLI_NAME = "halfhalt cli"
+"""Of a command's connection."""
 _FLAGS = {"URL": "server", "CERT": "tlscert", "KEY": "tlskey", "CA": "tlsca"}
 _VIOLATION = re.compile(r'permissions violation for (publish|subscription) to "(.*?)"')
 _VARIABLE = re.compile(r"NATS_([A-Z_]+)")
@@ -181,7 +183,9 @@ async def open_connection(
         if isinstance(error, AccessError):
             raise SetupError(_VARIABLE.sub(_as_given, str(error))) from None
         tried = bool(errors) or isinstance(error, OSError)
-        raise limit_in(error) or _explain(access, errors[0] if errors else error, tried) from None
+        raise limit_in(error) or _explain(
+            access, errors[0] if errors else error, tried, options.get("name", "")
+        ) from None
     return client
 
 
@@ -212,11 +216,20 @@ def _as_given(variable: re.Match[str]) -> str:
     return variable[0] if os.environ.get(variable[0]) else f"--{flag}"
 
 
-def _explain(access: Access, error: Exception, tried: bool) -> Exception:
+def _explain(access: Access, error: Exception, tried: bool, name: str) -> Exception:
     where, text = f"NATS at {access.shown_url}", str(error).removeprefix("nats: ")
     if isinstance(error, TimeoutError):
-        return Unreachable(f"{where} did not answer in time")
+        return Unreachable(f"{where} did not answer in time; check whether it is frozen, overloaded or cut off")
     if not tried:
         return SetupError(f"cannot use the settings for {where}: {text}")
     cause = "connection refused" if isinstance(error, ConnectionRefusedError) else text or type(error).__name__
-    return Unreachable(f"cannot reach {where} ({cause}); start one with `halfhalt dev`, or name yours with --server")
+    return Unreachable(f"cannot reach {where} ({cause}); {_fix_for_no_server(access, name)}")
+
+
+def _fix_for_no_server(access: Access, name: str) -> str:
+    """`halfhalt dev` is for a newcomer. To someone on call it would be a second, empty broker."""
+    if name != CLI_NAME:
+        return "check that nats-server is running there"
+    if access.url == DEFAULT_URL:
+        return "start your nats-server, or name it with --server; if you have none yet, run `halfhalt dev`"
+    return "check that nats-server is running there, and the address in --server or NATS_URL"

@@ -142,6 +142,6 @@ def _why(one: _Listed) -> Cell:
 
 
 def _outcome(one: SilenceRecord | Intervention) -> Cell:
-    if isinstance(one, SilenceRecord) or (one.command.action == "release" and not one.receipts):
-        return ""  # no agent had to answer
+    if isinstance(one, SilenceRecord):
+        return ""  # no agent has to answer
     return joined(outcome_text(one), styled(one.lift.cause, "dim") if one.lift else "", between=", ")

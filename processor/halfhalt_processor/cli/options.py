@@ -12,6 +12,7 @@ from nats.aio.client import Client
 from halfhalt._transports.access import DEFAULT_URL, Access
 from halfhalt_detectors.settings import Duration
 from halfhalt_processor.connection import (
+    CLI_NAME,
     SetupError,
     Unreachable,
     close_connection,
@@ -99,7 +100,7 @@ def connection_options(command: Command) -> Command:
 async def connected(access: Access, timeout: float) -> AsyncIterator[Client]:
     """A connection for one command. If there is none within `timeout`, the command fails with one line."""
     try:
-        client = await open_connection(access, timeout, name="halfhalt cli")
+        client = await open_connection(access, timeout, name=CLI_NAME)
     except (SetupError, Unreachable) as error:
         raise click.ClickException(plain(error)) from None
     try:

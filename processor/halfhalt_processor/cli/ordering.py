@@ -19,8 +19,9 @@ from halfhalt_detectors.respond.orders import command_of
 from halfhalt_processor.cli.operator import NAME, Operator, patiently
 from halfhalt_processor.cli.options import DURATION, Command, option, options
 from halfhalt_processor.cli.screen import Screen, joined, styled
-from halfhalt_processor.cli.wording import matcher_text, terms
-from halfhalt_processor.orders import Outcome, Plan, Refused, describe_target, give, plan
+from halfhalt_processor.cli.wording import terms
+from halfhalt_processor.orders import Outcome, give
+from halfhalt_processor.plans import Plan, Refused, describe_matcher, describe_target, plan
 from halfhalt_processor.terminal import counted, plain
 from halfhalt_protocol.control import Control
 from halfhalt_protocol.log import Order
@@ -28,6 +29,13 @@ from halfhalt_protocol.log import Order
 _NAMED = 5
 _AT_ONCE = 32
 _LASTING = ("throttle", "pause", "silence")
+_ANSWERS = {
+    "applied": "applied by {}",
+    "accepted": "accepted by {}",
+    "pending": "no receipt from {}",
+    "ended": "{} had ended",
+    "held": "{} still paused",
+}
 _FAILURES = {
     "queued": "no processor has read it, so it takes effect when one does; see `halfhalt status`",
     "pending": "an agent has not answered, and may be dead or cut off. It is still being sent; see `halfhalt tail`",
@@ -36,6 +44,8 @@ _FAILURES = {
     "unknown": "the process does not know that run",
     "stale": "the run had already ended",
     "ended": "the run had already ended",
+    "held": "its own pause is lifted, and another still holds it; see `halfhalt commands`",
+    "unread": "the run ended before its model got it",
     "withdrawn": "it was lifted before the agent answered",
 }
 
@@ -80,8 +90,9 @@ def order_options(command: Command) -> Command:
     return with_manner
 
 
-def order(operator: Operator, manner: Manner, action: str, aim: Aim, about: dict[str, str] | None = None) -> None:
-    """`about` describes the commands that a release names, by their ids."""
+def order(operator: Operator, manner: Manner, action: str, aim: Aim, verb: str | None = None) -> None:
+    """`verb` is what the person calls the action."""
+    verb = verb or action.replace("_", " ")
     screen = operator.screen
 
     async def prepare(client: Client, controls: list[Control] | None = None) -> list[Plan]:
@@ -97,7 +108,9 @@ def order(operator: Operator, manner: Manner, action: str, aim: Aim, about: dict
         async def give_one(planned: Plan) -> Outcome:
             async with turns:
                 outcome = await give(client, planned, manner.wait)
-            _tell(screen, planned, outcome, _describe(planned, about or {}))
+            _tell(screen, planned, outcome, _describe(planned, verb))
+            for warning in planned.warnings if manner.force else ():
+                screen.warn(warning)
             return outcome
 
         # The fleet has moved on while the person was thinking, so even what was agreed is planned again.
@@ -106,54 +119,55 @@ def order(operator: Operator, manner: Manner, action: str, aim: Aim, about: dict
     agreed = None
     if not manner.force:
         plans = operator.run(prepare)
-        _ask(action, [_describe(planned, about or {}) + _reach(planned) for planned in plans])
+        _ask(verb, ["; ".join([_describe(planned, verb) + _reach(planned), *planned.warnings]) for planned in plans])
         agreed = [planned.control for planned in plans]
     outcomes = operator.run(lambda client: carry_out(client, agreed))
     if failed := [one for one in outcomes if not (one.ok or (manner.queue and one.status == "queued"))]:
         status = failed[0].status
         raise Refused(f"{', '.join(one.id for one in failed)} not confirmed: {_FAILURES.get(status, status)}")
-    if action in ("throttle", "pause") and not any(one.answers for one in outcomes) and outcomes[0].ok:
+    unmatched = not any(one.answers or one.control.dependency for one in outcomes)
+    if action in ("throttle", "pause") and unmatched and outcomes[0].ok:
         screen.warn("no open run matches just now; it holds for those that start")
     if action in _LASTING and not screen.as_json:
         screen.note(f"To undo: halfhalt release {' '.join(one.id for one in outcomes)}")
 
 
-def _describe(planned: Plan, about: dict[str, str]) -> str:
+def _describe(planned: Plan, verb: str) -> str:
     action, control = planned.action, planned.control
     if action == "release":
-        return f"release {about.get(control.command_id or '', control.command_id)}"
+        return f"{verb} {planned.about or control.command_id}"
     command = command_of(Order(action=action, control=control))
-    target = matcher_text(control) if action == "silence" else describe_target(control)
+    target = describe_matcher(control) if action == "silence" else describe_target(control)
     if run := next((run for run in planned.runs if run.execution_id == control.execution_id), None):
         facts = ", ".join(filter(None, (run.agent, run.status * (run.status == "lost"))))
         target = target.replace(f"run {run.execution_id}", f"run {run.execution_id} ({facts})", bool(facts))
-    return " ".join(filter(None, (action, target, terms(command))))
+    return " ".join(filter(None, (verb, target, terms(command))))
 
 
 def _reach(planned: Plan) -> str:
-    runs, control = planned.runs, planned.control
-    if planned.action == "release":
-        return ""
+    runs, control, below = planned.runs, planned.control, len(planned.descendants)
     if planned.action == "silence":
-        return ": findings are still recorded, but detectors give no commands, and lift those in force"
+        effect = "findings are still recorded, but detectors give no commands, and lift those in force"
+        return f", which matches {counted(len(runs), 'open run')} now: {effect}"
+    if planned.action == "release":
+        return f", which reaches {counted(len(runs), 'open run')}" if runs else ""
     if control.execution_id:
-        return f", with {counted(len(runs) - 1, 'open descendant')}" if len(runs) > 1 else ""
+        ended = ", which has ended" * (below == len(runs))
+        return f"{ended}, with {counted(below, 'open descendant')}" if below else ""
     agents = Counter(run.agent for run in runs)
     names = ", ".join(f"{count:,} {agent}" for agent, count in agents.most_common(_NAMED))
     whose = f" ({names}{', …' * (len(agents) > _NAMED)})" if len(agents) > 1 else ""
-    later = ", and those that start meanwhile" if planned.per_process else ", and their descendants"
-    return f": {counted(len(runs), 'open run')}{whose}{later * (planned.per_process or planned.action == 'cancel')}"
+    among = f", counting {counted(below, 'descendant')}" * bool(below)
+    return f": {counted(len(runs), 'open run')}{whose}{among}{', and those that start meanwhile' * planned.per_process}"
 
 
-def _ask(action: str, lines: list[str]) -> None:
+def _ask(verb: str, lines: list[str]) -> None:
     if not (sys.stdin and sys.stdin.isatty()):
         more = f" (and {len(lines) - 1} more)" if lines[1:] else ""
         raise Refused(f"there is no terminal to ask on, so nothing was sent; add --force to {lines[0]}{more}")
     for line in lines:
         click.echo(plain(f"This will {line}."), err=True)
-    click.echo(
-        f"{action.capitalize()}? [y/N] " if action != "cancel" else "Cancel for good? [y/N] ", err=True, nl=False
-    )
+    click.echo(f"{verb.capitalize()}{' for good' * (verb == 'cancel')}? [y/N] ", err=True, nl=False)
     if sys.stdin.readline().strip().lower() not in ("y", "yes"):
         click.echo("Nothing was sent.", err=True)
         sys.exit(1)
@@ -163,12 +177,11 @@ def _tell(screen: Screen, planned: Plan, outcome: Outcome, what: str) -> None:
     if screen.as_json:
         screen.data(msgspec.structs.asdict(outcome) | {"ok": outcome.ok})
         return
-    of_runs = [one for one in outcome.answers if one.execution_id]  # a resume is answered by both
-    answers = Counter(one.status for one in of_runs or outcome.answers)
-    noun = "run" if of_runs else "process"
+    answers = Counter(outcome.runs or (one.status for one in outcome.answers))
+    noun = "run" if outcome.runs else "process"
     if outcome.status == "queued" or not answers:
         result = outcome.status.replace("_", " ") if planned.action != "release" or not outcome.ok else "done"
-    elif answers.total() == 1 and planned.control.execution_id:
+    elif answers.total() == 1 and planned.control.execution_id and not (planned.descendants or "held" in answers):
         result = "no receipt" if outcome.status == "pending" else outcome.status
     else:
         result = ", ".join(_answered(status, counted(count, noun)) for status, count in answers.items())
@@ -179,8 +192,4 @@ def _tell(screen: Screen, planned: Plan, outcome: Outcome, what: str) -> None:
 
 
 def _answered(status: str, who: str) -> str:
-    if status in ("stale", "ended"):
-        return f"{who} had ended"
-    return {"applied": "applied by", "accepted": "accepted by", "pending": "no receipt from"}.get(
-        status, f"{status} for"
-    ) + f" {who}"
+    return _ANSWERS.get(status, status + " for {}").format(who)

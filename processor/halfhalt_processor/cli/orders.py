@@ -1,4 +1,4 @@
-"""`halfhalt cancel`, `throttle`, `pause`, `resume` and `nudge`."""
+"""`halfhalt wrap-up`, `cancel`, `throttle`, `pause`, `resume` and `nudge`."""
 
 import functools
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 import click
 from nats.aio.client import Client
 
+from halfhalt_processor.aims import read_runs
 from halfhalt_processor.cli.operator import NAME, Operator, operator_command
 from halfhalt_processor.cli.options import DURATION, Command, options, parsed
 from halfhalt_processor.cli.ordering import Manner, order, order_options
@@ -15,6 +16,7 @@ from halfhalt_processor.reading.processors import Processors, read_processors
 from halfhalt_processor.reading.runs import OPEN, find_runs, recent_runs
 from halfhalt_processor.reading.status import read_status, within
 from halfhalt_processor.summaries import RunSummary
+from halfhalt_protocol.commands import INHERITED, Target
 from halfhalt_protocol.control import Control
 from halfhalt_protocol.subjects import DEFAULT_NAMESPACE
 
@@ -43,13 +45,26 @@ def _for_option(default: str) -> Command:
     return click.option("--for", "duration", type=DURATION, default=default, show_default=True, help="How long.")
 
 
+@operator_command('halfhalt wrap-up 9f2c41d07be3a865 --reason "we deploy in five minutes"')
+@_target_options
+@click.option("-t", "--text", default="", help="What the model is told first. By default the reason.")
+@order_options
+def wrap_up(operator: Operator, manner: Manner, **given: Any) -> None:
+    """End a run and its descendants, and keep their work.
+
+    ID is an execution, correlation or session id. No more calls run, and each model gets one last step to say what is
+    done and what is left. A run that goes on, or cannot wrap up, is cancelled.
+    """
+    _give(operator, manner, "wrap_up", **given)
+
+
 @operator_command('halfhalt cancel 9f2c41d07be3a865 --reason "wrong ticket"', "halfhalt cancel --agent crawler --force")
 @_target_options
 @order_options
 def cancel(operator: Operator, manner: Manner, **given: Any) -> None:
     """End a run and all its descendants, for good.
 
-    ID is an execution, correlation or session id. To stop a run and keep the choice open, use `halfhalt pause`.
+    ID is an execution, correlation or session id. `halfhalt wrap-up` keeps its work, and `halfhalt pause` the choice.
     """
     _give(operator, manner, "cancel", **given)
 
@@ -60,7 +75,11 @@ def cancel(operator: Operator, manner: Manner, **given: Any) -> None:
 )
 @_target_options
 @click.option("--dependency", type=NAME, help="Only steps and calls that rely on it: by default a model or a tool.")
-@click.option("--rate", type=parsed("rate", _rate), help="As in 2/s or 10/m, for each process. Without it, none pass.")
+@click.option(
+    "--rate",
+    type=parsed("rate", _rate),
+    help="As in 2/s or 10/m, in each process, for model steps and tool calls together. Without it, none pass.",
+)
 @_for_option("5m")
 @click.option("--jitter", type=DURATION, help="Without --rate, spread their return over this time.")
 @order_options
@@ -90,7 +109,8 @@ def pause(operator: Operator, manner: Manner, **given: Any) -> None:
 def resume(operator: Operator, manner: Manner, **given: Any) -> None:
     """Let a paused run go on.
 
-    ID is an execution, correlation or session id. A pause on a whole agent or namespace ends only as a whole.
+    ID is an execution, correlation or session id. It lifts the pauses that were given to that run, for its
+    descendants too. A pause on an ancestor, an agent or a namespace ends only as a whole.
     """
     _give(operator, manner, "resume", **given)
 
@@ -131,7 +151,7 @@ def _give(
             namespace = await _namespace(operator, client, agent, processors)
             others = await _paused_agents(client, namespace) if action == "resume" and everyone else ()
             return [control(namespace=namespace, agent=name) for name in (agent, *others)]
-        found = [await _open_runs(operator, client, id, processors) for id in ids]
+        found = [await _open_runs(operator, client, id, action, processors) for id in ids]
         if not (runs := {(run.namespace, run.execution_id): run for some, _ in found for run in some}):
             raise Refused(f"{found[0][1]}, so nothing was sent")
         for some, ended in found:
@@ -143,7 +163,7 @@ def _give(
 
 
 async def _open_runs(
-    operator: Operator, client: Client, id: str, processors: Processors
+    operator: Operator, client: Client, id: str, action: str, processors: Processors
 ) -> tuple[list[RunSummary], str]:
     """The execution with this id, or else the topmost open runs that share it; and what to say if there are none."""
     found = await find_runs(client, id, operator.namespace, processors)
@@ -151,12 +171,20 @@ async def _open_runs(
         raise operator.unknown(id, processors)
     # Descendants in other processes may outlive the run that is named.
     named = [run for run in found if run.execution_id == id]
-    runs = [run for run in named if run.status in OPEN] or [run for run in found if run.status in OPEN]
+    runs = [run for run in named if run.status in OPEN]
+    if not runs and action in (*INHERITED, "resume"):
+        runs = [run for run in named if await _has_open_descendants(client, run, processors)]
+    runs = runs or [run for run in found if run.status in OPEN]
     _only({run.namespace for run in runs}, f"the id {id} is")
     above = {run.execution_id for run in runs}
     last = max(named or found, key=lambda run: run.seen_at)
     ended = f"run {last.execution_id} ended {span(processors.now - last.seen_at)} ago ({last.status})"
     return [run for run in runs if run.parent_execution_id not in above] or runs, ended
+
+
+async def _has_open_descendants(client: Client, run: RunSummary, processors: Processors) -> bool:
+    target = Target(execution_id=run.execution_id)
+    return bool((await read_runs(client, run.namespace, target, processors)).reached("cancel", target))
 
 
 async def _namespace(operator: Operator, client: Client, agent: str | None, processors: Processors) -> str:

@@ -1,4 +1,4 @@
-"""`halfhalt release` and `silence`."""
+"""`halfhalt release`, `rearm` and `silence`."""
 
 from typing import Any
 
@@ -10,7 +10,6 @@ from halfhalt_detectors.policy.registry import BUILT_IN
 from halfhalt_processor.cli.operator import NAME, NotFound, Operator, matches, operator_command
 from halfhalt_processor.cli.options import DURATION
 from halfhalt_processor.cli.ordering import Manner, order, order_options
-from halfhalt_processor.cli.wording import matcher_text, target_text
 from halfhalt_processor.orders import Refused, is_breakers
 from halfhalt_processor.reading.processors import read_processors
 from halfhalt_processor.reading.runs import find_runs
@@ -27,43 +26,64 @@ _DETECTORS = (*(detector.name for detector in BUILT_IN), BREAKER)
     "halfhalt release payments-api",
 )
 @click.argument("ids", type=NAME, nargs=-1, required=True, metavar="ID...")
+@click.option("--for", "duration", type=DURATION, help="How long a breaker stays off. By default 5m.")
 @order_options
-def release(operator: Operator, manner: Manner, ids: tuple[str, ...]) -> None:
-    """Lift a block, throttle, pause or silence, or close a breaker.
+def release(operator: Operator, manner: Manner, ids: tuple[str, ...], duration: float | None) -> None:
+    """Lift a block, throttle, pause or silence, or turn a breaker off.
 
     ID is from `halfhalt commands`. A run's execution id lifts all that was given to that run, and a dependency's name
-    closes its breaker. When you lift a detector's command, it starts afresh with that run; to keep it away, use
-    `halfhalt silence`. A cancel cannot be undone, but once released it stops no more runs or late descendants.
+    turns its breaker off, until the time is over or you `halfhalt rearm` it. When you lift a detector's command, it
+    starts afresh with that run; to keep it away, use `halfhalt silence`. A wrap-up can be called off until the run
+    ends. A cancel cannot be undone, but once released it stops no more runs or late descendants.
     """
-    about: dict[str, str] = {}
 
     async def aim(client: Client) -> list[Control]:
         status = within(await read_status(client), operator.namespace)
         if not (status.running or manner.queue):
             raise Refused(processors_in(status).not_sent)
-        about.clear()
+        named: list[str] = []
         for id in ids:
             if not (found := _in_force(status, id)) and not status.left_out:
                 raise NotFound(f"nothing is in force for {id[:300]}{operator.where}; `halfhalt commands` lists what is")
-            about.update(found or {id: id})
-        return [Control(namespace=operator.namespace, command_id=id) for id in about]
+            named += found or [id]
+        if duration and not any(is_breakers(breaker, id) for breaker in status.breakers for id in named):
+            raise Refused(
+                "--for is for a breaker, so nothing was sent; to keep a detector away, use `halfhalt silence`"
+            )
+        return [Control(namespace=operator.namespace, command_id=id, duration=duration) for id in dict.fromkeys(named)]
 
-    order(operator, manner, "release", aim, about)
+    order(operator, manner, "release", aim)
 
 
-def _in_force(status: Status, id: str) -> dict[str, str]:
-    """The commands that `id` stands for, each with a description."""
-    if silence := next((one for one in status.silences if one.id == id), None):
-        return {id: f"the silence on {matcher_text(silence.control)}"}
+@operator_command("halfhalt rearm payments-api")
+@click.argument("dependency", type=NAME)
+@order_options
+def rearm(operator: Operator, manner: Manner, dependency: str) -> None:
+    """Let a breaker that was released open again."""
+
+    async def aim(client: Client) -> list[Control]:
+        status = within(await read_status(client), operator.namespace)
+        if not (status.running or manner.queue):
+            raise Refused(processors_in(status).not_sent)
+        if not (off := [one for one in status.breakers if one.dependency == dependency and one.released_by]):
+            raise NotFound(f"no breaker on {dependency[:300]} is off{operator.where}; `halfhalt status` lists them")
+        return [Control(namespace=one.namespace, command_id=one.released_by) for one in off]
+
+    order(operator, manner, "release", aim, "re-arm")
+
+
+def _in_force(status: Status, id: str) -> list[str]:
+    """The commands that `id` stands for."""
+    if any(one.id == id for one in status.silences):
+        return [id]
     breakers = [one for one in status.breakers if one.command_id and (one.dependency == id or is_breakers(one, id))]
     if len(breakers) > 1:
         raise Refused(f"{id} has a breaker in several namespaces; choose one with --namespace")
     if breakers:
-        return {breakers[0].command_id or id: f"the breaker on {breakers[0].dependency}"}
+        return [breakers[0].command_id or id]
     commands = [one.command for one in status.commands]
-    named = [one for one in commands if id in (one.id, stamped_id(one))]
-    held = named or [one for one in commands if one.target.execution_id == id]
-    return {one.id: f"the {one.action} on {target_text(one)}" for one in held}
+    named = [one.id for one in commands if id in (one.id, stamped_id(one))]
+    return named or [one.id for one in commands if one.target.execution_id == id]
 
 
 @operator_command(

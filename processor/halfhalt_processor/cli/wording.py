@@ -5,6 +5,7 @@ import shlex
 from rich.text import Text
 
 from halfhalt_processor.cli.screen import joined, span, styled
+from halfhalt_processor.plans import describe_matcher, describe_rate
 from halfhalt_processor.reading.audit import Case, Intervention
 from halfhalt_processor.reading.lanes import Lane
 from halfhalt_processor.reading.runs import state_of
@@ -17,6 +18,7 @@ _STATUS_STYLES = {"running": "", "completed": "green", "cancelled": "red", "erro
 _WAITS = {"person": "waiting", "pause": "paused", "throttle": "throttled"}
 _STATE_STYLES = {"cancelling": "bold red", "wrapping_up": "yellow", "wrapped_up": "yellow"}
 _WITHHELD = {"observe": "observe mode", "nudge": "nudge mode", "holdout": "holdout", "cap": "max_cancels_per_minute"}
+_ENDINGS = {"abandoned": "callers left"}
 _OUTCOME_STYLES = {
     "applied": "green",
     "done": "green",
@@ -61,7 +63,7 @@ def terms(command: Command) -> str:
     """What a command asks for, besides its action."""
     parts = [", ".join(dict.fromkeys(call.tool_name or call.tool_call_id for call in command.calls))]
     parts += [f"the reply of step {command.step}"] if command.step and command.action == "interrupt" else []
-    parts += [f"to {command.rate:.3g}/s"] if command.rate else []
+    parts += [f"to {describe_rate(command.rate)} per process"] if command.rate else []
     parts += [f"for {span(command.duration)}"] if command.duration else []
     return " ".join(filter(None, parts))
 
@@ -73,16 +75,7 @@ def target_text(command: Command) -> str:
     return ", ".join(name + value for name, value in named if value) or everyone
 
 
-def matcher_text(control: Control) -> str:
-    named = {
-        "run": control.execution_id,
-        "agent": control.agent,
-        "detector": control.detector,
-        "tool": control.tool_name,
-        "dependency": control.dependency,
-        "namespace": control.namespace,
-    }
-    return ", ".join(f"{name} {value}" for name, value in named.items() if value) or "everything"
+matcher_text = describe_matcher
 
 
 def why_text(given: Command | Control) -> Text:
@@ -119,6 +112,8 @@ def response_text(case: Case) -> Text:
         return styled(f"silenced by {case.silenced_by}", "dim")
     if not case.commands:
         return styled("reported", "dim")
+    if case.ending:
+        return joined(action_text(case.commands[0].command), styled(_ENDINGS.get(case.ending, case.ending), "dim"))
     # A breaker gives many throttles, and only those that find someone to hold get a receipt.
     one = next((one for one in case.commands if one.receipts), case.commands[0])
     if one.withheld:

@@ -160,7 +160,9 @@ async def plans(request: web.Request) -> Job:
     control = decode_control(action, await request.read())
 
     async def job(view: View) -> object:
-        return {"runs": len((await plan(view.client, action, control)).runs)}
+        planned = await plan(view.client, action, control)
+        more = {"descendants": len(planned.descendants), "about": planned.about, "warnings": planned.warnings}
+        return {"runs": len(planned.runs)} | {name: value for name, value in more.items() if value}
 
     return job
 
