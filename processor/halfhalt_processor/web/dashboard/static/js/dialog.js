@@ -34,3 +34,6 @@ export function tell(good, ...text) {
   clearTimeout(fading);
   if (good) fading = setTimeout(dismiss, TOAST_FOR);
 }
+
+// A question about one page must not stay open over another, as after Back.
+addEventListener("hashchange", closeDialog);

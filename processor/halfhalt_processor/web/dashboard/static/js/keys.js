@@ -2,6 +2,7 @@
 
 import { closeDialog, dialogIsOpen, openDialog } from "./dialog.js";
 import { h } from "./dom.js";
+import { ORDERS } from "./order_dialog.js";
 import { change, current, link } from "./route.js";
 
 const HELP = {
@@ -16,11 +17,13 @@ const HELP = {
   ],
   Act: [
     ["c", "Cancel"],
+    ["w", "Wrap up"],
     ["p", "Pause or resume"],
     ["l", "Throttle"],
     ["n", "Nudge"],
     ["s", "Silence"],
-    ["r", "Release"],
+    ["m", "Silence by matcher"],
+    ["r", "Release or re-arm"],
     ["d", "Dark or light"],
   ],
 };
@@ -74,12 +77,21 @@ function press(key, target) {
   else if (key === "t") location.hash = link("runs", { status: "troubled" });
   else if (key === "Enter") return target === row && click(row.querySelector("summary, a"));
   else if (key === "Escape") click(document.querySelector("[data-back]")) || (location.hash = link("runs"));
-  else {
-    const controls = [...document.querySelectorAll(`[data-key="${CSS.escape(key)}"]`)];
-    const within = (place) => controls.find((control) => control.closest("[data-row]") === place);
-    return click(within(row) ?? within(null));
-  }
+  else if (row?.matches(".lane") && Object.values(ORDERS).some((order) => order.key === key)) orderLane(row, key);
+  else return click(control(key, row) ?? control(key, null));
   return true;
+}
+
+const control = (key, row) =>
+  [...document.querySelectorAll(`[data-key="${CSS.escape(key)}"]`)].find((one) => one.closest("[data-row]") === row);
+
+/** A lane has no buttons. Its run is opened first, so that the page's buttons are that run's and not its parent's. */
+function orderLane(lane, key) {
+  const label = lane.querySelector("a.label");
+  const order = () => click(control(key, null));
+  if (label.ariaCurrent || label.href === location.href) return order();
+  addEventListener("hashchange", order, { once: true });
+  return click(label);
 }
 
 function click(element) {

@@ -1,9 +1,9 @@
 // The breaker of each dependency that has failed lately.
 
 import { h } from "../dom.js";
-import { age, lookup, number } from "../format.js";
-import { releaseButton } from "../orders.js";
-import { badge, empty, heading, prose } from "../parts.js";
+import { age, lookup, number, stopwatch } from "../format.js";
+import { dependencyButton, orderButton, releaseButton } from "../orders.js";
+import { badge, empty, heading, notice, prose } from "../parts.js";
 import { link } from "../route.js";
 
 const STATES = lookup({
@@ -20,6 +20,7 @@ export default {
     heading(
       "Breakers",
       "When a dependency fails for many agents, they all wait together, and come back little by little.",
+      dependencyButton(status),
     ),
     status.breakers.length
       ? h(
@@ -34,8 +35,10 @@ export default {
 };
 
 function card(breaker, status) {
-  const { namespace, dependency, state } = breaker;
-  const [tone] = STATES.get(state) ?? ["grey"];
+  const { namespace, dependency, off_until, released_by } = breaker;
+  const state = off_until > status.now ? "off" : breaker.state;
+  const [tone] = STATES.get(state) ?? [state === "off" ? "amber" : "grey"];
+  const button = (name, title, fields) => orderButton(status, name, title, [["", fields]], { small: true });
   const stage = ([name, [, meaning]]) =>
     h("li", { class: name === state && tone, "aria-current": name === state && "step" }, h("b", name), meaning);
   const figure = (name, value) => h("div", h("dt", name), h("dd", number(value)));
@@ -46,9 +49,16 @@ function card(breaker, status) {
       "header.line",
       h("h2.cut", dependency),
       badge(`dotted ${tone}`, state),
-      h("span.muted", `for ${age(status.now - breaker.since)}, in ${namespace}`),
+      h("span.muted", state === "off" ? `in ${namespace}` : `for ${age(status.now - breaker.since)}, in ${namespace}`),
     ),
-    h("ol.stages", [...STATES].map(stage)),
+    state === "off"
+      ? notice(
+          tone,
+          "troubled",
+          h("b", `Off for ${stopwatch(off_until - status.now)} more.`),
+          ` Until then every call passes, however badly ${dependency} fails.`,
+        )
+      : h("ol.stages", [...STATES].map(stage)),
     breaker.reason && h("p", prose(breaker.reason)),
     h(
       "footer",
@@ -59,7 +69,11 @@ function card(breaker, status) {
         figure("Runs affected", breaker.executions),
       ),
       h("a.button.small", { href: link("audit", { q: dependency, namespace }) }, "History"),
-      breaker.command_id && releaseButton(status, breaker.command_id, `the breaker of ${dependency}`),
+      button("throttle_dependency", dependency, { namespace, dependency }),
+      breaker.command_id && releaseButton(status, breaker.command_id),
+      state === "off" &&
+        released_by &&
+        button("rearm", `the breaker of ${dependency}`, { namespace, command_id: released_by }),
     ),
   );
 }

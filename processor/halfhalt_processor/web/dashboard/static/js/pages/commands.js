@@ -3,8 +3,8 @@
 import { h } from "../dom.js";
 import { actionBadge, target, terms } from "../findings.js";
 import { age, count, moment, number } from "../format.js";
-import { orderButton, releaseButton } from "../orders.js";
-import { empty, heading, PAGE_SIZE, pager, prose, table } from "../parts.js";
+import { dependencyButton, namespaceScopes, orderButton, releaseButton } from "../orders.js";
+import { empty, heading, isStop, PAGE_SIZE, pager, prose, table } from "../parts.js";
 
 const COLUMNS = [["Action", "state"], "Target", "Reason", "By", ["Ends in", "figure"], ["Actions", "do"]];
 
@@ -12,7 +12,7 @@ export default {
   title: () => "Commands",
 
   view(_data, { query }, status) {
-    const cancels = status.commands.filter(({ command }) => command.action === "cancel").length;
+    const stops = status.commands.filter(({ command }) => isStop(command.action)).length;
     const all = [
       ...status.silences.map(({ id, control, expires_at }) => ({
         ...control,
@@ -22,13 +22,15 @@ export default {
         expires_at,
       })),
       ...status.commands.map(({ namespace, command, expires_at }) => ({ ...command, namespace, expires_at })),
-    ].filter((one) => one.action !== "cancel");
+    ].filter((one) => !isStop(one.action));
     const shown = all.slice(Number(query.offset) || 0).slice(0, PAGE_SIZE);
     return [
       heading(
         "Commands in force",
         "Blocks, throttles, pauses and silences. Each runs out by itself, or when you release it.",
-        orderButton(status, "silence", "every detector, in every namespace", [["Everything", {}]], {
+        dependencyButton(status),
+        orderButton(status, "silence_matching", "what matches", namespaceScopes(), { text: "Silence by matcher" }),
+        orderButton(status, "silence", `every detector${query.namespace ? "" : ", in every namespace"}`, namespaceScopes(), {
           text: "Silence everything",
         }),
       ),
@@ -43,8 +45,8 @@ export default {
           : empty("release", "Nobody is held", h("p", "What a detector or an operator puts in force appears here.")),
         pager(query, shown.length, all.length),
       ),
-      cancels &&
-        h("p.footnote", `Besides these, ${count(cancels, "cancel")} will stop any descendant that starts late.`),
+      stops &&
+        h("p.footnote", `Besides these, ${count(stops, "earlier stop")} will end any descendant that starts late.`),
       status.left_out &&
         h(
           "p.footnote",
