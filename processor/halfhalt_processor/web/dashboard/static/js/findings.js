@@ -14,6 +14,7 @@ const OUTCOMES = lookup({
   unread: ["red", "The run ended, and its model never had it."],
   done: ["green", "No agent had to answer."],
   pending: ["grey", "No receipt has come."],
+  held: ["grey", "Another pause still holds the run."],
   stale: ["grey", "The run had moved on."],
   unknown: ["grey", "The agent does not know the run."],
   withdrawn: ["grey", "It was lifted before a receipt came."],
@@ -26,6 +27,7 @@ const WITHHELD = lookup({
   holdout: "the holdout",
   cap: "the cap on cancels",
 });
+const ENDINGS = lookup({ abandoned: "its callers left" });
 const MOST_RECEIPTS = 5;
 
 export const troubleTone = ({ detector }) => (detector === "stall" || detector === "breaker" ? "red" : "amber");
@@ -37,6 +39,10 @@ export const actionBadge = (action) => badge(isStop(action) ? "red" : "violet", 
 
 export const answerBadge = () =>
   h("span.outcome.green", { title: "The model says that it is intended." }, icon("answer"), "answered");
+
+/** How a breaker's outage ended. That says more than the receipt for its last throttle, which may have held nobody. */
+export const endingBadge = (cause) =>
+  h("span.outcome", { class: cause === "recovered" ? "green" : "grey" }, ENDINGS.get(cause) ?? cause);
 
 export function outcomeBadge({ outcome, withheld }) {
   const [tone, title] = OUTCOMES.get(outcome) ?? ["grey"];
@@ -66,11 +72,16 @@ export function target({ execution_id, agent, dependency, detector, tool_name },
   return h("span", parts.length ? parts.map((part, index) => [index && ", ", part]) : "everything, in every namespace");
 }
 
+function perTime(rate) {
+  const [seconds, unit] = rate >= 1 ? [1, "a second"] : rate * 60 >= 1 ? [60, "a minute"] : [3600, "an hour"];
+  return `${rounded(rate * seconds)} steps and calls ${unit}`;
+}
+
 export function terms({ action, rate, step, follows, calls = [] }) {
   if (action === "interrupt" && step) return `the reply of step ${step}`;
   if (action === "wrap_up") return step ? `step ${step} is its last` : "one last step";
   if (follows) return "it went on after the wrap-up";
-  if (action === "throttle") return rate ? `${rounded(rate)} calls a second` : "nothing passes";
+  if (action === "throttle") return rate ? `${perTime(rate)}, per process` : "nothing passes";
   return action === "block" || action === "interrupt"
     ? [...new Set(calls.map((call) => call.tool_name))].join(", ")
     : "";
@@ -169,7 +180,7 @@ function commandRows(one, status) {
     ),
     ended_by
       ? endedFact(ended_by, ended_at - one.time)
-      : lift && fact("Lifted", h("span.muted", `${capital(lift.cause)}, after ${duration(lift.time - one.time)}`)),
+      : lift && fact("Lifted", h("span.muted", `${capital(ENDINGS.get(lift.cause) ?? lift.cause)}, after ${duration(lift.time - one.time)}`)),
   ];
 }
 

@@ -10,6 +10,7 @@ import {
   commandFacts,
   detectorBadge,
   endedFact,
+  endingBadge,
   fact,
   findingFacts,
   inForce,
@@ -132,7 +133,7 @@ function found({ namespace, finding: found }, status, mixed) {
     ],
     prose(finding.message),
     last
-      ? [actionBadge(last.command.action), found.answer ? answerBadge() : outcomeBadge(last)]
+      ? [actionBadge(last.command.action), found.answer ? answerBadge() : found.ending ? endingBadge(found.ending) : outcomeBadge(last)]
       : h("span.muted", found.silenced_by ? "silenced" : "reported"),
     findingFacts(found, status),
   ];

@@ -5,7 +5,7 @@ import { blindNotice } from "../blind_spots.js";
 import { h } from "../dom.js";
 import { byWhom, target } from "../findings.js";
 import { age, compact, count, money, number, shortId, words } from "../format.js";
-import { isPaused, releaseButton, runButton } from "../orders.js";
+import { ordersFor, releaseButton, runButton } from "../orders.js";
 import { ago, code, empty, heading, isOpen, notice, PAGE_SIZE, pager, stateBadge, stateOf } from "../parts.js";
 import { changed, link, runLink } from "../route.js";
 import { activity, pagingOf } from "../run/activity.js";
@@ -58,7 +58,7 @@ export default {
     ]);
     return [
       h("nav.crumbs", { "aria-label": "Parents" }, back, parents),
-      header(lane, timeline, status),
+      header(lane, subtree(lanes, lane), timeline, status),
       warnings(lane, timeline, status),
       chart(timeline, lanes, lane, route.query),
       h(
@@ -94,11 +94,8 @@ function ancestors(lanes, lane) {
 const subtree = (lanes, top) =>
   top === lanes[0] ? lanes : lanes.filter((lane) => lane === top || ancestors(lanes, lane).includes(top));
 
-function header(lane, { now, cost, executions }, status) {
+function header(lane, family, { now, cost, executions, root_execution_id }, status) {
   const { namespace, agent } = lane;
-  const actions = isOpen(lane)
-    ? ["nudge", isPaused(status, lane) ? "resume" : "pause", "throttle", "silence", "cancel"]
-    : ["silence"];
   const figure = (name, value) => value && h("div", h("dt", name), h("dd", value));
   const related = (id) => id && h("a.mono", { href: link("run", {}, id), title: id }, shortId(id));
   const labels = Object.entries(lane.labels ?? {}).map(([name, value]) => `${name}=${value}`);
@@ -124,7 +121,7 @@ function header(lane, { now, cost, executions }, status) {
       ),
       h(
         ".actions.run-actions",
-        actions.map((action) => runButton(status, action, lane)),
+        ordersFor(status, lane, family).map((action) => runButton(status, action, { ...lane, root_execution_id })),
       ),
     ),
     h(
