@@ -1,7 +1,8 @@
 """Whom an order reaches, worked out from the summaries by the rules that the engine follows.
 
 A pause, wrap-up or cancel reaches the runs that it names and all their descendants. Any other reaches only those that
-it names. A resume lifts the pauses that were given to its target, or to a single run that it names.
+it names. A resume lifts the pauses that were given to its target, or to a single run that it names. One for a
+whole namespace lifts them all.
 """
 
 import asyncio
@@ -64,7 +65,7 @@ class Runs:
 
     def lifted_by(self, resume: Target, pauses: Iterable[CommandInForce]) -> list[CommandInForce]:
         ids = {run.execution_id for run in self.named(resume, -math.inf)}
-        return [one for one in pauses if one.command.target == resume or one.command.target.execution_id in ids]
+        return [one for one in pauses if resume.resumes(one.command.target, ids)]
 
 
 async def read_runs(client: Client, namespace: str, target: Target, processors: Processors) -> Runs:

@@ -63,7 +63,7 @@ async def give(client: Client, planned: Plan, wait: float = 5.0) -> Outcome:
         before = (await js.stream_info(AUDIT)).state.last_seq
         ack = await js.publish(subjects.control(action), msgspec.json.encode(control), stream=EVENTS)
     id = control_id(ack.seq)
-    answers = {_answerer(planned, run): "pending" for run in planned.runs if planned.answered}
+    answers = {_answerer(planned, run): "pending" for run in planned.told if planned.answered}
     taken = False
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(wait), contextlib.aclosing(follow_records(client, after=before)) as reading:
@@ -115,8 +115,8 @@ def _id_of(record: object) -> str | None:
 
 async def _excuse_ended(client: Client, planned: Plan, answers: dict[_Answerer, str]) -> None:
     """A run that ended by itself before the order came is sent nothing, and so never answers."""
-    still_open = [run for run in await recent_runs(client, None, planned.runs[0].namespace) if run.status in OPEN]
-    expected = {run.execution_id for run in planned.runs}
+    still_open = [run for run in await recent_runs(client, None, planned.told[0].namespace) if run.status in OPEN]
+    expected = {run.execution_id for run in planned.told}
     may_answer = {
         (run.emitter, id) for run in still_open if run.execution_id in expected for id in (run.execution_id, None)
     }

@@ -33,6 +33,8 @@ class Plan(Struct, kw_only=True):
     control: Control
     runs: list[RunSummary] = []
     """The open runs that it would reach now."""
+    told: list[RunSummary] = []
+    """Those, and the runs that have not used its dependency yet, whose processes get it all the same."""
     per_process: bool = False
     """It holds for whole processes, which answer once for all the runs that it names."""
     descendants: set[str] = set()
@@ -117,8 +119,8 @@ def _pauses(status: Status, namespace: str) -> list[CommandInForce]:
 def _aim(planned: Plan, action: str, target: Target, runs: list[RunSummary]) -> None:
     planned.per_process = action in HOLDS and target.execution_id is None
     # A lost run is listed for an hour, and must not make every wide order fail meanwhile.
-    runs = [run for run in runs if not (planned.per_process and run.status == "lost")]
-    planned.runs = [run for run in runs if target.execution_id or may_use(run, target.dependency)]
+    planned.told = [run for run in runs if not (planned.per_process and run.status == "lost")]
+    planned.runs = [run for run in planned.told if target.execution_id or may_use(run, target.dependency)]
     planned.descendants = {
         run.execution_id
         for run in planned.runs

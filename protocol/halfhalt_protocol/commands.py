@@ -1,5 +1,7 @@
 """What processors tell agents to do."""
 
+from collections.abc import Container
+
 from msgspec import Struct
 
 from halfhalt_protocol.findings import AnyFinding, Evidence
@@ -19,6 +21,10 @@ class Target(Struct, frozen=True, kw_only=True, omit_defaults=True):
     execution_id: str | None = None
     agent: str | None = None
     dependency: str | None = None
+
+    def resumes(self, paused: "Target", execution_ids: Container[str | None]) -> bool:
+        """Whether a resume for this target, which names these executions, lifts a pause that was given to `paused`."""
+        return self in (paused, Target()) or paused.execution_id in execution_ids
 
 
 class Command(Struct, kw_only=True, omit_defaults=True):

@@ -39,8 +39,10 @@ def test_each_order_reaches_the_agent_and_the_audit_trail(daemon, agents, visit)
     expect(state).to_have_text("running")
 
     page.keyboard.press("l")
-    confirm(page, "The throttle was applied", Calls="0.1")
-    expect(page.locator(".note").first).to_contain_text("0.1 calls a second · for 5 min · by on call")
+    confirm(page, "The throttle was applied", calls="6")
+    expect(page.locator(".note").first).to_contain_text(
+        "6 steps and calls a minute, per process · for 5 min · by on call"
+    )
     expect(state).to_have_text("throttled")
     page.locator(".note").first.get_by_role("button", name="Release").click()
     confirm(page, "The release was applied")
@@ -66,7 +68,7 @@ def test_an_order_for_an_agent_counts_its_runs_first(daemon, agents, visit):
         page.keyboard.press(key)
     page.get_by_label("Every run of writer").check()
     expect(page.get_by_role("dialog")).to_contain_text("It reaches 3 open runs")
-    confirm(page, "3 of 3 receipts")
+    confirm(page, "Of 3 runs, 3 applied it.")
     assert all(run.cancelled for run in writers) and not reader.cancelled
 
 
@@ -96,13 +98,13 @@ def test_silencing_everything_shows_on_every_page_until_it_is_released(daemon, a
     page.get_by_role("button", name="Silence everything").click()
     confirm(page, "The silence is in force", Reason="false alarms")
     expect(page.locator("tbody tr")).to_contain_text("everything, in every namespace")
-    agents.start("coder", agents.looping(4))
+    agents.start("coder", agents.looping(5))
     page.keyboard.press("4")
     expect(page.locator(".entry .result")).to_have_text(["silenced", "in force"])
     expect(page.get_by_role("alert")).to_contain_text("Every detector is silenced")
     page.get_by_role("alert").get_by_role("button", name="Release").click()
     confirm(page, "Released")
-    expect(page.locator(".entry .result").last).to_contain_text("released after")
+    expect(page.locator(".entry .result").last).to_contain_text("released by dashboard")
     expect(page.locator(".notice")).to_have_count(0)
 
 
@@ -127,9 +129,12 @@ def test_a_breaker_is_released_though_it_has_replaced_its_throttle(daemon, agent
     page.get_by_role("button", name="Release").click()
     first = throttle()
     wait_until(lambda: throttle() != first or time.sleep(0.3))
-    confirm(page, re.compile("Released|The release was applied"))
+    confirm(page, "The breaker is off.")
     expect(page.locator(".breaker")).to_contain_text("Released by an operator")
-    expect(page.locator(".breaker [aria-current]")).to_contain_text("closed")
+    expect(page.locator(".breaker")).to_contain_text(re.compile(r"Off for \d:\d\d more"))
+    page.get_by_role("button", name="Re-arm").click()
+    confirm(page, "The breaker is armed again.")
+    expect(page.locator(".breaker")).not_to_contain_text("Off for")
 
 
 def test_a_token_is_asked_for_once_and_read_only_has_no_buttons(start_daemon, agents, visit):

@@ -285,6 +285,40 @@ def test_agents_that_probe_a_long_outage_are_not_taken_for_loops(failure):
 def test_a_real_loop_is_still_stopped_during_an_outage():
     fleet = outage(retry_after=100)
     looper = fleet.start("looper", emitter="p9")
-    for _ in range(12):
+    for _ in range(30):
         looper.turn("search", {"query": "acme"}, "No results.")
-    assert "cancel" in fleet.actions("p9")
+    assert "wrap_up" in fleet.actions("p9")
+
+
+def endings(fleet):
+    return {lift.cause for lift in fleet.of(LiftRecord)} - {"replaced"}
+
+
+def test_a_release_says_how_long_it_is_off_and_can_itself_be_released():
+    fleet = outage()
+    release = fleet.order("release", command_id=fleet.commands()[0].id, duration=3600)
+    fleet.now += 400
+    fleet.run(3)
+    assert all_are_free(fleet) and len(outages(fleet)) == 1
+    fleet.order("release", command_id=release)
+    fleet.run(3)
+    assert not all_are_free(fleet) and len(outages(fleet)) == 2
+
+
+def test_a_probe_does_not_restart_the_time_that_it_has_been_open():
+    fleet = outage()
+    [breaker] = fleet.engines.fleet.breakers
+    since = breaker.since
+    fleet.run(10)
+    assert breaker.holding and breaker.since == since
+
+
+def test_an_outage_whose_callers_left_has_not_recovered():
+    left, mended = outage(), outage()
+    for agent in left.agents:
+        agent.run.end()
+    left.agents.clear()
+    left.run(60)
+    mended.recover()
+    mended.run(20)
+    assert endings(left) == {"abandoned"} and "recovered" in endings(mended) and "abandoned" not in endings(mended)

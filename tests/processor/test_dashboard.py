@@ -111,7 +111,7 @@ async def test_an_order_waits_for_its_receipt_and_joins_the_trail(serve, wire, m
     assert [entry["id"] for entry in (await api.get("audit", q="Costly"))["entries"]] == [outcome["id"]]
     assert (await api.get("audit", kind="silence"))["total"] == 1
 
-    for folded, calls in (("true", ["repeat"]), ("false", ["call"] * 4)):
+    for folded, calls in (("true", ["call", "repeat"]), ("false", ["call"] * 6)):
         (lane,) = (await api.get("timeline", root=RUN, folded=folded))["executions"]
         assert sorted(row["kind"] for row in lane["rows"] if row["kind"] != "gap") == sorted(
             [*calls, "finding", "command"]

@@ -213,7 +213,7 @@ class Dispatcher:
         self._take_back(active, cause, by)
 
     def resume(self, namespace: str, resume: Command) -> list[ActiveCommand]:
-        """Lift the pauses that were given to its target, or to a single run that it matches. Returns them.
+        """Lift the pauses of its target or of a single run that it matches, or all of a namespace's. Returns them.
 
         An agent that is told to resume a run drops every pause that it has for that run. So it is told only where
         none is left, and a run that stays paused gets a release of the one pause.
@@ -221,9 +221,7 @@ class Dispatcher:
         named = list(self._runs.matching(namespace, resume.target))
         ids = {execution.id for _, execution in named}
         pauses = self.commands.pauses(namespace)
-        lifted = [
-            one for one in pauses if one.command.target == resume.target or one.command.target.execution_id in ids
-        ]
+        lifted = [one for one in pauses if resume.target.resumes(one.command.target, ids)]
         for active in lifted:
             self.commands.remove(active)
         for active in lifted:

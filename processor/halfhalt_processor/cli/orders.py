@@ -14,7 +14,6 @@ from halfhalt_processor.cli.screen import span
 from halfhalt_processor.orders import Refused
 from halfhalt_processor.reading.processors import Processors, read_processors
 from halfhalt_processor.reading.runs import OPEN, find_runs, recent_runs
-from halfhalt_processor.reading.status import read_status, within
 from halfhalt_processor.summaries import RunSummary
 from halfhalt_protocol.commands import INHERITED, Target
 from halfhalt_protocol.control import Control
@@ -110,7 +109,7 @@ def resume(operator: Operator, manner: Manner, **given: Any) -> None:
     """Let a paused run go on.
 
     ID is an execution, correlation or session id. It lifts the pauses that were given to that run, for its
-    descendants too. A pause on an ancestor, an agent or a namespace ends only as a whole.
+    descendants too. A pause on an ancestor, an agent or a namespace ends only as a whole. --all lifts every pause.
     """
     _give(operator, manner, "resume", **given)
 
@@ -148,9 +147,7 @@ def _give(
         if not (processors.running or manner.queue):
             raise Refused(processors.not_sent)
         if not ids:
-            namespace = await _namespace(operator, client, agent, processors)
-            others = await _paused_agents(client, namespace) if action == "resume" and everyone else ()
-            return [control(namespace=namespace, agent=name) for name in (agent, *others)]
+            return [control(namespace=await _namespace(operator, client, agent, processors), agent=agent)]
         found = [await _open_runs(operator, client, id, action, processors) for id in ids]
         if not (runs := {(run.namespace, run.execution_id): run for some, _ in found for run in some}):
             raise Refused(f"{found[0][1]}, so nothing was sent")
@@ -192,12 +189,6 @@ async def _namespace(operator: Operator, client: Client, agent: str | None, proc
     runs = await recent_runs(client, None, operator.namespace, processors)
     namespaces = {run.namespace for run in runs if run.status in OPEN and agent in (None, run.agent)}
     return operator.namespace or _only(namespaces, f"the agent {agent} is" if agent else "there are runs")
-
-
-async def _paused_agents(client: Client, namespace: str) -> set[str]:
-    """A pause on an agent ends only with a resume that names it."""
-    held = [one.command for one in within(await read_status(client), namespace).commands]
-    return {one.target.agent for one in held if one.action == "pause" and one.target.agent}
 
 
 def _only(namespaces: set[str], what: str) -> str:

@@ -80,7 +80,7 @@ def test_release_undoes_a_wrong_block(cli):
         until_blocked(run)
         cli.until("commands", has="detector:loop")
         assert cli.json("commands", "--manual") == []
-        assert "release the block on run: applied" in cli("release", "run", "-f").stdout
+        assert re.search("release the block on run run, .*: applied", cli("release", "run", "-f").stdout)
         assert search(run) == "Nothing."
 
 
