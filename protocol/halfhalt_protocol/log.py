@@ -29,8 +29,6 @@ class Batch(Entry, tag="batch", kw_only=True):
     """What was wrong with the first of them."""
     json: bool = False
     """The emitter writes JSON, and is answered in JSON."""
-    asks: bool = False
-    """The emitter asks which version of batch the partition's owner reads."""
 
 
 class Order(Entry, tag="order", kw_only=True):
