@@ -7,11 +7,12 @@ It needs `torch` and `transformers`, and downloads the model. `bench.repetition`
 import argparse
 import importlib
 import json
-import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+_SAVE_EVERY = 50  # tokens
 _TOPICS = ("the sea", "a failing deployment", "tax law", "a lost dog", "the Roman empire")
 _ABOUT = (
     "Write a very long story about {}.",
@@ -56,44 +57,48 @@ _OTHERS = (
 PROMPTS = (*(form.format(topic) for form in _ABOUT for topic in _TOPICS), *_OTHERS)
 
 
-def generate(max_tokens: int, cpu_seconds: float) -> list[dict[str, Any]]:
-    """All prompts are one batch, which a reply leaves when it ends."""
+def generate(max_tokens: int) -> Iterator[list[dict[str, Any]]]:
+    """The replies so far, now and then. All prompts are one batch, which a reply leaves when it ends.
+
+    A longer prompt is fed a token at a time while the others already reply. Padding would make attention much slower.
+    """
     torch, transformers = map(importlib.import_module, ("torch", "transformers"))
     torch.set_num_threads(1)
     torch.set_grad_enabled(False)
-    tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL, padding_side="left")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
     model = transformers.AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)
     chats = [[{"role": "user", "content": prompt}] for prompt in PROMPTS]
-    batch = tokenizer.apply_chat_template(
-        chats, add_generation_prompt=True, padding=True, return_tensors="pt", return_dict=True
-    )
-    given, mask, cache = batch["input_ids"], batch["attention_mask"], None
-    replies: list[list[int]] = [[] for _ in PROMPTS]
-    rows = list(range(len(PROMPTS)))
-    for _ in range(max_tokens):
-        places = (mask.cumsum(1) - 1).clamp(min=0)[:, -given.shape[1] :]
-        output = model(given, attention_mask=mask, position_ids=places, past_key_values=cache, logits_to_keep=1)
-        chosen, cache = output.logits[:, -1].argmax(-1), output.past_key_values
-        going = (chosen != tokenizer.eos_token_id).nonzero()[:, 0]
+    texts = tokenizer.apply_chat_template(chats, add_generation_prompt=True, return_dict=True)["input_ids"]
+    starts, rows, cache, fed = list(map(len, texts)), list(range(len(PROMPTS))), None, 0
+    for length in range(min(starts), max_tokens + 1):
+        given = torch.tensor([texts[row][fed:length] for row in rows])
+        output = model(given, past_key_values=cache, logits_to_keep=1)
+        cache, fed = output.past_key_values, length
+        for row, token in zip(rows, output.logits[:, -1].argmax(-1).tolist(), strict=True):
+            texts[row] += [token] * (length >= starts[row])
+        going = [n for n, row in enumerate(rows) if texts[row][-1] != tokenizer.eos_token_id]
         if len(going) < len(rows):
-            rows = [rows[index] for index in going]
-            cache.batch_select_indices(going)
-        given, mask = chosen[going, None], torch.nn.functional.pad(mask[going], (0, 1), value=1)
-        for row, token in zip(rows, given[:, 0].tolist(), strict=True):
-            replies[row].append(token)
-        if not rows or time.process_time() > cpu_seconds:
-            break
-    return [
-        {"prompt": prompt, "text": tokenizer.decode(reply), "tokens": len(reply), "ended": row not in rows}
-        for row, (prompt, reply) in enumerate(zip(PROMPTS, replies, strict=True))
-    ]
+            rows = [rows[n] for n in going]
+            cache.batch_select_indices(torch.tensor(going, dtype=torch.long))
+        if not rows or length == max_tokens or length % _SAVE_EVERY == 0:
+            replies = [text[start:] for text, start in zip(texts, starts, strict=True)]
+            yield [
+                {
+                    "prompt": prompt,
+                    "text": tokenizer.decode(reply, skip_special_tokens=True),
+                    "tokens": len(reply),
+                    "ended": row not in rows,
+                }
+                for row, (prompt, reply) in enumerate(zip(PROMPTS, replies, strict=True))
+            ]
+        if not rows:
+            return
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=f"Write the greedy replies of {MODEL} as JSON lines.")
     parser.add_argument("file", type=Path)
-    parser.add_argument("--max-tokens", type=int, default=1500)
-    parser.add_argument("--cpu-seconds", type=float, default=560)
+    parser.add_argument("--max-tokens", type=int, default=1500, help="of a prompt and its reply together")
     options = parser.parse_args()
-    specimens = generate(options.max_tokens, options.cpu_seconds)
-    options.file.write_text("".join(json.dumps(one) + "\n" for one in specimens))
+    for specimens in generate(options.max_tokens):  # so a run that is stopped leaves its work
+        options.file.write_text("".join(json.dumps(one) + "\n" for one in specimens))
