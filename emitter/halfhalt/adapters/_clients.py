@@ -22,6 +22,8 @@ _TOOLS_OFF = {"/chat/completions": "none", "/responses": "none", "/messages": {"
 _UNFORCED = (None, "auto")
 _BLOCK_STARTS = ("content_block_start", "response.content_part.added")
 _REQUEST = "_halfhalt_request"
+_WATCHED = {"Halfhalt-Watched": "adapter"}
+"""Tells a halfhalt gateway on the way that the request is already a step, so that it begins no second run."""
 _PACKAGES = ("openai", "anthropic")
 
 _gives_no_usage: set[str] = set()
@@ -97,6 +99,8 @@ class _Request:
         self._is_plain = not isinstance(step, ClientStep)
         self._exchange = step.exchange if isinstance(step, ClientStep) else Exchange()
         self._texts: list[str] = []
+        if step.execution.client.active:
+            options.headers = {**_WATCHED, **(options.headers or {})}
         choice = body.get("tool_choice")
         # Code that forces a call may have no use for words.
         may_answer = self._is_plain and (field(choice, "type") or choice or None) in _UNFORCED
