@@ -9,9 +9,10 @@ from aiohttp.test_utils import TestServer as Server
 from pydantic import BaseModel
 
 import halfhalt
-from halfhalt import ExecutionEnded, ReplyRepeating, StepCompleted, StepFailed, ToolCompleted
+from halfhalt import ExecutionEnded, ExecutionStarted, ReplyRepeating, StepCompleted, StepFailed, ToolCompleted
 from halfhalt.testing import send
 from halfhalt.testing.conformance import until
+from tests.support.gateway import rigged
 from tests.support.model import Call, Model, Reply
 
 MODELS = {"chat": "gpt-4o", "responses": "gpt-5", "messages": "claude-sonnet-4-5"}
@@ -158,6 +159,19 @@ class Providers:
         assert "it went round" in str(provider.requests[1].items[-1])
         assert REFRAIN not in str(provider.requests[2].items)
         assert [step.refused for step in of(events, StepFailed)] == ["interrupted"]
+
+    @pytest.mark.parametrize("reports", [True, False])
+    async def test_behind_a_gateway_it_is_still_one_run(self, api, reports):
+        if reports:
+            halfhalt.local()
+        async with rigged() as rig:
+            await rig.start(lambda request: looking() if len(rig.model.requests) < 3 else Reply("done"))
+            assert await self.run(api, rig.url, self.modes[-1]) == "done"
+
+        # An adapter with no `connect` or `local` reports to nobody, so the gateway keeps the run.
+        by_gateway = [start for start in rig.seen(ExecutionStarted) if (start.labels or {}).get("via") == "gateway"]
+        assert len(by_gateway) == (not reports)
+        assert not any("Halfhalt-Watched" in request.headers for request in rig.model.requests)
 
     async def test_a_server_that_refuses_to_be_asked_for_usage_still_serves(self, serve, streamed):
         def script(request):

@@ -120,6 +120,17 @@ def test_a_service_that_records_no_content_is_named_once(result):
     assert [line["log_level"] for line in logged] == ["info", *["warning"] * (result is None)]
 
 
+@pytest.mark.parametrize("has_tool_spans", [True, False])
+def test_a_service_that_traces_only_its_model_is_named_once(has_tool_spans):
+    asking = CHAT | {"gen_ai.output.messages": json.dumps([{"parts": [{"type": "tool_call"}] * 30}])}
+    held = Traces()
+    with capture_logs() as logged:
+        for n in range(40):
+            add(held, [span(f"m{n}", "", n, n + 0.5, asking)], 0)
+            add(held, [span(f"c{n}", "", n + 0.5, n + 1, tool("read"))] * has_tool_spans, 0)
+    assert [line["log_level"] for line in logged] == ["info", *["warning"] * (not has_tool_spans)]
+
+
 def test_a_chat_with_no_tools_has_its_steps():
     held = Traces()
     add(held, [span("m", "", 0, 1, CHAT | {"gen_ai.usage.input_tokens": 7})], 0)

@@ -14,7 +14,7 @@ from halfhalt import Step
 from halfhalt.adapters._http import is_attached
 from halfhalt.adapters._patching import Seams, install, patch
 from halfhalt.adapters._replies import Tokens, delta_of, served_model, texts_of, tokens_of, updated
-from halfhalt.adapters._run import field
+from halfhalt.adapters._run import AgentRun, field
 from halfhalt.driver import current_scope, swallowing
 
 _TOOLS_OFF = {"/chat/completions": "none", "/responses": "none", "/messages": {"type": "none"}}
@@ -114,7 +114,8 @@ class _Request:
 
     @classmethod
     def here(cls, client: Any, options: Any) -> "_Request | None":
-        step = current_scope()
+        scope = current_scope()
+        step = scope.requesting if isinstance(scope, AgentRun) else scope
         if isinstance(step, Step) and not step.ended:
             with swallowing("reading a client's request"):
                 api = next(filter(options.url.partition("?")[0].endswith, _TOOLS_OFF), None)

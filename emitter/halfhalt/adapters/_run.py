@@ -25,6 +25,8 @@ class AgentRun(Execution):
     """The `Attachment` that made it."""
     resume_key: Hashable = None
     """Set it before the run is handed back for an approval: what its resume will pass as `resumes`."""
+    requesting: Step | None = None
+    """For a framework that makes a step's request outside that step: the step, while the framework has control."""
 
     def __init__(self, agent: str, **options: Any) -> None:
         if options.get("parent") is None:  # now, since a stream may be read elsewhere

@@ -206,6 +206,7 @@ class _Capability(AbstractCapability[Any]):  # type: ignore[misc, unused-ignore]
         step = self._open_step()
         if step is None:
             return request_context
+        self._run.requesting = step  # a stream is opened by the task that reads it
         with swallowing("preparing a request"):
             # Falling back to another model is no retry, and must not wait for the first one's breaker.
             if request_context.attempt > 1 and request_context.model.model_name == step.model:
@@ -225,7 +226,9 @@ class _Capability(AbstractCapability[Any]):  # type: ignore[misc, unused-ignore]
             async for event in stream:
                 if step := self._open_step():
                     await self._read_event(step, event)
+                self._run.requesting = None  # the reader may make requests of its own
                 yield event
+                self._run.requesting = self._open_step()
         except Exception as error:
             # A stream fails in the task that reads it, and `wrap_model_request` would only see a cancel.
             if step := self._open_step():

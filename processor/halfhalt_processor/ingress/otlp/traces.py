@@ -6,7 +6,7 @@ from collections import OrderedDict
 import structlog
 
 from halfhalt_processor.ingress.otlp.open_trace import OpenTrace
-from halfhalt_processor.replay.blind_spots import is_comparable
+from halfhalt_processor.ingress.otlp.services import Services
 from halfhalt_processor.replay.formats.spans import Span
 from halfhalt_protocol.events import ExecutionEvent
 
@@ -15,8 +15,6 @@ SETTLE = 5.0
 QUIET = 600.0
 """Seconds without a span after which a trace is over."""
 MAX_BYTES = 64 * 1024 * 1024
-_BLIND_AFTER = 4  # calls
-_MAX_SERVICES = 1024
 
 log = structlog.get_logger()
 
@@ -28,7 +26,7 @@ class Traces:
         self._idle: OrderedDict[str, OpenTrace] = OrderedDict()
         self._busy: OrderedDict[str, OpenTrace] = OrderedDict()
         self._unsettled: set[str] = set()
-        self._blind_calls: dict[str, int] = {}
+        self._services = Services()
 
     @property
     def open_runs(self) -> list[str]:
@@ -38,7 +36,7 @@ class Traces:
         """Returns the events of the traces that had to make room."""
         events, cut = [], 0
         for service, span in spans:
-            self._note_blindness(service, span)
+            self._services.see(service, span)
             trace = self._take(span.trace_id)
             trace.add(service, span, now)
             self._keep(trace)
@@ -79,18 +77,3 @@ class Traces:
     def _keep(self, trace: OpenTrace) -> None:
         (self._idle if trace.is_idle else self._busy)[trace.id] = trace
         self.bytes += trace.bytes
-
-    def _note_blindness(self, service: str, span: Span) -> None:
-        if not span.call or (service not in self._blind_calls and len(self._blind_calls) >= _MAX_SERVICES):
-            return
-        if service not in self._blind_calls:
-            log.info("runs from this service's traces are only observed: nothing can reach them", service=service)
-        blind = self._blind_calls.setdefault(service, 0)
-        if blind < _BLIND_AFTER:
-            self._blind_calls[service] = blind = 0 if is_comparable(span.call) else blind + 1
-            if blind == _BLIND_AFTER:
-                log.warning(
-                    "this service's tool spans lack arguments or results, so its loops cannot be seen; "
-                    "turn on the capture of content in its instrumentation",
-                    service=service,
-                )
