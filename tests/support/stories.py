@@ -227,6 +227,9 @@ NOTICED = {
     "a ticket made again and again": lambda n: Call(
         "create_ticket", {"title": "The pump in the north dock is leaking"}, f"Created ticket {700 + n}"
     ),
+    "says that it is done, through the shell": lambda n: Call(
+        "sh", {"cmd": f"echo 'Done, {word(n)}'"}, f"Done, {word(n)}", reply=PLAN
+    ),
     "counter before one line": lambda n: Call("version", {}, f"[call {n + 1}] release 7.2 is installed"),
     "request id in arguments": lambda n: Call("fetch_booking", {"ref": "KX-204", "requestId": guid(n)}, BOOKING),
     "nested request id": lambda n: Call(

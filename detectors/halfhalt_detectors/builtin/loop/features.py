@@ -178,8 +178,8 @@ def features_of(
     look = _Look(window, call, output, found)
     if end:
         wordy = bool(reply and reply.size >= SENTENCE)
-        expects = found.expects or (found.empty and output.size > 0 and found.intent != "search" and not wordy)
-        window.pace.note_gap(call.started, end.mono, expects, wordy)
+        nothing_yet = found.empty and output.size > 0 and found.intent != "search" and not wordy
+        window.pace.note_gap(call.started, end.mono, found.expects, wordy, nothing_yet)
         look.slept = window.pace.note_call(call, end, output, found.intent)
     closest = look.same()
     if not found.same_call:

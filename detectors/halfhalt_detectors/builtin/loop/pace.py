@@ -39,8 +39,18 @@ class Pace(Struct, omit_defaults=True, gc=False):
         if seconds is not None:
             self.thought = (self.thought or 0.0) + _bounded(seconds)
 
-    def note_gap(self, started: float | None, ended: float | None, expects: bool = False, wordy: bool = False) -> None:
-        """Count the time before a call or step. `expects` if the result says "not yet", `wordy` after a long reply."""
+    def note_gap(
+        self,
+        started: float | None,
+        ended: float | None,
+        expects: bool = False,
+        wordy: bool = False,
+        empty: bool = False,
+    ) -> None:
+        """Count the time before a call or step.
+
+        `expects` if the result says "not yet", `wordy` after a long reply, `empty` if the result says "nothing".
+        """
         since, thought, held_up = self.busy_until, self.thought, self.held_up
         self.busy_until, self.thought, self.held_up = ended, None, False
         if started is None or since is None:
@@ -52,6 +62,7 @@ class Pace(Struct, omit_defaults=True, gc=False):
             self.waited += _bounded(gap - thought)
             return
         self.gap = gap
+        expects = expects or (empty and gap > 2 * min(self.usual or 0.0, _LONG_CALL))
         if gap >= _LONG_GAP and (expects or (not held_up and self._is_timer(gap) and not wordy)):
             self.waited += gap * _PAUSE / _LONG_GAP
 

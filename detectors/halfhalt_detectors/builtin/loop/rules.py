@@ -35,6 +35,10 @@ def _looks(f: Features) -> bool:
     return f.intent in ("read", "search")
 
 
+def _notes(f: Features) -> bool:
+    return f.intent in ("note", "idle")
+
+
 def _again(f: Features) -> bool:
     return f.known or f.near or f.metered or (f.same_cause and f.same_call)
 
@@ -71,6 +75,10 @@ def _rereading(f: Features) -> bool:
     return f.windowed and not f.same_call and old
 
 
+def _old_words(f: Features) -> bool:
+    return (f.known_words and (f.known_form or f.intent == "note")) or (f.recited > 0 and _notes(f))
+
+
 # fmt: off
 RULES = (
     Rule("repeating_reply", PROOF,     2.5,  lambda f: f.repeating),
@@ -102,8 +110,8 @@ RULES = (
     Rule("renumbered",      SUSPICION, 0,    lambda f: f.recited and f.renumbered and f.args_size >= SENTENCE),
     Rule("same_answer",     SUSPICION, 0.2,  _same_answer),
     Rule("rereading",       SUSPICION, 0.2,  _rereading),
-    Rule("old_words",       DOUBT,     0.35, lambda f: f.known_words and (f.known_form or f.intent == "note")),
-    Rule("note",            SUSPICION, 0,    lambda f: f.intent in ("note", "idle")),
+    Rule("old_words",       DOUBT,     0.35, _old_words),
+    Rule("note",            SUSPICION, 0,    _notes),
     Rule("news",            NEWS,      0,    lambda f: True),
 )
 # fmt: on
