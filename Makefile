@@ -168,6 +168,17 @@ test-chaos: $(VENV)/.installed-dev nats-server .tools/newer/nats-server
 	$(BIN)/pytest -q -s tests/chaos -k 'not cluster'
 	PATH="$(abspath .tools/newer):$$PATH" $(BIN)/pytest -q -s tests/chaos -k cluster
 
+RELEASED := 31c2de1
+.PHONY: test-releases
+test-releases: $(VENV)/.installed-dev .venv-released/.frameworks nats-server
+	$(BIN)/pytest -q -n 2 tests/releases
+
+.venv-released/.frameworks: | $(UV)
+	$(UV) venv -q --clear --python $(PYTHON) $(@D)
+	git archive --prefix=source/ $(RELEASED) | tar -x -C $(@D)
+	$(UV) pip install -q --python $(@D) --compile-bytecode -c $(@D)/source/constraints.txt $(@D)/source
+	@touch $@
+
 .PHONY: test-browser
 NEEDS_browser := -e . playwright psutil
 test-browser: .venv-browser/.frameworks nats-server

@@ -18,8 +18,9 @@ _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 class DaemonProcess:
-    def __init__(self, url, folder, *arguments, policy=None):
+    def __init__(self, url, folder, *arguments, policy=None, python=sys.executable):
         """`policy` is the text of a policy file."""
+        self.python = python
         self.url = url
         self.folder = Path(folder)
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -32,7 +33,7 @@ class DaemonProcess:
 
     def start(self, ready=True):
         """Start, or start again. The log is kept across starts."""
-        command = [sys.executable, "-m", "halfhalt_processor", "serve", "-s", self.url, "--http", "127.0.0.1:0"]
+        command = [self.python, "-m", "halfhalt_processor", "serve", "-s", self.url, "--http", "127.0.0.1:0"]
         with self.log_path.open("ab") as log:
             earlier = len(self.logs("listening"))
             self.process = subprocess.Popen(
