@@ -100,6 +100,15 @@ def test_holds_end_with_their_run_in_every_partition(action, fields):
     assert not any(engine.dispatcher.active for name, engine in world.engines.machines.items() if name != "fleet")
 
 
+def test_a_resume_by_agent_ends_a_runs_pause_in_every_partition():
+    world = Fleet()
+    world.start("job", agent="crawler")
+    world.order("pause", execution_id="job")
+    world.order("resume", agent="crawler")
+    assert world.actions() == [command.action for command in world.commands()] == ["pause", "resume"]
+    assert not any(engine.dispatcher.active for name, engine in world.engines.machines.items() if name != "fleet")
+
+
 def test_a_pause_goes_on_holding_the_old_runs_children():
     world = World()
     run = world.start("job")

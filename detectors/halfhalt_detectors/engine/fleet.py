@@ -66,6 +66,8 @@ class FleetEngine(BaseEngine):
         if isinstance(entry, Order) and entry.action == "wrong":
             id, namespace = control_id(self.journal.sequence), entry.control.namespace or subjects.DEFAULT_NAMESPACE
             self.journal.record(FalseAlarmRecord(namespace=namespace, id=id, control=entry.control))
+        elif isinstance(entry, Order) and origin and entry.id:
+            self.broadcast(entry)  # it follows from an order that is on record, and only one partition could tell
         elif isinstance(entry, Order):
             now = self.journal.now
             stamp = f"{round(now * 1000):x}" if entry.stamp is None else entry.stamp

@@ -4,6 +4,7 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from halfhalt_detectors.journal import Journal
 from halfhalt_detectors.limits import Limits
@@ -132,10 +133,17 @@ class Responder:
         else:
             namespace, command = order.control.namespace or subjects.DEFAULT_NAMESPACE, command_of(order)
             if order.action == "resume":
-                for active in self.dispatcher.resume(namespace, command):
-                    self._overrule(active)
+                self._resume(order, namespace, command)
             else:
                 self.dispatcher.issue(namespace, command, order.time)
+
+    def _resume(self, order: Order, namespace: str, resume: Command) -> None:
+        for active in self.dispatcher.resume(namespace, resume):
+            self._overrule(active)
+            if active.root_id is None and not resume.target.resumes(active.command.target, ()):
+                # The other partitions have copies of the pause, and do not know whose run it names.
+                control = replace(order.control, agent=None, command_id=active.command.id)
+                self._journal.forward(subjects.FLEET, replace(order, action="release", control=control))
 
     def _release(self, order: Order) -> None:
         released = order.control.command_id or ""
