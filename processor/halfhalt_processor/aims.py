@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from nats.aio.client import Client
 
 from halfhalt_processor.reading.processors import Processors
-from halfhalt_processor.reading.runs import OPEN, find_runs, recent_runs
+from halfhalt_processor.reading.runs import OPEN, find_runs, is_traced, recent_runs
 from halfhalt_processor.summaries import CommandInForce, RunSummary
 from halfhalt_protocol.commands import INHERITED, Target
 
@@ -40,7 +40,7 @@ class Runs:
         return [run for run in runs if target.agent in (None, run.agent)]
 
     def reached(self, action: str, target: Target, since: float = math.inf) -> list[RunSummary]:
-        """The open ones."""
+        """The open ones that take commands."""
         found = {run.execution_id: run for run in self.named(target, since)}
         if action in INHERITED:
             ids = list(found)
@@ -52,7 +52,7 @@ class Runs:
                 }
                 found |= children
                 ids += children
-        return [run for run in found.values() if run.status in OPEN]
+        return [run for run in found.values() if run.status in OPEN and not is_traced(run)]
 
     def held_by(self, held: CommandInForce) -> list[RunSummary]:
         command = held.command

@@ -13,7 +13,7 @@ from halfhalt_detectors.breaker.breakers import OVERRULED_FOR
 from halfhalt_detectors.settings import describe_seconds
 from halfhalt_processor.aims import Runs, may_use, read_runs
 from halfhalt_processor.reading.processors import Processors, read_processors
-from halfhalt_processor.reading.runs import OPEN, recent_runs
+from halfhalt_processor.reading.runs import OPEN, is_traced, recent_runs
 from halfhalt_processor.reading.status import Status, read_status, within
 from halfhalt_processor.reading.touch import Run, covers
 from halfhalt_processor.summaries import BreakerSummary, CommandInForce, RunSummary
@@ -66,6 +66,11 @@ async def plan(client: Client, action: str, control: Control, *, queue: bool = F
         return await _aim_silence(client, planned, control, processors)
     namespace, target = control.namespace or DEFAULT_NAMESPACE, _target(control)
     runs = await read_runs(client, namespace, target, processors)
+    if (run := runs.by_id.get(control.execution_id or "")) and is_traced(run):
+        raise Refused(
+            f"run {run.execution_id} is known only from its traces and takes no commands, so nothing was sent; "
+            "to guard its agent, use `halfhalt run`, the gateway or an adapter"
+        )
     if action == "resume":
         _aim_resume(planned, runs, _pauses(await read_status(client), namespace))
     else:
@@ -138,7 +143,7 @@ async def _aim_silence(client: Client, planned: Plan, silence: Control, processo
 def _aim_resume(planned: Plan, runs: Runs, pauses: list[CommandInForce]) -> None:
     target = _target(planned.control)
     lifted = runs.lifted_by(target, pauses)
-    reached = [run for run in runs.named(target) if run.status in OPEN]
+    reached = [run for run in runs.named(target) if run.status in OPEN and not is_traced(run)]
     reached += [run for pause in lifted for run in runs.held_by(pause)]
     _aim(planned, "resume", target, list({run.execution_id: run for run in reached}.values()))
     if not (other := _note_held(planned, runs, pauses, lifted)) or lifted or len(planned.held) < len(planned.runs):

@@ -52,7 +52,8 @@ class Agents:
         begun, runs = threading.Event(), []
 
         def main():
-            with contextlib.suppress(halfhalt.ExecutionCancelled), halfhalt.execution(agent, **options) as run:
+            ending = contextlib.suppress(halfhalt.ExecutionCancelled, halfhalt.Cancelled)
+            with ending, halfhalt.execution(agent, **options) as run:
                 runs.append(run)
                 begun.set()
                 (work or self.working)(run)
@@ -66,6 +67,7 @@ class Agents:
         for page in itertools.count():
             with run.step(model="scripted") as step:
                 self.nudges += step.nudges
+                step.record(input_tokens=100, cost=0.001)
             run.call("read", lambda page: f"The text of page {page}: {'abcdefg'[page % 7] * page}", {"page": page})
             if self.over.wait(0.3):
                 return

@@ -5,19 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 from playwright.sync_api import expect
 
+from tests.browser.dialog import confirm
+from tests.browser.terminal import Cli
 from tests.processor.wire import Wire
 from tests.support.broker import wait_until
 
 TOKEN = "0123456789abcdef"
-
-
-def confirm(page, outcome, **fields):
-    dialog = page.get_by_role("dialog")
-    for label, text in fields.items():
-        dialog.get_by_label(label).fill(text)
-    dialog.locator("button.primary").click()
-    expect(page.get_by_role("status")).to_contain_text(outcome)
-    expect(dialog).to_be_hidden()
 
 
 def test_each_order_reaches_the_agent_and_the_audit_trail(daemon, agents, visit):
@@ -55,7 +48,7 @@ def test_each_order_reaches_the_agent_and_the_audit_trail(daemon, agents, visit)
     expect(state).to_have_text("cancelled")
     assert run.cancelled and not bystander.cancelled
 
-    page.get_by_role("link", name="Audit").click()
+    page.get_by_role("link", name="Audit", exact=True).click()
     expect(page.locator(".entry .kind")).to_have_text(["cancel", "release", "throttle", "resume", "pause", "nudge"])
     expect(page.locator(".entry > summary").first).to_contain_text(re.compile("on call: costs too much.*applied"))
 
@@ -129,9 +122,14 @@ def test_a_breaker_is_released_though_it_has_replaced_its_throttle(daemon, agent
     page.get_by_role("button", name="Release").click()
     first = throttle()
     wait_until(lambda: throttle() != first or time.sleep(0.3))
+    expect(page.get_by_role("dialog")).to_contain_text("it stays off for 5 min, however badly payments fails")
     confirm(page, "The breaker is off.")
     expect(page.locator(".breaker")).to_contain_text("Released by an operator")
     expect(page.locator(".breaker")).to_contain_text(re.compile(r"Off for \d:\d\d more"))
+    assert "payments is off for" in Cli(daemon.url)("status").stdout
+    page.keyboard.press("1")
+    expect(page.locator(".tile", has_text="Breakers open")).to_contain_text("payments is off")
+    page.keyboard.press("2")
     page.get_by_role("button", name="Re-arm").click()
     confirm(page, "The breaker is armed again.")
     expect(page.locator(".breaker")).not_to_contain_text("Off for")

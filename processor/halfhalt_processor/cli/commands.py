@@ -20,7 +20,7 @@ from halfhalt_processor.cli.wording import (
     terms,
     why_text,
 )
-from halfhalt_processor.reading.audit import Intervention, Trail, join, read_records
+from halfhalt_processor.reading.audit import Intervention, Trail, join, read_orders, read_records
 from halfhalt_processor.reading.processors import Processors, read_processors
 from halfhalt_processor.reading.status import processors_in, read_status, within
 from halfhalt_processor.summaries import CommandInForce, SilenceInForce
@@ -80,12 +80,16 @@ def commands(
 def _history(operator: Operator, since: float, manual: bool, most: int, quiet: bool) -> None:
     async def read(client: Client) -> tuple[Processors, Trail]:
         processors = await read_processors(client)
-        return processors, join(await read_records(client, since=processors.now - since, namespace=operator.namespace))
+        start = processors.now - since
+        records = await read_records(client, since=start, namespace=operator.namespace)
+        # A release is understood only beside what it lifted, which may be older.
+        earlier = [one for one in await read_orders(client, namespace=operator.namespace) if one.time < start]
+        return processors, join([*earlier, *records])
 
     screen, (processors, trail) = operator.screen, operator.run(read)
     given: list[SilenceRecord | Intervention] = [*trail.silences]
     given += [one for one in trail.commands if not manual or _is_manual(one.command)]
-    given.sort(key=lambda one: one.time)
+    given = sorted((one for one in given if one.time >= processors.now - since), key=lambda one: one.time)
     if _print_for_scripts(screen, given[-most:], quiet):
         pass
     elif given:

@@ -12,7 +12,7 @@ from halfhalt_processor.cli.screen import Column, Screen
 from halfhalt_processor.cli.tail import follow
 from halfhalt_processor.cli.wording import pasted, state_text
 from halfhalt_processor.reading.lanes import Lane
-from halfhalt_processor.reading.runs import find_runs, tops_of
+from halfhalt_processor.reading.runs import find_runs, is_traced, tops_of
 from halfhalt_processor.reading.status import Status, processors_in, read_status
 from halfhalt_processor.reading.timeline import Timeline, read_timeline
 from halfhalt_processor.summaries import RunSummary
@@ -133,7 +133,6 @@ def _suggest(screen: Screen, timelines: list[Timeline], status: Status) -> None:
             for namespace, lane in lanes
         ):
             screen.note(f"To lift the {command.action}: halfhalt release {command.id}")
-    if troubled := next(
-        (lane for _, lane in lanes if lane.troubled and lane.status == "running" and not lane.stopping), None
-    ):
+    at_work = (lane for _, lane in lanes if lane.status == "running" and not (lane.stopping or is_traced(lane)))
+    if troubled := next((lane for lane in at_work if lane.troubled), None):
         screen.note(f"To end the troubled run: halfhalt cancel {pasted(troubled.execution_id)}")

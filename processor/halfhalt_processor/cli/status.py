@@ -10,12 +10,13 @@ from rich.text import Text
 from halfhalt_processor.cli import operator as shared
 from halfhalt_processor.cli.operator import Operator, operator_command
 from halfhalt_processor.cli.screen import Column, Screen, joined, span, styled
-from halfhalt_processor.cli.wording import matcher_text, namespace_text
+from halfhalt_processor.cli.wording import matcher_text, namespace_text, pasted
 from halfhalt_processor.reading.processors import Processor
 from halfhalt_processor.reading.runs import OPEN, recent_runs
 from halfhalt_processor.reading.status import Status, processors_in, read_status, within
-from halfhalt_processor.summaries import RunSummary
+from halfhalt_processor.summaries import BreakerSummary, RunSummary
 from halfhalt_processor.terminal import counted, plain
+from halfhalt_protocol.commands import STOPS
 
 _BEHIND = 2.0  # seconds, past which a processor holds its commands back
 _ROWS = 10
@@ -79,9 +80,10 @@ def _overview(screen: Screen, found: Status, runs: list[RunSummary]) -> None:
     dropped = sum(one.dropped for one in found.emitters)
     heard = f"{len(found.emitters):,} heard in the last minute" + ", no drops" * (bool(found.emitters) and not dropped)
     line("Emitters", heard, {f"{counted(dropped, 'event')} dropped": dropped})
-    holding = [one for one in found.breakers if one.state != "closed"]
-    line("Breakers", "" if holding else "all closed", {f"{one.dependency} is {one.state}": 1 for one in holding[:3]})
-    held = sum(one.command.action != "cancel" for one in found.commands)
+    states = [(one.dependency, _state_of(one, found.now)) for one in found.breakers]
+    unwell = [f"{dependency} is {state}" for dependency, state in states if state != "closed"]
+    line("Breakers", "" if unwell else "all closed", dict.fromkeys(unwell[:3], True))
+    held = sum(one.command.action not in STOPS for one in found.commands)
     silences: dict[str, object] = {f"a silence on {matcher_text(one.control)}": 1 for one in found.silences[:3]}
     line("In force", f"{counted(held, 'command')} (halfhalt commands)" if held else "no commands", silences)
     if found.left_out:
@@ -136,7 +138,7 @@ def _breakers(screen: Screen, found: Status, most: int) -> None:
         (
             one.dependency,
             namespace_text(one.namespace),
-            styled(one.state, _BREAKER_STYLES.get(one.state, "yellow")),
+            styled(state := _state_of(one, found.now), _BREAKER_STYLES.get(state, "yellow")),
             screen.ago(one.since, found.now),
             f"{one.failures:,}",
             f"{one.executions:,}",
@@ -151,6 +153,13 @@ def _breakers(screen: Screen, found: Status, most: int) -> None:
         screen.line()
         screen.table((*names, *counts), rows[:most], details="REASON")
         _more(screen, len(rows) - most)
+    if off := next((one for one in found.breakers if one.released_by), None):
+        screen.note(f"To arm it again: halfhalt rearm {pasted(off.dependency)}")
+
+
+def _state_of(breaker: BreakerSummary, now: float) -> str:
+    left = (breaker.off_until or now) - now
+    return f"off for {span(left)} more" if left > 0 else breaker.state
 
 
 def _emitters(screen: Screen, found: Status, most: int) -> None:

@@ -221,7 +221,7 @@ def _lacks_room(error: APIError) -> bool:
 
 def _explain(error: Exception, doing: str, room: Room | None = None) -> Exception:
     if not isinstance(error, APIError):
-        return Unreachable("JetStream did not answer; check the cluster's quorum and this user's permissions")
+        return Unreachable("JetStream did not answer; check whether NATS is frozen, overloaded or without a quorum")
     said = f"{doing}: {error.description}"
     if error.err_code in _FIXES:
         limits = {_TOO_MANY: room.streams, _NO_TIER: ", ".join(f"R{n}" for n in room.tiers)} if room else {}

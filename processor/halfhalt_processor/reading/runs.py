@@ -47,6 +47,11 @@ def state_of(run: RunSummary | Lane) -> str:
     return "throttled" if run.waiting == "throttle" else "waiting" if run.waiting else "running"
 
 
+def is_traced(run: RunSummary | Lane) -> bool:
+    """Whether it is known only from its traces, so that no command can reach it."""
+    return (run.labels or {}).get("via") == "otlp"
+
+
 def filters_of(run: RunSummary) -> set[str]:
     """The statuses and states that find it. Whoever looks for paused runs also wants those not yet at a gate."""
     state = state_of(run)

@@ -6,8 +6,10 @@ import re
 import threading
 
 import pytest
+from msgspec.structs import replace
 
 import halfhalt
+from halfhalt_processor.reading.processors import read_processors
 from tests.processor.cli.rig import Cli, search, until_blocked
 from tests.processor.wire import Wire
 from tests.support.broker import wait_until
@@ -93,6 +95,19 @@ def test_a_silence_lifts_verdicts_and_keeps_findings_until_it_is_released(cli):
         cli("release", silence["id"], "-f")
         until_blocked(run)
     assert "loops is not a built-in detector" in cli("silence", "--detector", "loops", typed="n\n", exit=1).stderr
+
+
+def test_a_lifted_silence_needs_no_receipt_though_it_is_older_than_the_period(cli, monkeypatch):
+    [silence] = cli.json("silence", "--agent", "poller", "-f")
+    cli.until("commands", has=silence["id"])
+    cli("release", silence["id"], "-f")
+    given, lifted = cli.json("commands", "--since", "1h")
+
+    async def an_hour_later(client):
+        return replace(await read_processors(client), now=(given["time"] + lifted["time"]) / 2 + 3600)
+
+    monkeypatch.setattr("halfhalt_processor.cli.commands.read_processors", an_hour_later)
+    assert [(one["action"], one["outcome"]) for one in cli.json("commands", "--since", "1h")] == [("release", "done")]
 
 
 async def test_an_order_without_a_receipt_fails(fleet):

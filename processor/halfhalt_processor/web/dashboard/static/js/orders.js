@@ -4,7 +4,7 @@ import { h } from "./dom.js";
 import { shortId } from "./format.js";
 import { icon } from "./icons.js";
 import { ask, ORDERS } from "./order_dialog.js";
-import { isOpen } from "./parts.js";
+import { isOpen, isTraced } from "./parts.js";
 import { chosenNamespace } from "./route.js";
 
 const INHERITED = ["pause", "resume", "wrap_up", "cancel"];
@@ -41,6 +41,7 @@ export function runButton(status, action, { namespace, execution_id, root_execut
 
 /** The orders that can be given to a run. `family` is the run and its descendants, which may outlive it. */
 export function ordersFor(status, run, family) {
+  if (isTraced(run)) return ["silence"];
   const hold = isPaused(status, run) ? "resume" : "pause";
   if (isOpen(run)) return ["nudge", hold, "throttle", "silence", "wrap_up", "cancel"];
   return family.some(isOpen) ? [hold, "silence", "wrap_up", "cancel"] : ["silence"];

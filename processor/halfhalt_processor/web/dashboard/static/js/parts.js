@@ -47,6 +47,12 @@ export const isStop = (action) => action === "cancel" || action === "wrap_up";
 
 export const holdsIn = (status) => status.commands.filter(({ command }) => !isStop(command.action));
 
+/** Whether the run is known only from its traces, so that no command can reach it. */
+export const isTraced = (run) => run.labels?.via === "otlp";
+
+/** A breaker that an operator has turned off is closed, but it is not well. */
+export const breakerState = ({ state, off_until }, { now }) => (off_until > now ? "off" : state);
+
 export const isOpen = (run) => ["running", "lost", "unknown"].includes(run.status);
 
 /** A run's status, or what is more worth knowing of one that is running. */

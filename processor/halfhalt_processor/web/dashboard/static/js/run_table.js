@@ -4,7 +4,7 @@ import { h } from "./dom.js";
 import { actionBadge, detectorBadge } from "./findings.js";
 import { age, compact, count, money, moment, number } from "./format.js";
 import { icon } from "./icons.js";
-import { isPaused, runButton } from "./orders.js";
+import { ordersFor, runButton } from "./orders.js";
 import { ago, badge, code, idText, isOpen, prose, stateBadge, stateOf, table, toneOf } from "./parts.js";
 import { chosenNamespace, runLink } from "./route.js";
 
@@ -19,6 +19,7 @@ const COLUMNS = [
   ["Time", "figure"],
   ["Actions", "do"],
 ];
+const ON_ITS_PAGE = ["nudge", "wrap_up"];
 const WAITS = new Map([
   ["person", "a person"],
   ["pause", "someone to resume it"],
@@ -38,7 +39,7 @@ function row(run, { now, namespaces }, status) {
   const onclick = ({ target }) => {
     if (!target.closest("a, button") && getSelection().isCollapsed) location.hash = href;
   };
-  const actions = isOpen(run) ? [isPaused(status, run) ? "resume" : "pause", "throttle", "silence", "cancel"] : [];
+  const actions = isOpen(run) ? ordersFor(status, run, []).filter((action) => !ON_ITS_PAGE.includes(action)) : [];
   const mixed = namespaces.length > 1 && !chosenNamespace();
   return {
     key: `${run.namespace} ${run.execution_id}`,

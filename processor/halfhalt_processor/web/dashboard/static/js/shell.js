@@ -5,7 +5,7 @@ import { age, count, moment, number, sentence } from "./format.js";
 import { icon } from "./icons.js";
 import { showHelp } from "./keys.js";
 import { releaseButton } from "./orders.js";
-import { badge, code, empty, holdsIn, menu, notice, prose } from "./parts.js";
+import { badge, breakerState, code, empty, holdsIn, menu, notice, prose } from "./parts.js";
 import { changed, link } from "./route.js";
 import { local, session } from "./storage.js";
 
@@ -104,11 +104,12 @@ function warnings(status) {
 
 function bar({ route, status, updatedAt, namespaces }, outage) {
   const open = status?.breakers.filter((breaker) => breaker.state !== "closed").length;
+  const off = status?.breakers.some((breaker) => breakerState(breaker, status) === "off");
   const held = status && holdsIn(status).length + status.silences.length;
   const blind = status?.blind_spots.length;
   const pages = [
     ["runs", "Runs"],
-    ["breakers", "Breakers", open && h("span.total.red", number(open))],
+    ["breakers", "Breakers", open && h("span.total.red", number(open)), off && h("span.total.amber", "off")],
     ["commands", "Commands", held && h("span.total", number(held))],
     ["audit", "Audit"],
     ["status", "Status", blind && h("span.total.amber", { title: count(blind, "blind spot") }, number(blind))],

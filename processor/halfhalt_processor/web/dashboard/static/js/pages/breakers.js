@@ -3,7 +3,7 @@
 import { h } from "../dom.js";
 import { age, lookup, number, stopwatch } from "../format.js";
 import { dependencyButton, orderButton, releaseButton } from "../orders.js";
-import { badge, empty, heading, notice, prose } from "../parts.js";
+import { badge, breakerState, empty, heading, notice, prose } from "../parts.js";
 import { link } from "../route.js";
 
 const STATES = lookup({
@@ -36,7 +36,7 @@ export default {
 
 function card(breaker, status) {
   const { namespace, dependency, off_until, released_by } = breaker;
-  const state = off_until > status.now ? "off" : breaker.state;
+  const state = breakerState(breaker, status);
   const [tone] = STATES.get(state) ?? [state === "off" ? "amber" : "grey"];
   const button = (name, title, fields) => orderButton(status, name, title, [["", fields]], { small: true });
   const stage = ([name, [, meaning]]) =>

@@ -4,7 +4,20 @@ import { get } from "../api.js";
 import { h } from "../dom.js";
 import { capital, count, number, words } from "../format.js";
 import { icon } from "../icons.js";
-import { code, cutNote, empty, FOR_EVER, holdsIn, menu, PAGE_SIZE, pager, periodMenu, search, tabs } from "../parts.js";
+import {
+  breakerState,
+  code,
+  cutNote,
+  empty,
+  FOR_EVER,
+  holdsIn,
+  menu,
+  PAGE_SIZE,
+  pager,
+  periodMenu,
+  search,
+  tabs,
+} from "../parts.js";
 import { changed, link } from "../route.js";
 import { runTable } from "../run_table.js";
 
@@ -106,6 +119,8 @@ function tiles(counts, status, { since }) {
       h("span.muted.cut", note),
     );
   const open = status.breakers.filter((breaker) => breaker.state !== "closed");
+  const off = status.breakers.filter((breaker) => breakerState(breaker, status) === "off");
+  const unwell = [...open.map(({ dependency }) => dependency), ...off.map(({ dependency }) => `${dependency} is off`)];
   const held = holdsIn(status).map(({ command }) => command.action);
   const kinds = Map.groupBy([...held, ...status.silences.map(() => "silence")], (action) => action);
   const processes = `${number(status.emitters.length)} ${status.emitters.length === 1 ? "process" : "processes"}`;
@@ -133,7 +148,7 @@ function tiles(counts, status, { since }) {
       open.length,
       "red",
       link("breakers"),
-      open.map((breaker) => breaker.dependency).join(", ") || "calls pass freely",
+      unwell.join(", ") || "calls pass freely",
     ),
     tile(
       "throttle",
