@@ -3,11 +3,13 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from msgspec.structs import replace
+
 from halfhalt_processor.replay.formats import shapes
 from halfhalt_processor.replay.formats.fields import first, outcome_of, table, tables, text_of, word
 from halfhalt_processor.replay.formats.prose import command_in
 from halfhalt_processor.replay.formats.transcript import Transcript
-from halfhalt_processor.replay.run import Run
+from halfhalt_processor.replay.run import Run, Step
 from halfhalt_processor.replay.source import InputError, Source
 from halfhalt_processor.replay.spool import Spool, is_list, spooled
 
@@ -16,6 +18,8 @@ _LIMITS = {"LimitsExceeded": "step_limit", "TimeExceeded": "time_limit"}
 
 _Conversation = tuple[Sequence[Any], dict[str, Any]]
 """The messages, and the object that holds them."""
+_Spent = tuple[str, dict[str, Any]]
+"""A response's model and tokens."""
 
 
 def is_conversation(value: Any) -> bool:
@@ -29,6 +33,7 @@ def claims(value: Any) -> bool:
 def read(values: Iterator[Any], source: Source) -> Iterator[Run]:
     # A log of requests holds one conversation many times, each longer than the last.
     held: tuple[Run, list[int]] | None = None
+    responses: dict[int, _Spent] = {}
     loose: Spool[dict[str, Any]] = Spool()
     for value in values:
         found = [] if _is_loose(value) else list(_find(value, 0))
@@ -41,12 +46,30 @@ def read(values: Iterator[Any], source: Source) -> Iterator[Run]:
             run = _run(messages, holder)
             run.line, gist = source.line, _gist(messages, run)
             if held and (run.id or len(gist) <= len(held[1]) or gist[: len(held[1])] != held[1]):
-                yield held[0]
+                yield _with_usage(held[0], responses)
+                responses = {}
             held = run, gist
+            if len(found) == 1 and (usage := shapes.usage_of(response := table(table(value).get("response")))):
+                responses[len(run.steps)] = word(response, "model", "modelVersion"), shapes.tokens_in(usage)
     if held:
-        yield held[0]
+        yield _with_usage(held[0], responses)
     if (run := _run(loose, {})).steps:
         yield run
+
+
+def _with_usage(run: Run, responses: dict[int, _Spent]) -> Run:
+    """A history has no usage, so each step gets that of the response which was logged for it."""
+
+    def amended() -> Iterator[Step]:
+        for number, step in enumerate(run.steps):
+            if number in responses and not step.input_tokens:
+                model, tokens = responses[number]
+                step = replace(step, model=step.model or model or None, **tokens)
+            yield step
+
+    if responses:
+        run.steps = spooled(amended())
+    return run
 
 
 def _is_loose(value: Any) -> bool:

@@ -144,7 +144,7 @@ class Transcript:
 
 def _add_spend(step: Step, message: dict[str, Any]) -> None:
     extra = table(message.get("extra"))
-    if usage := table(first(message, "usage", "usage_metadata") or table(extra.get("response")).get("usage")):
+    if usage := shapes.usage_of(message) or shapes.usage_of(table(extra.get("response"))):
         for name, tokens in shapes.tokens_in(usage).items():
             setattr(step, name, tokens)
     step.cost = number(extra.get("cost"))
