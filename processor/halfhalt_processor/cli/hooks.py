@@ -51,6 +51,8 @@ def hooks(
         )
         settings[own] = [{"hooks": [hook]}]
     click.echo(json.dumps({"hooks": settings}, indent=2))
+    if sys.stderr.isatty():
+        click.echo(f"These are the hooks for {cli.name}, and they need a running daemon. {cli.setup}", err=True)
 
 
 def _http(url: str, timeout: int, auth: bool) -> dict[str, Any]:

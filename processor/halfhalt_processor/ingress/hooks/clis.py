@@ -8,7 +8,7 @@ from typing import Any
 from halfhalt.driver import Kind
 from halfhalt_processor.ingress.hooks import hook_json
 from halfhalt_processor.ingress.hooks.hook_json import CHUNK, GATES, MAX_TEXT, Answer, Hook
-from halfhalt_processor.replay.formats.fields import count, result_of, table
+from halfhalt_processor.replay.formats.fields import result_of, table
 from halfhalt_protocol.subjects import hash_id
 
 Fields = dict[str, Any]
@@ -17,6 +17,8 @@ Fields = dict[str, Any]
 @dataclass(frozen=True, kw_only=True)
 class Cli:
     name: str
+    setup: str
+    """What a person does with the printed hooks."""
     events: Mapping[str, str]
     """Its hooks, each with the one of Claude Code's that it stands for."""
     fields: Callable[[Fields], Fields] = lambda hook: {}
@@ -68,6 +70,7 @@ _END_YOUR_TURN = "No more tools will run. End your turn now, and tell the user w
 
 CLAUDE_CODE = Cli(
     name=hook_json.AGENT,
+    setup="Merge them into ~/.claude/settings.json, or pass their file to `claude --settings`.",
     events=_same(*hook_json.EVENTS),
     nudges_at=("UserPromptSubmit", "PostToolBatch"),
     stops_at=(*GATES, "Stop"),
@@ -82,6 +85,7 @@ def _codex_fields(hook: Fields) -> Fields:
 
 CODEX = Cli(
     name="codex",
+    setup="Merge them into ~/.codex/hooks.json, and trust them when Codex asks. Until then it runs none.",
     events=_same("UserPromptSubmit", "PreToolUse", "PostToolUse", "PermissionRequest", "PreCompact", "Stop")
     | _same("SubagentStart", "SubagentStop", "SessionEnd")
     | {"Interrupt": "Notification"},
@@ -95,24 +99,13 @@ _PROCESS_IDS = re.compile(r"^(?:Process Group PGID|Background PIDs): .*\n?", re.
 _EXIT_CODE = re.compile(r"^Exit Code: [1-9]", re.MULTILINE)
 
 
-def _gemini_usage(response: Fields) -> Fields:
-    """Under OpenAI's names. Gemini counts thoughts apart from the output."""
-    usage = table(response.get("usageMetadata"))
-    return {
-        "input_tokens": count(usage, "promptTokenCount"),
-        "cached_input_tokens": count(usage, "cachedContentTokenCount"),
-        "output_tokens": count(usage, "candidatesTokenCount") + count(usage, "thoughtsTokenCount"),
-        "reasoning_output_tokens": count(usage, "thoughtsTokenCount"),
-    }
-
-
 def _gemini_fields(hook: Fields) -> Fields:
     request, response = table(hook.get("llm_request")), table(hook.get("llm_response"))
     fields = {"model": request.get("model"), "last_assistant_message": hook.get("prompt_response")}
     if isinstance(messages := request.get("messages"), list):
         fields["conversation"] = hash_id(repr(messages[:1]))
     if response:
-        fields["replies"] = [{"text": response.get("text") or "", "usage": _gemini_usage(response)}]
+        fields["replies"] = [{"text": response.get("text") or "", "usage": table(response.get("usageMetadata"))}]
     if tool := hook.get("tool_name"):  # its calls have no ids
         fields["tool_use_id"] = hash_id(repr((tool, hook.get("tool_input"))))
     if output := table(hook.get("tool_response")):
@@ -130,6 +123,7 @@ def _gemini_fields(hook: Fields) -> Fields:
 
 GEMINI = Cli(
     name="gemini",
+    setup="Merge them into ~/.gemini/settings.json.",
     events={"BeforeAgent": "UserPromptSubmit", "AfterAgent": "Stop"}
     | {"BeforeModel": "PostToolBatch", "AfterModel": CHUNK, "BeforeTool": "PreToolUse", "AfterTool": "PostToolUse"}
     | _same("Notification", "SessionEnd"),
