@@ -41,7 +41,7 @@ def test_replay_of_an_export_agrees_with_the_daemon(cli, tmp_path, capture):
     """The agents do not wait for the daemon, so its commands come at whichever call the machine's pace decides."""
     halfhalt.connect(cli.url, namespace=cli.namespace, linger=0, heartbeat=0.1, capture=capture)
     until_cancelled("looper", "cancelled")
-    repeats("watched", "observed", 12)
+    repeats("watched", "observed", 14)
     repeats("hasty", "healthy", 1)
     with halfhalt.execution("lead", id="tree") as lead:
         with halfhalt.execution("stubborn", id="blocked") as child:
@@ -85,7 +85,7 @@ def test_calibrate_takes_an_exports_finished_runs(cli, tmp_path):
         cli("export", "--since", "1h", "--label", "suite=good", "-o", file)
     [figures] = cli.json("calibrate", str(file), "--share", "50%")
     assert (figures["runs"], figures["steps"]) == (3, 9)
-    assert figures["thresholds"][1] == pytest.approx(6.1)
+    assert figures["thresholds"][1] == pytest.approx(6 * 0.7 + 0.1)  # just above six repeats
     assert [note.split()[:3] for note in figures["notes"][:2]] == [["1", "run", "recorded"], ["1", "run", "still"]]
 
 
