@@ -105,3 +105,13 @@ def test_an_answer_for_a_sweep_does_not_cover_an_exact_loop_for_long():
 def test_an_answer_moves_no_budget():
     world, steps = play(sweep, 200, answers=True, policy="budget.steps = 40")
     assert world.stopped and steps <= 41
+
+
+@pytest.mark.parametrize("has_steps", [True, False])
+def test_an_answer_is_invited_only_where_it_can_be_heard(has_steps):
+    world = World()
+    run = world.start()
+    for n in range(6):
+        (run.turn if has_steps else run.call)(*rerun(n))
+    [nudge] = world.commands()
+    assert ("INTENDED:" in nudge.text) == has_steps

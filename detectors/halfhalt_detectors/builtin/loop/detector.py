@@ -326,10 +326,11 @@ def _judge(
         return []
     window.reported = True
     kind, message = wording.describe(window.suspects)
+    heard = context.execution.step > 0  # a run that reports no steps has no replies in which to find an answer
     finding = LoopDetected(
         kind=kind,
         message=message,
-        advice=wording.advise(kind, may_answer=window.answers < settings.answers),
+        advice=wording.advise(kind, may_answer=heard and window.answers < settings.answers),
         severity=severity,
         score=round(window.score, 2),
         threshold=settings.thresholds[severity - 1],
