@@ -20,7 +20,7 @@ _MOST_DISTURBED = 0.02
 _DEFAULT = NUDGE_AT, CANCEL_AT
 # One replay tries one of each: the first command depends on the nudge's threshold, and a cancel hardly does.
 _GRID = [(1.5, 6.0), (1.75, 6.5), (2.0, 7.0), (2.25, 7.5), (2.4, 8.0), _DEFAULT, (2.75, 9.0), (3.0, 10.0), (4.0, 12.0)]
-_COLUMNS = "Good runs | Cancelled | Disturbed | Short runaways acted on | Long runaways' calls saved"
+_COLUMNS = "Good runs | Stopped | Disturbed | Short runaways acted on | Long runaways' calls saved"
 
 
 @dataclass
@@ -35,7 +35,10 @@ class Judged:
 
 
 def judge(paths: list[str]) -> Iterable[Judged]:
-    policies = {(nudge, cancel): Policy(f"loop.thresholds = {[nudge, BLOCK_AT, cancel]}") for nudge, cancel in _GRID}
+    policies = {
+        (nudge, cancel): Policy(f"loop.thresholds = {[nudge, min(BLOCK_AT, cancel - 1), cancel]}")
+        for nudge, cancel in _GRID
+    }
     with Files(paths) as files:
         for file, run in files.runs():
             good = run.outcome == "success" and not run.went_wrong

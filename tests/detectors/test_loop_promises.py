@@ -1,8 +1,12 @@
 """What holds for any run, whatever its tools are called."""
 
+import re
+from pathlib import Path
+
 from hypothesis import given
 from hypothesis import strategies as st
 
+from halfhalt_detectors.builtin.loop.rules import RULES
 from tests.support.script import World
 from tests.support.stories import source
 
@@ -64,3 +68,9 @@ def test_copies_of_a_read_and_writes_that_differ_are_left_alone():
     assert (
         copies(World(), 20, args=lambda n: {"to": f"guest{n}", "text": "Your room is ready, and so is the key."}) == []
     )
+
+
+def test_the_manual_has_the_same_table_of_rules():
+    page = (Path(__file__).parents[2] / "docs/detection.md").read_text("utf-8")
+    rows = re.findall(r"^\| `(\w+)` \| (\w+) \| ([\d.]+) \|", page, re.MULTILINE)
+    assert rows == [(rule.name, rule.strength.name.lower(), str(rule.weight)) for rule in RULES]
