@@ -58,7 +58,7 @@ spec:
           labelSelector: {matchLabels: *labels}
       containers:
         - name: halfhalt
-          image: halfhalt:0.1.0
+          image: halfhalt:0.2.0
           args: ["serve", "--replicas", "3", "--policy", "/etc/halfhalt/policy.toml"]
           env:
             - {name: NATS_URL, value: "nats://nats:4222"}
