@@ -54,6 +54,15 @@ def test_a_nudge_reaches_the_next_step(cli):
             assert step.nudges == ["Use the replica."]
 
 
+def test_a_wrap_up_makes_the_next_step_the_last(cli):
+    with halfhalt.execution("agent", id="run") as run:
+        cli.sees("run")
+        assert cli("wrap-up", "run", "--text", "We deploy soon.", "-f").stdout.endswith(": accepted\n")
+        with run.step() as step:
+            assert step.final and "We deploy soon." in step.nudges[0]
+    cli.sees("run", status="wrapped_up")
+
+
 @pytest.mark.parametrize(
     "hold, lift",
     [
