@@ -1,4 +1,4 @@
-# NATS, the processor, and an example agent that loops until it is cancelled: docker compose up --build
+# NATS, the processor, a gateway, and an example agent that loops until it is cancelled: docker compose up --build
 # For trying halfhalt out: this NATS asks for no password. deploy/compose.cluster.yml has roles and three nodes.
 services:
   nats:
@@ -37,6 +37,21 @@ services:
         condition: service_healthy
     healthcheck:
       test: ["CMD", "python", "-c", "import urllib.request as r; r.urlopen('http://127.0.0.1:8470/-/ready')"]
+      interval: 2s
+      retries: 15
+
+  # Agents on this machine set OPENAI_BASE_URL=http://127.0.0.1:8480/openai or ANTHROPIC_BASE_URL=http://127.0.0.1:8480/anthropic.
+  gateway:
+    build: *build
+    command: ["gateway", "--log-format", "console"]
+    environment:
+      NATS_URL: nats://nats:4222
+      HALFHALT_LISTEN: 0.0.0.0:8480
+      HALFHALT_UPSTREAM: openai=https://api.openai.com/v1 anthropic=https://api.anthropic.com
+    ports: ["127.0.0.1:8480:8480"]
+    stop_grace_period: 70s  # open requests get a minute
+    healthcheck:
+      test: ["CMD", "python", "-c", "import urllib.request as r; r.urlopen('http://127.0.0.1:8480/-/ready')"]
       interval: 2s
       retries: 15
 

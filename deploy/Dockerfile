@@ -8,6 +8,6 @@ FROM python:3.13-slim
 COPY --from=build /opt/halfhalt /opt/halfhalt
 ENV PATH=/opt/halfhalt/bin:$PATH PYTHONUNBUFFERED=1
 USER 10001:10001
-EXPOSE 8470
+EXPOSE 8470 8480
 ENTRYPOINT ["halfhalt"]
 CMD ["serve"]

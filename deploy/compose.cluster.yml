@@ -1,4 +1,4 @@
-# Three NATS nodes with the roles of nats/roles.conf, and two processors. From this folder:
+# Three NATS nodes with the roles of nats/roles.conf, two processors and a gateway. From this folder:
 #   (umask 077; ./new-secrets > .env)
 #   docker compose -f compose.cluster.yml up --build
 
@@ -24,7 +24,7 @@ x-node-environment: &node-environment
   AGENT_DEFAULT_PASSWORD: ${AGENT_DEFAULT_PASSWORD:?run new-secrets}
 
 x-processor: &processor
-  build:
+  build: &build
     context: ..
     dockerfile: deploy/Dockerfile
   command: ["serve", "--replicas", "3"]
@@ -69,6 +69,24 @@ services:
   processor-1:
     <<: *processor
     ports: ["127.0.0.1:8471:8470"]
+  gateway:  # it depends on nothing: without the broker, requests pass unguarded
+    build: *build
+    command: ["gateway"]
+    environment:
+      NATS_URL: nats://nats-0:4222,nats://nats-1:4222,nats://nats-2:4222
+      NATS_USER: agent-default
+      NATS_PASSWORD: ${AGENT_DEFAULT_PASSWORD:?run new-secrets}
+      HALFHALT_LISTEN: 0.0.0.0:8480
+      HALFHALT_UPSTREAM: openai=https://api.openai.com/v1 anthropic=https://api.anthropic.com
+    ports: ["127.0.0.1:8480:8480"]
+    restart: unless-stopped
+    read_only: true
+    cap_drop: [ALL]
+    stop_grace_period: 70s  # open requests get a minute
+    healthcheck:
+      test: ["CMD", "python", "-c", "import urllib.request as r; r.urlopen('http://127.0.0.1:8480/-/ready')"]
+      interval: 5s
+      retries: 24
 
 volumes:
   nats-0:

@@ -70,6 +70,24 @@ def from_kubernetes(secrets):
     return hosts, _container(resource("Deployment", "halfhalt"), "halfhalt-0", secrets)
 
 
+def gateways(secrets):
+    """By the file that each is from."""
+    files = {"compose": ROOT / "docker-compose.yml", "cluster": DEPLOY / "compose.cluster.yml"}
+    composed = {name: services(path, **secrets)["gateway"] for name, path in files.items()}
+    lines = re.findall(r'^(\w+)="?(.*?)"?$', (DEPLOY / "systemd/gateway.env").read_text(), re.MULTILINE)
+    command = re.search(r"ExecStart=\S+ (.*)", (DEPLOY / "systemd/halfhalt-gateway.service").read_text())[1]
+    return {
+        **{
+            name: Container(one["command"], one["environment"], _paths(one["healthcheck"]))
+            for name, one in composed.items()
+        },
+        "kubernetes": _container(resource("Deployment", "halfhalt-gateway"), "halfhalt-gateway-0", secrets),
+        "systemd": Container(
+            command.split(), dict(lines) | {"NATS_PASSWORD": secrets["AGENT_DEFAULT_PASSWORD"]}, ["/-/ready"]
+        ),
+    }
+
+
 def _container(workload, pod, secrets):
     (container,) = workload["spec"]["template"]["spec"]["containers"]
     variables = {}

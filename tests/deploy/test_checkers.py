@@ -56,14 +56,16 @@ def test_each_service_and_budget_finds_its_pods():
             assert all(ports[port["targetPort"]] == port["port"] for port in one["spec"].get("ports", []))
 
 
-def test_the_processor_runs_as_the_images_user_who_is_not_root():
-    pod = resource("Deployment", "halfhalt")["spec"]["template"]["spec"]
+@pytest.mark.parametrize("name", ["halfhalt", "halfhalt-gateway"])
+def test_a_pod_runs_as_the_images_user_who_is_not_root(name):
+    pod = resource("Deployment", name)["spec"]["template"]["spec"]
     last_stage = (DEPLOY / "Dockerfile").read_text().rpartition("FROM ")[2]
     assert int(re.search(r"^USER (\d+)", last_stage, re.MULTILINE)[1]) == pod["securityContext"]["runAsUser"] > 0
 
 
-def test_systemd_takes_the_unit(tmp_path):
-    unit = spoilt(DEPLOY / "systemd/halfhalt.service", tmp_path, "/opt/halfhalt/bin/halfhalt", shutil.which("halfhalt"))
+@pytest.mark.parametrize("name", ["halfhalt.service", "halfhalt-gateway.service"])
+def test_systemd_takes_the_unit(tmp_path, name):
+    unit = spoilt(DEPLOY / "systemd" / name, tmp_path, "/opt/halfhalt/bin/halfhalt", shutil.which("halfhalt"))
     check = "systemd-analyze", "verify", "--recursive-errors=no", unit
     assert run(*check) == ""
     run("systemd-analyze", "security", "--offline=true", "--threshold=20", unit)

@@ -6,12 +6,17 @@ import re
 import shutil
 import subprocess
 import urllib.parse
+from types import SimpleNamespace
 
+import aiohttp
 import pytest
+from aiohttp.test_utils import TestServer
 
 import halfhalt
-from tests.deploy.files import ROOT, from_compose, from_kubernetes, new_secrets, resource, services
+from tests.deploy.files import ROOT, from_compose, from_kubernetes, gateways, new_secrets, resource, services
 from tests.support.broker import free_port, wait_until
+from tests.support.gateway import Agent, stuck
+from tests.support.model import Model
 from tests.support.shipped import DEPLOY, ShippedServer, cli, get, loop_until_cancelled
 
 pytestmark = pytest.mark.timeout(300)
@@ -78,6 +83,34 @@ def test_the_cluster_stops_a_loop_through_each_node(read, request, start, tmp_pa
         wait_until(lambda id=id, operator=operator: id in cli(*operator, "--json", "--timeout", "30s"))
         streams = json.loads(get(server.monitor, "/jsz"))["streams"]
         assert streams == 5, "each node has a copy of each stream"
+
+
+@pytest.mark.parametrize("file", ["compose", "cluster", "kubernetes", "systemd"])
+async def test_the_gateway_wraps_up_a_loop_for_each_provider(file, request, start, tmp_path):
+    gateway, own_port, port = gateways(secrets := new_secrets())[file], free_port(), free_port()
+    if "NATS_USER" in gateway.variables:
+        server = ShippedServer(tmp_path / "nats", str(DEPLOY / "nats/server.conf"), **secrets)
+        request.addfinalizer(server.kill)
+        url, login = server.start().url, {"NATS_USER": "processor", "NATS_PASSWORD": secrets["PROCESSOR_PASSWORD"]}
+    else:
+        url, login = request.getfixturevalue("broker").url, {}
+    start("halfhalt", "serve", "-s", url, "--http", f"127.0.0.1:{own_port}", **login)
+    model = Model(stuck, delay=0.1)
+    async with TestServer(model.app) as server, aiohttp.ClientSession() as http:
+        upstreams, count = re.subn(
+            r"https://[\w.]+", f"http://127.0.0.1:{server.port}", gateway.variables["HALFHALT_UPSTREAM"]
+        )
+        assert count == len(upstreams.split())
+        here = {"NATS_URL": url, "HALFHALT_LISTEN": f"127.0.0.1:{port}", "HALFHALT_UPSTREAM": upstreams}
+        process = start("halfhalt", *gateway.arguments, **gateway.variables | here)
+        assert gateway.probes
+        wait_until(lambda: get(own_port, "/-/ready") and all(get(port, path) for path in gateway.probes), 90)
+        for name, api in (("openai", "chat"), ("anthropic", "messages")):
+            rig = SimpleNamespace(url=f"http://127.0.0.1:{port}/{name}", http=http, model=model)
+            assert await Agent(rig, api).work() == "answered"
+    assert {one.path for one in model.requests} == {"/v1/chat/completions", "/v1/messages"}
+    process.terminate()
+    assert process.wait(30) == 0
 
 
 def test_prometheus_scrapes_a_processor_and_finds_every_series_that_a_rule_needs(start, broker, tmp_path):
