@@ -147,6 +147,30 @@ NPM_INSTALL = npm install --prefix $(@D) --no-save --no-package-lock --no-audit 
 test-otlp: .venv-bench/.frameworks nats-server  # that environment has OpenTelemetry's exporter
 	.venv-bench/bin/pytest -q tests/otlp
 
+OPENCODE := 1.19.5
+AI_SDK := 7.1.5
+.PHONY: test-gateway-clients
+test-gateway-clients: $(VENV)/.installed-dev .venv-clients/.frameworks nats-server .tools/claude-code/.$(CLAUDE_CODE) \
+		.tools/codex/.$(CODEX) .tools/opencode/.$(OPENCODE) .tools/ai-sdk/.$(AI_SDK)
+	$(BIN)/pytest -q -n 3 tests/gateway_clients
+
+.tools/opencode/.$(OPENCODE):
+	$(NPM_INSTALL) opencode-ai@$(OPENCODE)
+	@touch $@
+
+.tools/ai-sdk/.$(AI_SDK):
+	$(NPM_INSTALL) ai@$(AI_SDK) @ai-sdk/openai@4.0.133 @ai-sdk/anthropic@4.0.119 zod@4.6.7
+	@touch $@
+
+PORTKEY := 1.15.2
+.PHONY: bench-gateway
+bench-gateway: .venv-bench/.frameworks nats-server .tools/portkey/.$(PORTKEY)
+	.venv-bench/bin/python -m bench.gateway $(FLAGS)
+
+.tools/portkey/.$(PORTKEY):
+	$(NPM_INSTALL) --ignore-scripts @portkey-ai/gateway@$(PORTKEY)
+	@touch $@
+
 .PHONY: test-deploy
 NEEDS_deploy := -e . kubernetes-validate
 test-deploy: .venv-deploy/.frameworks nats-server .tools/bin/promtool .tools/bin/nats .tools/newer/nats-server
