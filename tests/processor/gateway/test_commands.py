@@ -12,6 +12,7 @@ import pytest
 from click.testing import CliRunner
 
 from halfhalt_processor.cli import main
+from halfhalt_processor.cli.gateway import gateway
 from halfhalt_processor.ingress.gateway.launch import Launch, agent_name
 from halfhalt_processor.ingress.gateway.upstream import Upstream
 
@@ -56,6 +57,12 @@ def test_each_signal_reaches_the_command_once():
         process.terminate()
     assert process.communicate()[0] == ""
     assert process.returncode == -signal.SIGTERM
+
+
+def test_the_gateway_listens_on_loopback_unless_a_host_is_given():
+    for given in ([], ["--listen", "9000"], ["--listen", ":9000"]):
+        with gateway.make_context("gateway", ["--upstream", "http://127.0.0.1:9", *given]) as context:
+            assert context.params["listen"][0] == "127.0.0.1"
 
 
 @pytest.mark.parametrize(

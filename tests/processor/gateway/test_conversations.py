@@ -51,16 +51,27 @@ async def test_a_loop_is_found_whatever_the_ids(rig, api, id):
     assert len(rig.runs) == 1
 
 
-async def test_a_conversation_is_never_joined_to_another_keys(rig):
+@pytest.mark.parametrize("header", ["Authorization", "X-Api-Key", "api-key", "X-Auth-Token"])
+async def test_a_conversation_is_never_joined_to_another_keys(rig, header):
     await rig.start(stubborn)
     first = rig.agent(headers={"Halfhalt-Conversation": "one"})
     assert await first.work() == 400
-    other = rig.agent(headers={"Halfhalt-Conversation": "one", "Authorization": "Bearer sk-other"})
+    other = rig.agent(headers={"Halfhalt-Conversation": "one", header: "sk-other"})
     other.history = list(first.history)
     assert await other.step() == "called"
     assert other.untouched
     assert "Halfhalt-Conversation" not in other.request.headers
     assert len({run.session_id for run in rig.seen(halfhalt.ExecutionStarted)}) == 2
+
+
+async def test_a_conversation_that_cannot_be_followed_is_pointed_out(rig):
+    await rig.start(stubborn)
+    agent = rig.agent()
+    for number in range(21):
+        assert not rig.heard.blind_spots
+        agent.headers["Authorization"] = f"Bearer once-{number}"
+        assert await agent.step() == "called"
+    assert "no loop can be seen" in rig.heard.blind_spots[0]
 
 
 async def test_a_chat_is_a_run_for_each_message(rig, api):

@@ -74,6 +74,27 @@ async def test_a_request_past_the_limit_is_forwarded_unread(rig, monkeypatch):
     assert rig.gateway._held == 0
 
 
+async def test_requests_that_wait_for_their_upstream_hold_a_bounded_memory(rig, monkeypatch):
+    monkeypatch.setattr(server, "MAX_HELD", 25_000)
+    go = asyncio.Event()
+
+    async def slow(_):
+        await go.wait()
+        return Reply("Done.")
+
+    await rig.start(slow)
+    agents, steps = [rig.agent(prompt=f"{number} " * 5000) for number in range(6)], []
+    for agent in agents:
+        steps.append(asyncio.create_task(agent.step()))
+        await until(lambda: len(rig.model.requests) == len(steps))
+    assert rig.gateway._held < 40_000
+    go.set()
+    assert await asyncio.gather(*steps) == ["answered"] * 6
+    assert all(agent.untouched for agent in agents)
+    assert (len(rig.runs), rig.gateway._held) == (3, 0)
+    assert "unread" in rig.heard.blind_spots[0]
+
+
 async def test_a_request_that_an_adapter_reports_is_no_second_run(rig):
     await rig.start(stuck)
     assert await (agent := rig.agent(headers={"Halfhalt-Watched": "adapter"})).work(7) == "called"
@@ -135,6 +156,31 @@ async def test_an_upstream_error_passes_unchanged_and_is_reported_without_the_ke
     assert "Rate limit reached for [key]" in str(failed.error)
 
 
+@pytest.mark.parametrize(("key", "shown"), [("opensesame", "Wrong: [key]."), ("o", "Wrong: o.")])
+async def test_a_key_in_the_address_is_masked_too_unless_it_is_a_placeholder(rig, key, shown):
+    await rig.start([web.Response(status=401, text=f"Wrong: {key}.")])
+    assert await rig.agent(urls=[await rig.add_gateway(upstream=f"{rig.upstream}/?key={key}")]).step() == 401
+    assert shown in str((await until(lambda: rig.seen(halfhalt.StepFailed)))[0].error)
+
+
+async def test_upstream_errors_open_the_shared_breaker_which_holds_only_that_model(rig):
+    await rig.start(lambda request: web.Response(status=503) if request.json["model"] == "gpt-5" else Reply("Hi."))
+
+    def is_held():
+        return "throttle" in [event.on for event in rig.seen(halfhalt.Waiting)]
+
+    steps = []
+    while not is_held():
+        assert len(steps) < 30
+        steps.append(asyncio.create_task(rig.agent(prompt=f"Job {len(steps)}").step()))
+        await until(lambda: steps[-1].done() or is_held())
+    assert await rig.agent(model="gpt-4o").step() == "answered"
+    *failed, held = steps
+    assert {await one for one in failed} == {503}
+    assert len(rig.model.requests) == len(failed) + 1
+    held.cancel()
+
+
 async def test_an_error_in_mid_stream_is_a_failure(rig):
     body = b'event: error\ndata: {"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}}\n\n'
     await rig.start([web.Response(body=body, content_type="text/event-stream")])
@@ -165,10 +211,57 @@ async def test_a_stream_that_breaks_upstream_breaks_for_the_client(rig):
             await response.read()
 
 
-async def test_a_redirect_is_not_followed(rig):
-    await rig.start([web.Response(status=307, headers={"Location": "/echo/elsewhere"})], routes=ECHO)
+@pytest.fixture
+async def elsewhere():
+    """The address of a second server, which must get nothing."""
+    got = []
+    async with await asyncio.start_server(lambda _, writer: got.append(writer.close()), "127.0.0.1", 0) as other:
+        yield f"127.0.0.1:{other.sockets[0].getsockname()[1]}"
+    assert not got
+
+
+async def test_a_redirect_is_not_followed(rig, elsewhere):
+    async def moved(_):
+        return web.Response(status=307, headers={"Location": f"http://{elsewhere}/"})
+
+    await rig.start(moved, routes=[web.get("/v1/realtime", moved)])
     async with rig.http.post(f"{rig.url}/v1/messages", json={"messages": []}, allow_redirects=False) as response:
         assert response.status == 307
+    with pytest.raises(aiohttp.WSServerHandshakeError, match="502"):
+        await rig.http.ws_connect(f"{rig.url}/v1/realtime")
+
+
+@pytest.mark.parametrize(
+    ("line", "status"),
+    [("GET /echo/a", 207), ("GET http://{}/echo/a", 404), ("GET //{}/echo/a", 404), ("CONNECT {}", 404)],
+)
+async def test_neither_a_header_nor_a_proxys_request_line_picks_the_upstream(rig, elsewhere, line, status):
+    await rig.start([], routes=ECHO)
+    reader, writer = await asyncio.open_connection("127.0.0.1", URL(rig.url).port)
+    headers = f"Host: {elsewhere}\r\nX-Forwarded-Host: {elsewhere}"
+    writer.write(f"{line.format(elsewhere)} HTTP/1.1\r\n{headers}\r\n\r\n".encode())
+    assert int((await reader.readline()).split()[1]) == status
+    writer.close()
+
+
+async def test_the_refusal_of_a_websocket_keeps_its_status_and_headers(rig):
+    async def busy(_):
+        return web.Response(status=429, text="Later.", headers={"Retry-After": "7"})
+
+    await rig.start([], routes=[web.get("/v1/realtime", busy)])
+    with pytest.raises(aiohttp.WSServerHandshakeError) as refusal:
+        await rig.http.ws_connect(f"{rig.url}/v1/realtime")
+    assert (refusal.value.status, refusal.value.headers["Retry-After"]) == (429, "7")
+
+
+async def test_a_request_that_is_not_http_leaves_no_key_in_the_log(rig, caplog):
+    await rig.start([])
+    reader, writer = await asyncio.open_connection("127.0.0.1", URL(rig.url).port)
+    writer.write(b"POST /v1/messages HTTP/1.1\r\nHost: a\r\nX-Api-Key: opensesame\x01\r\n\r\n")
+    assert b" 400 " in await reader.readline()
+    writer.close()
+    assert "opensesame" not in caplog.text
+    assert "not valid HTTP" in caplog.text
 
 
 async def test_a_compressed_reply_is_read_and_passed_on_as_it_is(rig):

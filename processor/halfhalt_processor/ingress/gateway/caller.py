@@ -6,6 +6,7 @@ import re
 from typing import NamedTuple
 
 from multidict import CIMultiDictProxy
+from yarl import URL
 
 CONVERSATION, AGENT = "Halfhalt-Conversation", "Halfhalt-Agent"
 WATCHED = "Halfhalt-Watched"
@@ -17,7 +18,7 @@ _SESSIONS = (
     *("x-claude-code-session-id", "session-id", "session_id", "x-session-id"),
     *("helicone-session-id", "x-litellm-session-id", "x-litellm-trace-id", "x-bf-session-id"),
 )
-_CREDENTIAL = re.compile(r"authorization|api.?key|(?:virtual|subscription)-key|-vk$", re.IGNORECASE)
+_CREDENTIAL = re.compile(r"authorization|api.?key|(?:virtual|subscription)-key|(?:auth|access).token|-vk$|^key$", re.I)
 _SALT = os.urandom(16)
 _MAX_CHARS = 200
 
@@ -39,17 +40,18 @@ class Caller(NamedTuple):
     """The caller says that the thread is one conversation. A session also has side requests."""
 
 
-def credentials_in(headers: CIMultiDictProxy[str]) -> list[str]:
-    return [value for name, value in headers.items() if _CREDENTIAL.search(name)]
+def credentials_in(headers: CIMultiDictProxy[str], url: URL) -> list[str]:
+    return [value for name, value in (*headers.items(), *url.query.items()) if _CREDENTIAL.search(name)]
 
 
-def caller_of(headers: CIMultiDictProxy[str], place: str, agent: str, conversation: str = "") -> Caller:
-    """`place` is the upstream, and `conversation` one that the body names."""
+def caller_of(headers: CIMultiDictProxy[str], place: str, url: URL, agent: str, conversation: str = "") -> Caller:
+    """`place` is the upstream, `url` where the request goes, and `conversation` one that the body names."""
 
     def header(*names: str) -> str:
         return next(filter(None, map(headers.get, names)), "")[:_MAX_CHARS]
 
-    key = hashlib.blake2b(ascii([place, *sorted(credentials_in(headers))]).encode(), key=_SALT, digest_size=16).digest()
+    credentials = ascii([place, *sorted(credentials_in(headers, url))])
+    key = hashlib.blake2b(credentials.encode(), key=_SALT, digest_size=16).digest()
     agent = header(AGENT) or agent
     if named := header(CONVERSATION) or conversation[:_MAX_CHARS]:
         return Caller(agent, Thread(key, named), is_named=True)

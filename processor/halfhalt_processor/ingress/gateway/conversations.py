@@ -20,6 +20,11 @@ _KEPT_REPLIES = 4  # of each, for retries and branches
 _LOOK_BACK = 8  # replies that other gateways have carried
 _MIN_ID_CHARS = 9  # shorter ones are counters
 _MAX_MARKED_CALLS = 16
+_MAX_STRAYS = 20
+_STRAYS = (
+    f"{_MAX_STRAYS} requests in a row followed replies that this gateway does not know, so no loop can be seen. "
+    'Unless it has just started, see "Conversations" in docs/gateway.md'
+)
 
 
 class Place(NamedTuple):
@@ -64,6 +69,8 @@ class Conversations:
         """In each thread that a header names, the one that does its work."""
         self._sessions: dict[str, Conversation] = {}
         self._open: set[Conversation] = set()
+        self._strays = 0
+        """Requests in a row whose results belong to no conversation."""
 
     def __len__(self) -> int:
         return len(self._marks_of)
@@ -81,6 +88,10 @@ class Conversations:
             conversation = self._begin(caller)
             conversation.notes = found.conversation.notes if found else ()
             conversation.take(history.latest)
+        if history.latest.answers:
+            self._strays = 0 if found or conversation.replies else self._strays + 1
+            if self._strays >= _MAX_STRAYS:
+                self._listener.blind(_STRAYS)
         conversation.opening, conversation.depth, conversation.tip = history.opening, len(history), tip
         conversation.unprompted = bool(found and len(found.turns) == 1 and history.ends_with_reply)
         self._marks_of.move_to_end(conversation)

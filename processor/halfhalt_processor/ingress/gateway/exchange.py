@@ -22,6 +22,7 @@ UNREADABLE = (ValueError, RecursionError, InputError, zlib.error)
 _TEACHES_COMMANDS = re.compile(rb"```|Action(?: Input)?:|<function")
 _RETRIED = (None, 408, 409, 429)
 _MAX_ERROR_CHARS = 2000
+_MIN_KEY_CHARS = 8  # a shorter one is a placeholder such as "x", and masking it would garble the error
 
 
 class Exchange:
@@ -156,7 +157,8 @@ class Exchange:
         if failure := self._failure or self._reader.error:
             text = f"{failure} {b''.join(self._parts)[: 2 * _MAX_ERROR_CHARS].decode(errors='replace')}"
             for secret in self._secrets:  # a provider may quote the key that it refuses
-                text = text.replace(secret.rpartition(" ")[2] or "\0", "[key]")
+                if len(key := secret.rpartition(" ")[2]) >= _MIN_KEY_CHARS:
+                    text = text.replace(key, "[key]")
             return UpstreamError(text.strip()[:_MAX_ERROR_CHARS], failure.status_code, failure.headers)
         return error or (ConnectionResetError("the upstream closed the stream before its end") if whole else None)
 

@@ -53,7 +53,8 @@ class Launch:
         ours = f"{key}={json.dumps(_address(gateway, _CODEX, upstream))}"
         theirs = re.compile(rf"(-c=?|--config=)?{re.escape(key)} *=.*", re.DOTALL)
         rest = [(found[1] or "") + ours if (found := theirs.fullmatch(part)) else part for part in self._command[1:]]
-        return [self._command[0], "-c", ours, *rest]
+        # With a ChatGPT login it would compress its requests, which we could not read.
+        return [self._command[0], "-c", ours, "-c", "features.enable_request_compression=false", *rest]
 
     def environment(self, gateway: str) -> dict[str, str]:
         ours = {name: _address(gateway, _path_of(name), upstream) for name, upstream in self._variables.items()}

@@ -156,7 +156,7 @@ class Relay:
         response = web.StreamResponse(status=reply.status, reason=reply.reason, headers=passed_on(reply.headers))
         if exchange:
             with swallowing("reading a reply's headers"):
-                exchange.begin_reply(reply.status, reply.headers, credentials_in(self._request.headers))
+                exchange.begin_reply(reply.status, reply.headers, credentials_in(self._request.headers, self._url))
         # SDKs retry only a stream that has not begun, so its headers go with its first chunk.
         data = await content.readany() if exchange and exchange.is_stream else b""
         if data:

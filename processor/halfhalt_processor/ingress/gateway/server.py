@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 import time
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
@@ -9,6 +10,8 @@ from typing import Any
 
 import aiohttp
 from aiohttp import hdrs, web
+from aiohttp.http import HttpProcessingError
+from yarl import URL
 
 from halfhalt import Client
 from halfhalt.driver import swallowing
@@ -19,7 +22,7 @@ from halfhalt_processor.ingress.gateway.conversations import Conversations
 from halfhalt_processor.ingress.gateway.exchange import UNREADABLE, Exchange, Stopped, begin_exchange
 from halfhalt_processor.ingress.gateway.history import History
 from halfhalt_processor.ingress.gateway.relay import CLOSING, Problem, Relay, stopped
-from halfhalt_processor.ingress.gateway.sockets import relay_socket
+from halfhalt_processor.ingress.gateway.sockets import no_redirects, relay_socket
 from halfhalt_processor.ingress.gateway.upstream import Upstream, Upstreams
 from halfhalt_processor.replay.formats.fields import table, word
 
@@ -50,6 +53,7 @@ class Gateway:
         self._held = 0
         self._draining = False
         self._session: aiohttp.ClientSession
+        self._socket_session: aiohttp.ClientSession
         self.requests = 0
         """How many were for a model."""
         self.refusals = 0
@@ -61,12 +65,13 @@ class Gateway:
         app = web.Application()
         app.router.add_get("/-/{check:healthy|ready}", self._check)
         app.router.add_route("*", "/{path:.*}", self._handle)
-        runner = web.AppRunner(
-            app, access_log=None, handler_cancellation=True, auto_decompress=False, shutdown_timeout=0.1, **_LINES
-        )
+        (log := logging.getLogger("halfhalt.gateway.http")).addFilter(_without_request)
+        options = {"logger": log, "access_log": None, "auto_decompress": False, **_LINES}
+        runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.1, **options)
         async with contextlib.AsyncExitStack() as stack:
             stack.callback(self._conversations.close)
             self._session = await stack.enter_async_context(_session())
+            self._socket_session = await stack.enter_async_context(_session(no_redirects()))
             await runner.setup()
             stack.push_async_callback(runner.cleanup)
             await (site := web.TCPSite(runner, host, port, backlog=2048)).start()
@@ -102,7 +107,7 @@ class Gateway:
             if api is RESPONSES and "originator" in request.headers:
                 return web.Response(status=426)  # at which Codex turns to HTTP
             self._listener.blind("a WebSocket was passed on unread")
-            return await relay_socket(request, *found, self._session)
+            return await relay_socket(request, *found, self._socket_session)
         relay, held = Relay(request, *found, api), 0
 
         def let_go() -> None:
@@ -118,9 +123,9 @@ class Gateway:
                     held, self._held = held + len(part), self._held + len(part)
                 if held <= MAX_REQUEST and request.content.at_eof():
                     relay.body, parts = b"".join(parts), []
-                    relay.exchange = self._begin(request, found[0], api, relay.body)
+                    relay.exchange = self._begin(request, *found, api, relay.body)
                 else:
-                    self._listener.blind("a request was too large to read, and was passed on unread")
+                    self._listener.blind("a request was passed on unread: it is too large, or too many are waiting")
             if relay.body is None and request.body_exists:
                 relay.body = _rest(parts, request)
             relay.stream_timeout, relay.on_sent, self.refusals = self._settings.stream_timeout, let_go, 0
@@ -143,15 +148,14 @@ class Gateway:
             self._listener.blind("the agent reports its own runs, so the gateway passes its requests on unread")
         return WATCHED not in request.headers
 
-    def _begin(self, request: web.Request, upstream: Upstream, api: Api, body: bytes) -> Exchange | None:
+    def _begin(self, request: web.Request, upstream: Upstream, url: URL, api: Api, body: bytes) -> Exchange | None:
         """Raises Stopped."""
         with swallowing("reading a request"):
             try:
                 history = History(body, api.key)
                 kept = history.field("conversation")
                 named = kept if isinstance(kept, str) else word(table(kept), "id")
-                place = f"{upstream.shown} {request.query.get('key') or request.query.get('api-key')}"
-                caller = caller_of(request.headers, place, self._settings.agent, named)
+                caller = caller_of(request.headers, upstream.shown, url, self._settings.agent, named)
                 return begin_exchange(api, history, caller, self._conversations, self._listener)
             except UNREADABLE:
                 encoded = hdrs.CONTENT_ENCODING in request.headers
@@ -168,7 +172,14 @@ async def _rest(parts: list[bytes], request: web.Request) -> AsyncIterator[bytes
         yield part
 
 
-def _session() -> aiohttp.ClientSession:
+def _without_request(record: logging.LogRecord) -> bool:
+    """aiohttp quotes the line that it cannot parse, which may hold a key."""
+    if record.exc_info and isinstance(record.exc_info[1], HttpProcessingError):
+        record.msg, record.args, record.exc_info = "refused a request that is not valid HTTP", (), None
+    return True
+
+
+def _session(*traces: aiohttp.TraceConfig) -> aiohttp.ClientSession:
     """One that adds nothing, keeps nothing, and leaves it to the client to give up."""
     return aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(limit=0),
@@ -177,5 +188,6 @@ def _session() -> aiohttp.ClientSession:
         skip_auto_headers=(hdrs.ACCEPT, hdrs.ACCEPT_ENCODING, hdrs.CONTENT_TYPE, hdrs.USER_AGENT),
         auto_decompress=False,
         read_bufsize=_BUFFER,
+        trace_configs=list(traces),
         **_LINES,
     )

@@ -5,13 +5,25 @@ import contextlib
 
 import aiohttp
 from aiohttp import WSMsgType, hdrs, web
+from multidict import CIMultiDict, CIMultiDictProxy
 from yarl import URL
 
-from halfhalt_processor.ingress.gateway.relay import headers_for, unreachable
+from halfhalt_processor.ingress.gateway.relay import headers_for, passed_on, unreachable
 from halfhalt_processor.ingress.gateway.upstream import Upstream
 
 _Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
 _MAX_MESSAGE = 64 << 20
+
+
+def no_redirects() -> aiohttp.TraceConfig:
+    """For the session of WebSockets: `ws_connect` would follow a redirect, key and all, and has no option for that."""
+
+    async def refuse(_session: object, _context: object, redirect: aiohttp.TraceRequestRedirectParams) -> None:
+        redirect.response.close()
+        raise aiohttp.TooManyRedirects(redirect.response.request_info, ())
+
+    (trace := aiohttp.TraceConfig()).on_request_redirect.append(refuse)
+    return trace
 
 
 async def relay_socket(
@@ -26,7 +38,10 @@ async def relay_socket(
             url, headers=headers, protocols=offered, proxy=upstream.proxy, max_msg_size=_MAX_MESSAGE
         )
     except aiohttp.WSServerHandshakeError as refusal:
-        return web.Response(status=refusal.status if refusal.status >= 400 else 502)
+        kept = passed_on(CIMultiDictProxy(CIMultiDict(refusal.headers or {})))
+        for name in (hdrs.CONTENT_LENGTH, hdrs.CONTENT_ENCODING):  # aiohttp has dropped the body
+            kept.popall(name, None)
+        return web.Response(status=refusal.status if refusal.status >= 400 else 502, headers=kept)
     except (aiohttp.ClientError, OSError) as error:
         return unreachable(upstream, error).response(None)
     async with contextlib.AsyncExitStack() as stack:
