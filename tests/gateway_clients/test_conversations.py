@@ -8,7 +8,7 @@ import pytest
 
 import halfhalt
 from tests.gateway_clients.clients import CLIS, SDKS
-from tests.support.model import Reply
+from tests.support.model import Call, Reply
 
 
 def only(*names):
@@ -72,6 +72,24 @@ async def test_a_sub_agent_is_wrapped_up_and_its_parent_goes_on(client, through,
     assert (ended.status, ended.out) == (0, "The helper found nothing.\n"), ended
     (child,) = (run for run in rig.seen(halfhalt.ExecutionStarted) if run.parent_execution_id)
     assert calls_by_run(rig) == {child.execution_id: 13, child.parent_execution_id: 1}
+    assert list(rig.heard.stops) == [child.execution_id]
+
+
+@only("codex")
+@pytest.mark.parametrize("fork", ["all", "none"])
+async def test_a_sub_agent_of_codex_is_wrapped_up_with_or_without_its_parents_history(client, through, rig, fork):
+    spawn = Call("spawn_agent", {"task_name": "helper", "message": "Look.", "fork_turns": fork}, None, "collaboration")
+    wait = Call("wait_agent", {"timeout_ms": 100_000}, None, "collaboration")
+    parent = iter([Reply(calls=[spawn]), Reply(calls=[wait]), Reply("The helper found nothing.")])
+
+    def script(request):
+        is_parent = request.headers["thread-id"] == rig.model.requests[0].headers["thread-id"]
+        return next(parent) if is_parent else stuck(client)(request)
+
+    ended = await through(script)
+    assert (ended.status, ended.out) == (0, "The helper found nothing.\n"), ended
+    (child,) = (run for run in rig.seen(halfhalt.ExecutionStarted) if run.parent_execution_id)
+    assert calls_by_run(rig) == {child.execution_id: 13, child.parent_execution_id: 2}
     assert list(rig.heard.stops) == [child.execution_id]
 
 

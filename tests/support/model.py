@@ -18,6 +18,7 @@ class Call:
     args: dict | str
     """A string is the input of a custom tool of the Responses API."""
     id: str | None = None
+    namespace: str | None = None
 
 
 @dataclass
@@ -195,6 +196,7 @@ def _responses(reply, request, id, whole):
     for index, call in enumerate(reply.calls):
         call_id = f"call_{id}{index}" if call.id is None else call.id
         item = {"id": f"fc_{id}{index}", "call_id": call_id, "name": call.name, "status": "completed"}
+        item |= {"namespace": call.namespace} if call.namespace else {}
         if isinstance(call.args, str):
             yield added(item | {"type": "custom_tool_call", "input": ""})
             yield done(item | {"type": "custom_tool_call", "input": call.args})

@@ -340,3 +340,28 @@ async def test_what_is_remembered_is_bounded(rig, monkeypatch):
         sizes.append([len(part) for part in (known, known._by_mark, known._latest, known._sessions, known._open)])
     assert sizes[-1] == sizes[2]
     assert len(rig.seen(halfhalt.ExecutionEnded)) == 3
+
+
+def agent_message(author, recipient, text):
+    content = [{"type": "input_text", "text": "Payload:"}, {"type": "encrypted_content", "encrypted_content": text}]
+    return {"type": "agent_message", "author": author, "recipient": recipient, "content": content}
+
+
+@pytest.mark.parametrize(("text", "outcome"), [("Part {} is done.", "called"), ("Still at it.", "answered")])
+async def test_a_new_message_from_a_sub_agent_is_news(rig, text, outcome):
+    await rig.start(stuck)
+    agent = rig.agent("responses")
+    for number in range(20):
+        if (last := await agent.step()) != "called":
+            break
+        agent.history.append(agent_message("/root/helper", "/root", text.format(number)))
+    assert last == outcome
+    assert len(rig.runs) == 1
+
+
+async def test_a_new_task_from_its_parent_starts_a_stopped_sub_agent_afresh(rig):
+    await rig.start(stuck)
+    agent = rig.agent("responses")
+    assert await agent.work() == "answered"
+    agent.history.append(agent_message("/root", "/root/helper", "Try the archive."))
+    assert await agent.step() == "called"

@@ -275,6 +275,13 @@ async def test_a_compressed_reply_is_read_and_passed_on_as_it_is(rig):
     assert [(step.response, step.input_tokens) for step in rig.seen(halfhalt.StepCompleted)] == [("Hi", 3)]
 
 
+async def test_a_stream_with_no_content_type_is_read(rig):
+    body = b'data: {"choices": [{"delta": {"content": "Hi"}}], "usage": {"prompt_tokens": 3}}\n\ndata: [DONE]\n\n'
+    await rig.start([web.Response(body=body, headers={"Content-Type": ""})])
+    await rig.agent(stream=True).ask()
+    assert [step.response for step in rig.seen(halfhalt.StepCompleted)] == ["Hi"]
+
+
 async def test_a_stream_without_tokens_says_so(rig):
     await rig.start([])
     await (agent := rig.agent(stream=True, stream_options={})).step()

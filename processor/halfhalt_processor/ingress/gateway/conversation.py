@@ -95,17 +95,22 @@ class Conversation:
             self._end_calls(answers)
             if person:
                 self.run.user_message(turn.words)
+            elif not repeated and [report for report in turn.reports if not self._has_heard(report)]:
+                self.run.progress()
 
     def _is_from_person(self, turn: Turn, old: bool) -> bool:
         """Words beside results are a harness's if they come at every step, or have come before."""
         words, chatty, self._chatty = turn.words, self._chatty, bool(turn.answers and turn.words)
         if not words or STOPPED in words:
             return False
-        gist = digest(_NUMBER.sub("", words[:1000]))
-        known = gist in self._heard
-        if len(self._heard) < _MAX_HEARD:
-            self._heard.add(gist)
+        known = self._has_heard(digest(_NUMBER.sub("", words[:1000])))
         return self._refused or not (turn.answers or old) or not (known or chatty)
+
+    def _has_heard(self, mark: int) -> bool:
+        known = mark in self._heard
+        if len(self._heard) < _MAX_HEARD:
+            self._heard.add(mark)
+        return known
 
     def _begin(self, prompt: str, resumed: bool = False) -> None:
         earlier = self.run

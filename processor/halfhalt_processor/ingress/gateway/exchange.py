@@ -71,7 +71,8 @@ class Exchange:
 
     def begin_reply(self, status: int, headers: Mapping[str, str], secrets: list[str]) -> None:
         self._history, self._secrets = None, secrets
-        self.is_stream = status < 300 and "event-stream" in headers.get("Content-Type", "")
+        kind = headers.get("Content-Type")
+        self.is_stream = status < 300 and ("event-stream" in kind.lower() if kind else self.asks_for_stream)
         if status >= 300:
             self._failure = UpstreamError(f"HTTP {status}", status, headers)
         elif not self._notes:

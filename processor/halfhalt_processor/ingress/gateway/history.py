@@ -21,6 +21,7 @@ Side = Literal["model", "agent", ""]
 _MARKED_CHARS = 2000
 _MAX_PREAMBLE = 16  # messages before the first of the user's
 _NOT_TURNS = ("compaction_trigger", "additional_tools")
+_BETWEEN_AGENTS = "agent_message"
 _WORDS = ("text", "output_text", "thinking", "redacted_thinking", "refusal")
 _COMPACT = ("create a detailed summary of the conversation", "You are performing a CONTEXT CHECKPOINT COMPACTION")
 _ASIDE = ("[SUGGESTION MODE",)
@@ -98,6 +99,8 @@ class Turn:
     answers: list[Answer]
     said: list[str]
     """The text of each message in the user's role, a string for each block."""
+    reports: list[int]
+    """A mark of each message from another agent, other than the parent."""
 
     @property
     def words(self) -> str:
@@ -182,7 +185,7 @@ class History:
 
     @property
     def ends_with_reply(self) -> bool:
-        return self.latest.reply is not None and not (self.latest.answers or self.latest.said)
+        return self.latest.reply is not None and not (self.latest.answers or self.latest.said or self.latest.reports)
 
     @cached_property
     def latest(self) -> Turn:
@@ -207,7 +210,8 @@ class History:
         added.reverse()
         reply = Reply.of(map(self.item, range(start, end))) if start < end else None
         answers = [answer for item in added for answer in _answers(item)]
-        return Turn(reply, start, answers, [text for item in added for text in _texts(item)])
+        reports = [digest(item.get("author"), item.get("content")) for item in added if _is_report(item)]
+        return Turn(reply, start, answers, [text for item in added for text in _texts(item)], reports)
 
     @cached_property
     def compacts(self) -> bool:
@@ -231,7 +235,14 @@ def _side(item: Item) -> Side:
     kind = word(item, "type")
     if role := word(item, "role"):
         return "model" if role == "assistant" else "" if role in ("system", "developer") else "agent"
-    return "" if kind in _NOT_TURNS else "agent" if kind.endswith(("_output", "_response")) else "model"
+    if kind in _NOT_TURNS:
+        return ""
+    return "agent" if kind == _BETWEEN_AGENTS or kind.endswith(("_output", "_response")) else "model"
+
+
+def _is_report(item: Item) -> bool:
+    """Agents are named like paths, and a sub-agent's parent speaks to it as a person would."""
+    return item.get("type") == _BETWEEN_AGENTS and not word(item, "recipient").startswith(f"{word(item, 'author')}/")
 
 
 def _answers(item: Item) -> list[Answer]:
@@ -241,6 +252,8 @@ def _answers(item: Item) -> list[Answer]:
 
 
 def _texts(item: Item) -> list[str]:
+    if item.get("type") == _BETWEEN_AGENTS:
+        return [] if _is_report(item) else [text_of(item.get("content"))]
     if item.get("role") != "user":
         return []
     if isinstance(content := item.get("content"), str):
