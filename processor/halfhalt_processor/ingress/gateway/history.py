@@ -1,9 +1,9 @@
 """Reads a request's messages from the end, so that a long history costs little more than a short one."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, Literal
 
 import msgspec
@@ -31,8 +31,20 @@ class _Head(msgspec.Struct):
     role: Any = None
 
 
+_READ_FIELDS = (
+    *("model", "stream", "n", "tools", "functions", "system", "instructions"),
+    *("previous_response_id", "conversation"),
+)
+
+
+@cache
+def _reading(key: str) -> Callable[[bytes], Any]:
+    """What finds the messages and the fields that we read, in one pass over a body."""
+    fields: list[Any] = [(name, msgspec.Raw, msgspec.Raw()) for name in _READ_FIELDS]
+    return msgspec.json.Decoder(msgspec.defstruct("Body", [(key, list[msgspec.Raw], []), *fields])).decode
+
+
 _fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
-_items = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _head = msgspec.json.Decoder(_Head).decode
 
 
@@ -114,19 +126,27 @@ class History:
 
     def __init__(self, body: bytes, key: str) -> None:
         """`key` names the field that has the messages."""
-        self.key, self._parsed = key, dict[int, Item]()
-        self.fields: dict[str, Json]
+        self.key, self._body, self._parsed = key, body, dict[int, Item]()
+        self._answered: dict[int, list[Answer]] = {}
+        self._marks: dict[int, tuple[int, int]] = {}
         self.items: Sequence[Json]
+        self._read: dict[str, Any]
         try:
-            self.fields = dict(_fields(body))
-            self.items = _items(self.fields.get(key, b"[]"))
+            self._read = msgspec.structs.asdict(_reading(key)(body))
+            self.items = self._read[key]
         except ValueError:
             whole = table(json.loads(body))
             given = whole.get(key)
             given = [{"role": "user", "content": given}] if isinstance(given, str) else given
             if not isinstance(given, list):
                 raise ValueError(f"`{key}` is not a list") from None
-            self.fields, self.items = {name: dump(value) for name, value in whole.items()}, list(map(dump, given))
+            self.fields = self._read = {name: dump(value) for name, value in whole.items()}
+            self.items = list(map(dump, given))
+
+    @cached_property
+    def fields(self) -> dict[str, Json]:
+        """All of them, which only a rewriting needs."""
+        return dict(_fields(self._body))
 
     def __len__(self) -> int:
         return len(self.items)
@@ -137,11 +157,17 @@ class History:
         return self._parsed[index]
 
     def field(self, name: str) -> Any:
-        return parse(self.fields[name]) if name in self.fields else None
+        """One of `_READ_FIELDS`."""
+        return parse(given) if len(given := self._read.get(name, b"")) else None
+
+    def _answers_at(self, index: int) -> list[Answer]:
+        if index not in self._answered:
+            self._answered[index] = _answers(self.item(index))
+        return self._answered[index]
 
     @cached_property
     def offers_tools(self) -> bool:
-        listed = any(len(self.fields.get(name, b"")) > len(b"null") for name in ("tools", "functions"))
+        listed = any(len(self._read.get(name, b"")) > len(b"null") for name in ("tools", "functions"))
         return listed or (bool(self.items) and b'"additional_tools"' in bytes(self.items[0])[:100])
 
     @cached_property
@@ -156,15 +182,14 @@ class History:
     @property
     def instructions(self) -> bytes:
         """The system prompt, as JSON."""
-        return b"".join((*(self.fields.get(name, b"") for name in ("system", "instructions")), *self._preamble()))
+        return b"".join((*(self._read.get(name, b"") for name in ("system", "instructions")), *self._preamble()))
 
     def _preamble(self) -> Sequence[Json]:
         return self.items[: self._first_user or 0]
 
     def mark_of(self, index: int) -> int:
         """What stays the same of a message from one request to the next."""
-        item = self.item(index)
-        return digest([answer.id for answer in _answers(item)] or text_of(item.get("content")))
+        return digest([answer.id for answer in self._answers_at(index)] or text_of(self.item(index).get("content")))
 
     def last_of_agent(self, before: int) -> int | None:
         """The index of the nearest message that is neither the model's nor the system's."""
@@ -172,10 +197,10 @@ class History:
 
     def marks_before(self, depth: int) -> tuple[int, int]:
         """The mark of the agent's last message, and one of the results in it."""
-        if (index := self.last_of_agent(depth)) is None:
-            return 0, 0
-        results = (answer.result for answer in _answers(self.item(index)))
-        return self.mark_of(index), digest([(len(one), one[:200]) for one in results if isinstance(one, str)])
+        if depth not in self._marks and (index := self.last_of_agent(depth)) is not None:
+            texts = [answer.result for answer in self._answers_at(index) if isinstance(answer.result, str)]
+            self._marks[depth] = self.mark_of(index), digest([(len(text), text[:200]) for text in texts])
+        return self._marks.get(depth, (0, 0))
 
     @cached_property
     def tip(self) -> int:
@@ -198,18 +223,19 @@ class History:
             yield (turn := self._turn_before(turn.depth))
 
     def _turn_before(self, end: int) -> Turn:
-        added: list[Item] = []
+        indexes: list[int] = []
         while end and (side := _side(self.item(end - 1))) != "model":
             end -= 1
-            added += [self.item(end)] if side else []
+            indexes += [end] if side else []
         start = end
         while start and _side(self.item(start - 1)) == "model":
             start -= 1
             if self.key == "messages":  # where one message is a whole reply
                 break
-        added.reverse()
+        indexes.reverse()
+        added = list(map(self.item, indexes))
         reply = Reply.of(map(self.item, range(start, end))) if start < end else None
-        answers = [answer for item in added for answer in _answers(item)]
+        answers = [answer for index in indexes for answer in self._answers_at(index)]
         reports = [digest(item.get("author"), item.get("content")) for item in added if _is_report(item)]
         return Turn(reply, start, answers, [text for item in added for text in _texts(item)], reports)
 
