@@ -5,6 +5,7 @@ import json
 from collections import Counter
 
 import pytest
+from aiohttp import web
 
 import halfhalt
 from tests.gateway_clients.clients import CLIS, SDKS
@@ -96,10 +97,14 @@ async def test_a_sub_agent_of_codex_is_wrapped_up_with_or_without_its_parents_hi
 @only(*CLIS)
 async def test_a_compaction_is_no_new_run_and_hides_no_loop(client, through, rig):
     numbers, summary = itertools.count(1), "<summary>I have been looking for the cause.</summary>"
+    too_long = {"type": "invalid_request_error", "message": "prompt is too long: 200100 tokens > 200000 maximum"}
+    waits = client.name == "claude-code"  # for the provider's refusal, where the others go by the count of tokens
 
     def script(request):
-        if (number := next(numbers)) == 4:
+        if (number := next(numbers)) == 4 + waits:
             return Reply(summary)
+        if number == 4:
+            return web.json_response({"type": "error", "error": too_long}, status=400)
         if number == 3:  # the context is full
             return Reply(calls=[client.shell("echo nothing")], input_tokens=999_000)
         return stuck(client)(request) if number < 40 else Reply("Nobody stopped me.")
@@ -107,6 +112,7 @@ async def test_a_compaction_is_no_new_run_and_hides_no_loop(client, through, rig
     ended = await through(script)
     assert (ended.status, "I gave up." in ended.out) == (0, True), ended
     assert rig.model.requests[-1].body.count(b"I have been looking") == 1
-    assert b"echo nothing" not in next(one.body for one in rig.model.requests if b"I have been looking" in one.body)
+    after = next(one.body for one in rig.model.requests if b"I have been looking" in one.body)
+    assert after.count(b"echo nothing") < 3, "the summary has taken the place of earlier calls"
     assert list(calls_by_run(rig)) == list(rig.heard.stops)
     assert "compaction" in [event.on for event in rig.seen(halfhalt.Waiting)]

@@ -94,10 +94,13 @@ async def test_the_model_may_answer_a_nudge(client, through, rig):
     assert rig.heard.acts == ["nudged the model"]
 
 
-async def test_a_reply_that_repeats_itself_is_cut(through, rig):
-    ended = await through([ranting()])
+async def test_a_reply_that_repeats_itself_is_cut(client, through, rig):
+    ended = await through([ranting(), Reply(FOUND)])
 
     assert ended.status == 0, ended
+    if client.name in ("claude-code", "codex"):  # they ask again by themselves
+        assert FOUND in ended.out
+        assert "repeat" in json.dumps(working(rig.model)[1].items[-1])
     first = working(rig.model)[0]
     await asyncio.wait_for(first.closed.wait(), 10)
     assert rig.heard.acts[0] == "cut a reply that was repeating itself"

@@ -224,6 +224,13 @@ async def test_an_upstream_that_will_not_take_our_changes_gets_the_agents_own_re
     assert "refused a request with a nudge" in rig.heard.blind_spots[0]
 
 
+async def test_a_request_that_is_refused_with_or_without_a_nudge_is_not_blamed_on_it(rig):
+    await rig.start([Reply(calls=[SEARCH]), *(web.Response(status=400, text="too long") for _ in range(2))])
+    await (agent := rig.agent()).step()
+    send(rig.runs[0], "nudge", text="Try the archive.")
+    assert (await agent.step(), agent.got[-1], rig.heard.blind_spots) == (400, b"too long", [])
+
+
 async def test_a_nudge_survives_a_failed_request_once(rig):
     await rig.start([Reply(calls=[SEARCH]), web.Response(status=503), Reply(calls=[SEARCH]), Reply("Done.")])
     await (agent := rig.agent()).step()

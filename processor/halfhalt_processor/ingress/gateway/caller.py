@@ -44,6 +44,10 @@ def credentials_in(headers: CIMultiDictProxy[str], url: URL) -> list[str]:
     return [value for name, value in (*headers.items(), *url.query.items()) if _CREDENTIAL.search(name)]
 
 
+def is_codex(headers: CIMultiDictProxy[str]) -> bool:
+    return "codex" in headers.get("originator", "").lower()
+
+
 def caller_of(headers: CIMultiDictProxy[str], place: str, url: URL, agent: str, conversation: str = "") -> Caller:
     """`place` is the upstream, `url` where the request goes, and `conversation` one that the body names."""
 

@@ -40,7 +40,7 @@ class Exchange:
         self._may_cut = history.field("n") in (None, 1)
         self._reader, self._parts, self._size = api.reader(), list[bytes](), 0
         self._inflate: zlib._Decompress | None = None
-        self.is_stream = self._unread = self._cut = self.ended = False
+        self.is_stream = self._unread = self._cut = self._lost_notes = self.ended = False
         self._notes: notes.Notes = ()
         self._failure: UpstreamError | None = None
         self._secrets: list[str] = []
@@ -66,8 +66,7 @@ class Exchange:
             self._listener.acted(conversation.run, "nudged the model")
         if self._notes:
             yield self._api.with_notes(history, notes.texts_of(self._notes), final=False)
-            self._listener.blind("the upstream refused a request with a nudge in it, so it was sent as it came")
-            self._notes = ()
+            self._notes, self._lost_notes = (), True
 
     def begin_reply(self, status: int, headers: Mapping[str, str], secrets: list[str]) -> None:
         self._history, self._secrets = None, secrets
@@ -77,6 +76,8 @@ class Exchange:
             self._failure = UpstreamError(f"HTTP {status}", status, headers)
         elif not self._notes:
             self.step.nudges = []
+            if self._lost_notes:
+                self._listener.blind("the upstream refused a request with a nudge in it, so it was sent as it came")
         if (encoding := headers.get("Content-Encoding", "identity").lower()) in ("gzip", "deflate"):
             self._inflate = zlib.decompressobj(zlib.MAX_WBITS | 32)
         elif encoding != "identity":
@@ -92,7 +93,7 @@ class Exchange:
         return self._reader.over
 
     def feed(self, data: bytes) -> bytes | None:
-        """Read more of the reply. If it is to be cut, returns the last bytes to send, in place of these."""
+        """Read more of the reply. If it is to be cut, returns those of these bytes that are to be sent."""
         reader, text = self._reader, ""
         try:
             if not self._unread:
@@ -112,8 +113,12 @@ class Exchange:
         except ReplyInterrupted:
             if len(reader.pending) <= len(data) and not self._unread:  # or else we are in the middle of an event
                 self._cut = True
-                return data[: len(data) - len(reader.pending)] + reader.ending()
+                return data[: len(data) - len(reader.pending)]
         return None
+
+    def ending(self) -> bytes:
+        """The events that end a stream that was cut."""
+        return self._reader.ending()
 
     def _inflated(self, data: bytes) -> bytes:
         assert self._inflate

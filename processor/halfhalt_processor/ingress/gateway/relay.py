@@ -14,7 +14,7 @@ from yarl import URL
 from halfhalt import Cancelled
 from halfhalt.driver import Wait, swallowing
 from halfhalt_processor.ingress.gateway.apis import CHAT, Api
-from halfhalt_processor.ingress.gateway.caller import OWN_HEADERS, credentials_in
+from halfhalt_processor.ingress.gateway.caller import OWN_HEADERS, credentials_in, is_codex
 from halfhalt_processor.ingress.gateway.exchange import Exchange
 from halfhalt_processor.ingress.gateway.history import dump
 from halfhalt_processor.ingress.gateway.upstream import Upstream
@@ -165,21 +165,23 @@ class Relay:
         await response.prepare(self._request)
         self._is_writing = False
         while data := data or await content.readany():
-            ending = None
+            last = None
             if exchange:
                 try:
-                    ending = exchange.feed(data)
+                    # Codex gives up at a reply that has run out of tokens, but asks again after one that has no end.
+                    if (last := exchange.feed(data)) is not None and not is_codex(self._request.headers):
+                        last += exchange.ending()
                 except Exception:  # `swallowing` around each chunk would cost as much as reading it
                     with swallowing("reading a reply"):
                         raise
                     exchange.end()
                     exchange = None
-            if ending:
+            if last is not None:
                 reply.close()
             self._is_writing, self._quiet_checks = True, 0
-            await response.write(ending or data)
+            await response.write(data if last is None else last)
             self._is_writing, data = False, b""
-            if ending:
+            if last is not None:
                 break
             if exchange and exchange.is_over:  # the client may not wait for more
                 exchange.end()

@@ -16,7 +16,7 @@ from yarl import URL
 from halfhalt import Client
 from halfhalt.driver import swallowing
 from halfhalt_processor.ingress.gateway.apis import RESPONSES, Api, api_of
-from halfhalt_processor.ingress.gateway.caller import WATCHED, caller_of
+from halfhalt_processor.ingress.gateway.caller import WATCHED, caller_of, is_codex
 from halfhalt_processor.ingress.gateway.conversation import Listener
 from halfhalt_processor.ingress.gateway.conversations import Conversations
 from halfhalt_processor.ingress.gateway.exchange import UNREADABLE, Exchange, Stopped, begin_exchange
@@ -104,7 +104,7 @@ class Gateway:
         if not (found := self._settings.upstreams.find(request.raw_path)):
             return _NO_UPSTREAM.response(api)
         if request.headers.get(hdrs.UPGRADE, "").lower() == "websocket":
-            if api is RESPONSES and "originator" in request.headers:
+            if api is RESPONSES and is_codex(request.headers):
                 return web.Response(status=426)  # at which Codex turns to HTTP
             self._listener.blind("a WebSocket was passed on unread")
             return await relay_socket(request, *found, self._socket_session)
