@@ -6,6 +6,7 @@ import os
 import re
 import resource
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import aiohttp
@@ -98,7 +99,7 @@ async def test_no_fault_stops_a_worker_and_loops_are_stopped_again_after_each(ri
             victim.kill()
             rig.say(f"killed {victim.folder.name}")
             await expect("worker", *["looper"] * (victim in gateways))
-            await asyncio.to_thread(victim.start)
+            await asyncio.to_thread(partial(victim.start, ready=False) if victim in rig.processors else victim.start)
             await expect("worker", "looper")
         gateways[1].process.terminate()
         assert await asyncio.to_thread(gateways[1].process.wait) == 0
@@ -120,11 +121,14 @@ async def test_memory_is_bounded_under_a_thousand_streams_and_readers_that_never
     async with TestServer(model.app) as server, aiohttp.ClientSession(connector=connector) as http:
         gateway = await asyncio.to_thread(start_gateway, rig, str(server.make_url("")), "gateway")
         idle, replies = megabytes(gateway), []
-        for number in range(1000):
+
+        def post(number):
             words = f"{'flood' if number % 100 == 0 else 'wait'} {number}"
             body = {"stream": True, "messages": [{"role": "user", "content": words}], "padding": "x" * 100_000}
-            replies.append(await http.post(f"{gateway.url}/v1/chat/completions", json=body))
+            return http.post(f"{gateway.url}/v1/chat/completions", json=body)
 
+        for first in range(0, 1000, 20):
+            replies += await asyncio.gather(*map(post, range(first, first + 20)))
         sent = 0
         while sent != (sent := sum(len(request.sent) for request in model.requests)):  # until the floods back up
             assert sent < 500e6
