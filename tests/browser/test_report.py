@@ -16,20 +16,20 @@ def test_a_false_alarm_is_marked_lifted_and_reported(start_daemon, agents, visit
             with run.step(model="scripted") as step:
                 agents.nudges += step.nudges
                 step.record(input_tokens=100, cost=0.5)
-            results.append(run.call("check", lambda: "Not yet."))
-            if results[-1] != "Not yet.":
+            results.append(run.call("search", lambda: "The list is empty."))
+            if results[-1] != "The list is empty.":
                 released.wait(60)
 
     released = threading.Event()
     run = agents.start("<b>checker</b>", checks)
-    wait_until(lambda: results and results[-1] != "Not yet.")
+    wait_until(lambda: results and results[-1] != "The list is empty.")
     page = visit(daemon.http, f"run/{run.id}")
     page.get_by_role("button", name="Mark as a false alarm").first.click()
     dialog = page.get_by_role("dialog")
     dialog.get_by_label("Reason").fill("It waits for a file.")
     dialog.get_by_role("button", name="Mark it").click()
     expect(dialog).to_contain_text("Lifted: block")
-    expect(dialog.locator("pre")).to_contain_text('agent = "<b>checker</b>"\ntool = "check"\nloop.enabled = false')
+    expect(dialog.locator("pre")).to_contain_text('agent = "<b>checker</b>"\ntool = "search"\nloop.enabled = false')
     with page.expect_download() as download:
         dialog.get_by_role("button", name="Save the run").click()
     case = json.loads(download.value.path().read_text())
@@ -37,7 +37,7 @@ def test_a_false_alarm_is_marked_lifted_and_reported(start_daemon, agents, visit
     dialog.get_by_role("button", name="Close").click()
     expect(page.locator(".note").last).to_contain_text("Marked by dashboard: It waits for a file.")
     released.set()
-    wait_until(lambda: results[-15:] == ["Not yet."] * 15)
+    wait_until(lambda: results[-15:] == ["The list is empty."] * 15)
 
     page.get_by_role("link", name="Report").click()
     row = page.locator(".by-agent tbody tr")

@@ -42,7 +42,7 @@ def note(event):
 def begin(id, kind):
     ledger[id] = {"id": id, "kind": kind, "began": time.monotonic()}
     ledger[id] |= dict.fromkeys(("events", "steps", "calls", "tokens", "folded"), 0)
-    return halfhalt.execution(kind, id=id, prompt=f"Task {id}")
+    return halfhalt.execution(kind, id=id, prompt=f"Task {id}", session_id="shared" if kind == "spender" else None)
 
 
 def prose(rng, words=12):
@@ -111,7 +111,7 @@ async def doomed(run, rng):
         await asyncio.Future()
 
 
-KINDS = {kind.__name__: kind for kind in (worker, flaky, poller, slow, lead, looper, doomed)}
+KINDS = {kind.__name__: kind for kind in (worker, flaky, poller, slow, lead, looper, doomed)} | {"spender": worker}
 
 
 async def one_run(id, kind, seed):
