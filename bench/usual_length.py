@@ -110,7 +110,7 @@ def main() -> None:
     print(row("All", sum(one.good for samples in sources.values() for one in samples), all_strict, all_live))
 
     print("\n| Agents | Runs | Memory | Snapshot |\n|--:|--:|--:|--:|")
-    for agents, runs in ((MAX_AGENTS, 30_000), (MAX_AGENTS, 90_000), (30 * MAX_AGENTS, 30_000)):
+    for agents, runs in ((MAX_AGENTS, 30_000), (MAX_AGENTS, 90_000), (30_000, 30_000), (90_000, 90_000)):
         held, saved = memory(agents, runs)
         print(f"| {agents:,} | {runs:,} | {held / 1000:.0f} kB | {saved / 1000:.0f} kB |")
 

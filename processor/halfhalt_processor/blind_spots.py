@@ -25,6 +25,10 @@ _TEXTS = {
         "Results are never recorded, so a call that brings nothing new cannot be told from one that does.",
         "Call `call.record(result)` in each `tool_call`, or use `run.call`. For traces, capture the content.",
     ),
+    "only_observed": (
+        "The run is known only from its traces, so no command reaches it and no stall is reported.",
+        "To guard it, use `halfhalt run`, the gateway or an adapter.",
+    ),
     "unread_nudges": (
         "Nudges are never read, so the model is not warned before a call is blocked or its run is stopped.",
         "Add `step.nudges` to the model's input, or where there are no steps, `run.take_nudges()`.",
@@ -34,7 +38,7 @@ _TEXTS = {
 
 class BlindSpot(Struct, kw_only=True):
     name: str
-    """no_steps, no_tokens, no_price, missing_results or unread_nudges."""
+    """no_steps, no_tokens, no_price, missing_results, only_observed or unread_nudges."""
     message: str
     fix: str
 
@@ -73,7 +77,7 @@ def sightings_key(partition: str = "*") -> str:
 
 def examine(run: Execution) -> dict[str, bool]:
     """For each blind spot about which the run has shown enough, whether it has it."""
-    found = {}
+    found = {"only_observed": run.observed}
     if run.step or run.call_count > _FEW:
         found["no_steps"] = not run.step
     if 2 * run.uncounted_steps > run.turns:

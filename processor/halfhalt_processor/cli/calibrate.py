@@ -85,7 +85,7 @@ def calibrate(
                 if run.went_wrong:
                     seen["failed"] += 1
                     continue
-                if run.exported and run.exported.status == "open":
+                if run.exported and run.exported.status == "open" and run.outcome != "success":
                     seen["open"] += 1
                     continue
                 if not run.exported and not any(_calls(run)):

@@ -125,7 +125,7 @@ def _tell(screen: Screen, marked: Marked, duration: float) -> None:
 
 def _advise(screen: Screen, remedy: Remedy) -> None:
     if remedy.rule:
-        screen.note("With this at the end of the policy, a replay of the run raises none of these alarms:")
+        screen.note("With this at the end of the policy, the run would have been left alone:")
         for line in ["", *remedy.rule.splitlines()]:  # the blank one parts it from a file that it is appended to
             screen.line(line)
         screen.note("")

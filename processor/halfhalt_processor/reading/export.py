@@ -11,14 +11,15 @@ import msgspec
 from msgspec.structs import replace
 from nats.aio.client import Client
 
-from halfhalt_processor.reading.audit import decode_records, join
+from halfhalt_processor.reading.audit import Case, decode_records, join, read_orders
 from halfhalt_processor.reading.prices import read_prices
 from halfhalt_processor.reading.scan import read_all, scan
 from halfhalt_processor.replay.exported import EXPORT_VERSION, ExportedTree, Sent, Stored
+from halfhalt_processor.replay.remedy import is_alarm
 from halfhalt_processor.replay.spool import Spool
 from halfhalt_processor.stream_names import AUDIT, EVENTS
 from halfhalt_protocol import codec, subjects
-from halfhalt_protocol.audit import CommandRecord, FindingRecord
+from halfhalt_protocol.audit import CommandRecord, FalseAlarmRecord, FindingRecord
 from halfhalt_protocol.errors import ProtocolError
 from halfhalt_protocol.events import ExecutionEnded, ExecutionEvent, ExecutionStarted, Heartbeat, OpenExecution
 from halfhalt_protocol.log import Batch, BreakerChanged, Entry, Forwarded, Tick
@@ -118,11 +119,14 @@ async def _cut(
         # A descendant's events may come before its root's, so only now is it known whether the tree is wanted.
         kept = [one for one in done if not wanted or (one.start and wanted(one.tree.namespace, one.start))]
         for one in kept:
-            one.tree.batches, one.tree.sent = one.batches.simplest(), sent.get((one.tree.namespace, one.tree.id), [])
+            own = cases.get((one.tree.namespace, one.tree.id), [])
+            one.tree.batches, one.tree.sent = one.batches.simplest(), _sent(own)
+            if _is_cleared(one.tree, own):
+                one.tree.outcome = "success"
         return [one.tree for one in kept]
 
     prices = await read_prices(client, partition, since)
-    sent = await _read_sent(client, subjects.audit(partition, *only) if only else _audit_of(partition), since)
+    cases = await _read_cases(client, subjects.audit(partition, *only) if only else _audit_of(partition), since)
     async with contextlib.aclosing(scan(client, EVENTS, subjects.log(partition), since=since)) as reading:
         async for messages in reading:
             for message in messages:
@@ -171,14 +175,30 @@ def _audit_of(partition: str) -> str:
     return subjects.ALL_AUDIT.replace(">", f"{partition}.>")
 
 
-async def _read_sent(client: Client, subject: str, since: float) -> dict[tuple[str, str], list[Sent]]:
+async def _read_cases(client: Client, subject: str, since: float) -> dict[tuple[str, str], list[Case]]:
+    """By namespace and root."""
     records = decode_records(await read_all(client, AUDIT, subject, since))
-    sent: dict[tuple[str, str], list[Sent]] = {}
-    for case in join(record for record in records if isinstance(record, FindingRecord | CommandRecord)).findings:
-        found = case.finding
-        where = {name: getattr(found, name) for name in ("execution_id", "detector", "key", "step", "time")}
-        for one in case.commands:
-            if not one.withheld:
-                given = Sent(id=one.command.id, action=one.command.action, **where)
-                sent.setdefault((case.namespace or "", found.root_execution_id), []).append(given)
+    records = [one for one in records if isinstance(one, FindingRecord | CommandRecord)]
+    if records:
+        records += [one for one in await read_orders(client, since=since) if isinstance(one, FalseAlarmRecord)]
+    cases: dict[tuple[str, str], list[Case]] = {}
+    for case in join(records).findings:
+        cases.setdefault((case.namespace or "", case.finding.root_execution_id), []).append(case)
+    return cases
+
+
+def _sent(cases: list[Case]) -> list[Sent]:
+    sent = []
+    for case in cases:
+        where = {name: getattr(case.finding, name) for name in ("execution_id", "detector", "key", "step", "time")}
+        sent += [
+            Sent(id=one.command.id, action=one.command.action, **where) for one in case.commands if not one.withheld
+        ]
     return sent
+
+
+def _is_cleared(tree: ExportedTree, cases: list[Case]) -> bool:
+    """Whether a person has marked all its alarms as false. Those after the marking are silenced."""
+    first, last = tree.batches[0].time, tree.batches[-1].time  # its id may have been another run's too
+    alarms = [one for one in cases if is_alarm(one.finding) and first <= one.time <= last + _ENDED_FOR]
+    return any(one.false_alarm for one in alarms) and all(one.false_alarm or one.silenced_by for one in alarms)

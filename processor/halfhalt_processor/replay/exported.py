@@ -44,7 +44,7 @@ class ExportedTree(Struct, kw_only=True, omit_defaults=True):
     status: Name
     """The root's: completed, cancelled or error; or open, if the file does not have its end."""
     outcome: str = ""
-    """success or failure. Never written by us: it is for people who know better than `status`."""
+    """success or failure. It is a person's word, by hand or through `halfhalt wrong`, and overrides `status`."""
     batches: Sequence[Stored]
     """A list, or a `Spool` if the tree is large."""
     ticks: list[Instant] = []

@@ -1,7 +1,8 @@
-"""The narrowest rule under which a run would have been left alone. Every candidate is tried by replaying the run.
+"""The narrowest rule under which a run would have been left alone. Each candidate is tried by replaying the run.
 
 A rule for a tool is narrower than one for its agent, and a higher limit is narrower than none. But a run that was held
 back does not show how far it would have gone, so there the tool is let off before any limit is guessed at.
+A budget is raised and never turned off.
 """
 
 import glob
@@ -17,12 +18,15 @@ from typing import Any, NamedTuple
 import tomlkit
 from msgspec import Struct
 
+from halfhalt_detectors.builtin.budget import BudgetSettings
+from halfhalt_detectors.fleetwide.settings import AcrossRunsSettings, UsualLengthSettings
 from halfhalt_detectors.policy import Policy, PolicyError, Sections
+from halfhalt_detectors.policy.budgets import BUDGET
 from halfhalt_detectors.settings import Duration, Settings, Share
 from halfhalt_detectors.spend import blind
 from halfhalt_processor.replay.exported import ExportedTree
 from halfhalt_processor.replay.judge import judge
-from halfhalt_processor.replay.player import Moment
+from halfhalt_processor.replay.player import Moment, Verdict
 from halfhalt_processor.replay.run import Run
 from halfhalt_protocol.commands import STOPS
 from halfhalt_protocol.findings import Finding
@@ -32,6 +36,10 @@ _MAX_CHANGES = 16
 _RUNG_GAP = 2.0
 _HOLDS_BACK = ("block", "throttle", "interrupt", "pause", *STOPS)
 _NOT_ALARMS = ("lost", *blind.KINDS)
+_RAISE_IT = (
+    "No rule is proposed for `budget`. A replay of one run cannot try a budget that is shared or is a multiple of the "
+    "usual, so raise that limit where the policy sets it."
+)
 
 
 class Remedy(Struct, kw_only=True):
@@ -57,16 +65,29 @@ def find_remedy(tree: ExportedTree, policy: Policy, accused: Collection[Finding]
     """`accused` are the false alarms. After `seconds` it gives up looking for limits, and turns detectors off."""
     search = _Search(tree, policy, accused, time.monotonic() + seconds)
     alarms = search.alarms({})
-    notes = [
-        f"In a replay under this policy, `{name}` finds nothing in the run. Either the policy has changed since, "
-        "or the finding rests on other runs, which a replay does not have."
-        for name in sorted({one.detector for one in accused} - {one.detector for one in alarms})
-    ]
+    notes: list[str] = []
     rules: _Rules = {}
+    for name in sorted({one.detector for one in accused} - {one.detector for one in alarms}):
+        if setting := search.against_other_runs(name):
+            rules.setdefault(_Scope(tree.agent), {})[name] = setting
+            notes.append(f"`{name}` compares a run with others, so its setting could not be tried in a replay.")
+        elif name == BUDGET and search.budget_rests_on_other_runs():
+            notes.append(_RAISE_IT)
+        else:
+            notes.append(
+                f"In a replay under this policy, `{name}` finds nothing in the run. Has the policy changed since?"
+            )
     for _ in range(_MAX_CHANGES):
-        if not alarms or not (changed := search.silence(alarms[0], rules)):
+        if not alarms:
             break
-        rules, alarms = changed, search.alarms(changed)
+        if changed := search.silence(alarms[0], rules):
+            rules = changed
+        elif alarms[0].detector == BUDGET and search.budget_rests_on_other_runs():
+            search.drop(BUDGET)
+            notes.append(_RAISE_IT)
+        else:
+            break
+        alarms = search.alarms(rules)
     if alarms:
         return Remedy(rule=None, notes=[*notes, f"No rule was found that keeps `{alarms[0].detector}` from this run."])
     if not rules:
@@ -87,11 +108,28 @@ class _Search:
         self.unfinished = tree.status == "open" or any(one.action in _HOLDS_BACK for one in tree.sent)
 
     def replay(self, rules: _Rules) -> list[Moment]:
-        return judge(Run(id=self._tree.id, agent=self._tree.agent, exported=self._tree), self._with(rules)).moments
+        return self._judge(rules).moments
 
     def alarms(self, rules: _Rules) -> list[Finding]:
         found = (moment.finding for moment in self.replay(rules))
         return [one for one in found if is_alarm(one) and (one.detector, one.execution_id) in self._accused]
+
+    def drop(self, detector: str) -> None:
+        self._accused = {one for one in self._accused if one[0] != detector}
+
+    def budget_rests_on_other_runs(self) -> bool:
+        settings = self._policy.section(BudgetSettings, BUDGET, self._tree.namespace, self._tree.agent)
+        return bool(settings.shared or settings.multiples)
+
+    def against_other_runs(self, detector: str) -> dict[str, Any] | None:
+        """A setting that spares the run whatever the other runs did, unless the policy has one already."""
+        settings = self._policy.resolve(self._tree.namespace, self._tree.agent).settings.get(detector)
+        if isinstance(settings, AcrossRunsSettings) and settings.enabled:
+            return {"enabled": False}
+        if isinstance(settings, UsualLengthSettings) and settings.enabled:
+            steps = self._judge({}).total.steps
+            return {"at_least": _raised(steps, _FACTORS[0])} if steps >= settings.at_least else None
+        return None
 
     def silence(self, alarm: Finding, rules: _Rules) -> _Rules | None:
         """`rules` with the narrowest change after which this alarm is gone."""
@@ -106,7 +144,12 @@ class _Search:
                     return changed
         return None
 
+    def _judge(self, rules: _Rules) -> Verdict:
+        return judge(Run(id=self._tree.id, agent=self._tree.agent, exported=self._tree), self._with(rules))
+
     def _turn_off(self, alarm: Finding, scope: _Scope, rules: _Rules) -> _Rules | None:
+        if alarm.detector == BUDGET:
+            return None
         changed = rules | {scope: rules.get(scope, {}) | {alarm.detector: {"enabled": False}}}
         return changed if self._is_gone(alarm, changed) else None
 
@@ -116,6 +159,8 @@ class _Search:
         own = rules.get(scope, {}).get(alarm.detector, {})
         if settings.ladder != top.ladder:  # it comes from a wider rule, and each rule must be valid by itself
             own = own | {"ladder": list(settings.ladder)}
+        if self._policy.layers[0][1].get(alarm.detector, {}).get("per", "run") != "run":  # or the rule would inherit it
+            own = own | {"per": "run"}
         for name, limit in _limits(settings, alarm):
             if time.monotonic() > self._deadline:
                 break

@@ -76,6 +76,8 @@ def test_a_false_alarm_is_lifted_recorded_and_kept_as_a_case(cli, tmp_path):
     cases, policy = tmp_path / "cases", tmp_path / "policy.toml"
     with halfhalt.execution("stubborn", id="meant") as run:
         until_blocked(run)
+        wait_until(lambda: cli("findings", "meant", "-q", exit=None).stdout)
+        assert "outcome" not in cli.json("export", "meant")[0]
         [said] = cli.json("wrong", "meant", "--reason", "it waits for a file", "--save", f"{cases}/")
         assert [one["action"] for one in said["lifted"]] == ["block"]
         wait_until(lambda: search(run) == "Nothing.")
@@ -91,6 +93,11 @@ def test_a_false_alarm_is_lifted_recorded_and_kept_as_a_case(cli, tmp_path):
     cli("replay", "--expect", "quiet", "--policy", policy, cases)
     [case] = cases.iterdir()
     assert json.loads(case.read_text())["outcome"] == "success"
+
+    cli.sees("meant", status="completed")
+    assert cli.json("export", "--since", "1h", "--agent", "stubborn")[0]["outcome"] == "success"
+    few = cli("calibrate", cases, exit=None)  # the case was saved while its run was open
+    assert "successful runs, and there is 1." in few.stderr
 
     assert counts(cli, "stubborn", false_alarms=1)["false_alarms"] == 1
     assert "marked as a false alarm by ops: it waits for a file" in cli("show", "meant").stdout

@@ -76,7 +76,7 @@ function outcome({ findings, recorded, lifted, silences, stopped, rule, notes, c
     h("h2", { id: "dialog-title" }, recorded.length ? "The false alarm is recorded" : "This was recorded before"),
     h("p.muted", done.filter(Boolean).join(" ")),
     rule && [
-      h("p", "With this at the end of the policy, a replay of the run raises none of these alarms:"),
+      h("p", "With this at the end of the policy, the run would have been left alone:"),
       h("pre.rule.whole", rule),
     ],
     notes.map((note) => h("p", prose(note))),
