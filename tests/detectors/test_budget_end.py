@@ -7,6 +7,7 @@ from click.testing import CliRunner
 
 import halfhalt
 from halfhalt_detectors.policy import Policy, PolicyError
+from halfhalt_detectors.spend.amounts import describe
 from halfhalt_processor.cli import main
 from halfhalt_processor.policy_lint import lint
 from tests.support.script import World
@@ -175,3 +176,18 @@ def test_check_shows_every_budget_that_holds_for_an_agent_as_a_policy(tmp_path):
     assert Policy(shown.stdout).resolve("default", "a").settings == Policy(text).resolve("default", "a").settings
     resolved = json.loads(CliRunner().invoke(main, [*arguments, "--json"]).stdout)["resolved"]
     assert {"shared_by": "agent", "per": "day", "tokens": 5000} in resolved["shared_budgets"]
+
+
+@pytest.mark.parametrize(
+    ("amount", "text"),
+    [
+        (0, "$0.00"),
+        (1e-9, "$0.00"),
+        (0.000025, "$0.000025"),
+        (0.051875, "$0.0519"),
+        (0.09999, "$0.10"),
+        (1234.5, "$1,234.50"),
+    ],
+)
+def test_dollars_are_given_to_the_cent_and_small_ones_to_three_digits(amount, text):
+    assert describe("cost", amount) == text

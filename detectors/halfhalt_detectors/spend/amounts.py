@@ -8,7 +8,9 @@ NOTHING = Amounts()
 
 def describe(kind: str, amount: float) -> str:
     if kind == "cost":
-        return f"${amount:,.2f}" if amount >= 0.1 or not amount else f"${amount:.6f}".rstrip("0")
+        if amount >= 0.1:
+            return f"${amount:,.2f}"
+        return f"${float(f'{amount:.3g}'):.6f}".rstrip("0").ljust(len("$0.00"), "0")
     if kind == "time":
         return describe_seconds(amount)
     return f"{amount:,.0f} {kind.removesuffix('s') if round(amount) == 1 else kind}"
