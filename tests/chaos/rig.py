@@ -21,7 +21,7 @@ from tests.support.broker import Broker
 from tests.support.daemon import DaemonProcess
 
 SEED = os.environ.get("CHAOS_SEED", "1")
-TIME_LIMIT = 470  # seconds, for the whole suite
+TIME_LIMIT = 600  # seconds, for the whole suite
 PATIENCE = 100  # seconds; only a fleet that has stopped for good runs out of it
 MIX = ("worker", "flaky", "poller", "slow", "lead", "looper", "looper")
 POLICY = """

@@ -37,11 +37,17 @@ budget = {{ tokens = 1, per = "session" }}
 """
 
 
-async def why_refused(agent):
-    with pytest.raises(halfhalt.ExecutionCancelled) as stop:
-        async with asyncio.timeout(PATIENCE), halfhalt.execution(agent, session_id="shared"):
-            await asyncio.Future()
-    return str(stop.value)
+def why_refused(agent):
+    """The second time. The first run may be refused on an older total, and makes its partition ask for the latest."""
+
+    async def refusal():
+        with pytest.raises(halfhalt.ExecutionCancelled) as stop:
+            async with asyncio.timeout(PATIENCE), halfhalt.execution(agent, id=agent, session_id="shared"):
+                await asyncio.Future()
+        return str(stop.value)
+
+    asyncio.run(refusal())
+    return asyncio.run(refusal())
 
 
 def first_nudge():
@@ -70,7 +76,7 @@ def test_no_fault_loses_or_doubles_what_was_spent_or_learned(rig):
     rig.start_brokers(1)
     (broker,) = rig.brokers.values()
     rig.start_processors(2, policy=policy(PLENTY))
-    agents = rig.start_agents("steady", ["spender"] * 4 + ["looper"])
+    agents = rig.start_agents("steady", ["spender"] * 4 + ["looper"] * 2)
     rig.wait_working(agents)
     for fault in rig.random.sample([rig.killed, rig.frozen], 2):
         (keeper,) = [one for one in rig.processors if subjects.FLEET in one.logs("partitions")[-1]["owned"]]
@@ -95,9 +101,9 @@ def test_no_fault_loses_or_doubles_what_was_spent_or_learned(rig):
     eventually(lambda: reported(rig) == (len(runs), steps, tokens), f"a report of {len(runs), steps, tokens}")
     halfhalt.connect(rig.url)
     rig.cleanup.callback(halfhalt.disconnect)
-    assert f"session is over its tokens budget: {tokens:,} against 1." in asyncio.run(why_refused("probe"))
+    assert f"session is over its tokens budget: {tokens:,} against 1." in why_refused("probe")
     assert f"usual runs took {max(run['steps'] for run in runs)} steps." in first_nudge()
     for processor in rig.processors:
         processor.reload(policy(a_day=1))
     if time.time() // DAY == day:
-        assert f"budget for today: {tokens:,} against 1." in asyncio.run(why_refused("spender"))
+        assert f"budget for today: {tokens:,} against 1." in why_refused("spender")
