@@ -49,7 +49,7 @@ export function plot({ bars, bar_seconds, total }, query) {
     h(
       "header",
       h("h2", `${measure === "cost" ? "Cost" : "Steps"} in each ${duration(bar_seconds)}`),
-      h(".legend", key("blue", "all"), key("amber", "fruitless"), key("red round", "a run was stopped")),
+      h(".report-legend", key("blue", "all"), key("amber", "fruitless"), key("red circle", "a run was stopped")),
       tabs("plot", query.plot, [
         ["", "Steps"],
         ["cost", "Cost"],
