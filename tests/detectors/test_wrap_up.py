@@ -176,6 +176,17 @@ def test_the_agents_own_cancel_is_recorded_as_the_detectors(world):
     assert world.actions("p2") == ["wrap_up", "cancel"]
 
 
+def test_a_cancel_that_the_agent_has_forestalled_is_applied_and_not_stale(world):
+    run = world.start()
+    run.turn("bad")
+    world.answers["p1"] = None
+    run.step()
+    run.step()
+    wrap_up, cancel = world.commands()
+    run.end("cancelled", cancelled_by=wrap_up.id)
+    assert cancel.follows == wrap_up.id and world.outcomes[-1] == ("cancel", "applied")
+
+
 def test_a_wrap_up_and_its_cancel_are_one_stop_under_the_cap():
     world = alarmed("max_cancels_per_minute = 2\n" + STOP)
     world.answers["p1"] = "unsupported"

@@ -75,10 +75,15 @@ class Responder:
         if not (by := event.cancelled_by):
             return
         if self.dispatcher.is_cancelled(tree, execution):
-            # Its parent's cancel may have ended it before its own copy came, which it would answer `stale`.
-            if (active := self.dispatcher.active.get(by.partition("@")[0])) and active.command.action == "cancel":
-                receipt = Receipt(id=by, status="applied", execution_id=execution.id)
-                self._settle(tree.namespace, execution.emitter, receipt)
+            # Its parent's cancel, or going on after a wrap-up, may have ended it before its own copy came, which it
+            # would answer `stale`.
+            for active in self.dispatcher.commands.holding(tree.namespace, execution.id):
+                cancel = active.command
+                if cancel.action == "cancel" and by.partition("@")[0] in (cancel.id, cancel.follows):
+                    receipt = Receipt(
+                        id=cancel.id if cancel.follows else by, status="applied", execution_id=execution.id
+                    )
+                    self._settle(tree.namespace, execution.emitter, receipt)
             return
         if self.wrap_ups.take_own_cancel(tree, execution, by):
             return
