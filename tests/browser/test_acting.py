@@ -134,6 +134,12 @@ def test_a_breaker_is_released_though_it_has_replaced_its_throttle(daemon, agent
     confirm(page, "The breaker is armed again.")
     expect(page.locator(".breaker")).not_to_contain_text("Off for")
 
+    page.goto(f"{daemon.http}/#/audit?kind=command&q=payments")
+    named = "the breaker of dependency payments"
+    said = [re.compile(f"re-arm{named}.*done$"), re.compile(f"release{named}.*donere-armed by dashboard$")]
+    expect(page.locator(".entry > summary")).to_have_text(said)
+    assert re.search(r"release .* done, re-armed.*re-arm ", Cli(daemon.url)("commands", "--since", "1h").stdout, re.S)
+
 
 def test_a_token_is_asked_for_once_and_read_only_has_no_buttons(start_daemon, agents, visit):
     daemon = start_daemon("--http-token", TOKEN, "--read-only")

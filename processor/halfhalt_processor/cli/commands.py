@@ -133,7 +133,8 @@ def _names(one: _Listed) -> tuple[Cell, ...]:
         return one.id, "", styled("silence", "bold magenta"), matcher_text(one.control)
     command = one.command
     target = command.target.execution_id or target_text(command)
-    return command.id, namespace_text(one.namespace), action_text(command), target
+    action = styled("re-arm", "bold cyan") if isinstance(one, Intervention) and one.breaker == "armed" else None
+    return command.id, namespace_text(one.namespace), action or action_text(command), target
 
 
 def _why(one: _Listed) -> Cell:
@@ -148,4 +149,5 @@ def _why(one: _Listed) -> Cell:
 def _outcome(one: SilenceRecord | Intervention) -> Cell:
     if isinstance(one, SilenceRecord):
         return ""  # no agent has to answer
-    return joined(outcome_text(one), styled(one.lift.cause, "dim") if one.lift else "", between=", ")
+    cause = one.lift and ("re-armed" if one.breaker else one.lift.cause)
+    return joined(outcome_text(one), styled(cause, "dim") if cause else "", between=", ")

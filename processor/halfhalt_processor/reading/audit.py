@@ -53,6 +53,8 @@ class Intervention(Struct, kw_only=True):
     released: Command | None = None
     """What a release lifted, if that was a command."""
     released_silence: Control | None = None
+    breaker: str | None = None
+    """Of a release for a breaker: off or armed, which is what it made it."""
 
     @property
     def until(self) -> float:
@@ -216,12 +218,13 @@ def _link_releases(commands: dict[str, Intervention], silences: dict[str, Silenc
         one.namespace = lifted.namespace
         if held:
             one.released = held.command
+            by_breaker = held.command.finding_id and not held.command.target.execution_id
+            one.breaker = "armed" if held.breaker == "off" else "off" if by_breaker else None
             _end(held, one)
         elif silence:
             one.released_silence = silence.control
-        # A breaker tells its processes under ids of its own.
-        by_breaker = held and held.command.finding_id and not held.command.target.execution_id
-        if not one.receipts and (by_breaker or not (held and held.receipts)):
+        # A breaker is off, or armed again, whether or not a process is left to hear of it.
+        if one.breaker or not (one.receipts or (held and held.receipts)):
             one.outcome = "done"
 
 

@@ -44,7 +44,9 @@ export const answerBadge = () =>
 export const endingBadge = (cause) =>
   h("span.outcome", { class: cause === "recovered" ? "green" : "grey" }, ENDINGS.get(cause) ?? cause);
 
-export function outcomeBadge({ outcome, withheld }) {
+export function outcomeBadge({ outcome, withheld, receipts = [] }) {
+  if (outcome === "undelivered" && receipts.some(({ status }) => status === "applied"))
+    return h("span.outcome.amber", { title: "Some agents did not answer." }, icon("troubled"), "partly applied");
   const [tone, title] = OUTCOMES.get(outcome) ?? ["grey"];
   const text = withheld ? `withheld by ${WITHHELD.get(withheld) ?? withheld}` : outcome;
   return h(
@@ -88,7 +90,8 @@ export function terms({ action, rate, step, follows, calls = [] }) {
 }
 
 /** The same for a command of the audit trail. A release is for whom its command or silence was. */
-export function aimOf({ command, namespace, released, released_silence }, runOf) {
+export function aimOf({ command, namespace, released, released_silence, breaker }, runOf) {
+  if (breaker) return h("span", "the breaker of ", target(released.target ?? {}, namespace));
   if (!command.releases) return target(command.target ?? {}, namespace, runOf);
   if (!(released || released_silence))
     return h("a.mono", { href: link("audit", { q: command.releases }) }, command.releases);
@@ -179,13 +182,18 @@ function commandRows(one, status) {
         h(".muted", `and ${count(receipts.length - MOST_RECEIPTS, "other")}; in all, ${one.outcome}`),
     ),
     ended_by
-      ? endedFact(ended_by, ended_at - one.time)
-      : lift && fact("Lifted", h("span.muted", `${capital(ENDINGS.get(lift.cause) ?? lift.cause)}, after ${duration(lift.time - one.time)}`)),
+      ? endedFact(ended_by, ended_at - one.time, endedVerb(one))
+      : lift && fact("Lifted", h("span.muted", `${capital(causeOf(lift))}, after ${duration(lift.time - one.time)}`)),
   ];
 }
 
-export const endedFact = (by, after) =>
-  fact(by.action === "resume" ? "Resumed" : "Released", h("span.muted", `After ${duration(after)}, by `), byWhom(by));
+const causeOf = ({ cause }) => ENDINGS.get(cause) ?? cause;
+
+export const endedFact = (by, after, verb = `${by.action}d`) =>
+  fact(capital(verb), h("span.muted", `After ${duration(after)}, by `), byWhom(by));
+
+/** What ends a breaker's release arms it again. */
+export const endedVerb = ({ breaker, ended_by }) => (breaker ? "re-armed" : `${ended_by.action}d`);
 
 function meter(finding) {
   const { score = 0, threshold = 0 } = finding;

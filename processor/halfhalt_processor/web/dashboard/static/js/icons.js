@@ -38,6 +38,7 @@ const PATHS = lookup({
 });
 
 PATHS.set("across_runs", PATHS.get("loop")).set("usual_length", PATHS.get("budget"));
+PATHS.set("re-arm", PATHS.get("breaker"));
 
 export const icon = (name, otherwise = "other") =>
   h(

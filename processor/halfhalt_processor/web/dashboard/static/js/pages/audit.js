@@ -10,6 +10,7 @@ import {
   commandFacts,
   detectorBadge,
   endedFact,
+  endedVerb,
   endingBadge,
   fact,
   findingFacts,
@@ -119,6 +120,7 @@ function found({ namespace, finding: found }, status, mixed) {
   const { finding } = found;
   const last = found.commands.at(-1);
   const id = finding.execution_id;
+  const result = found.answer ? answerBadge() : found.ending ? endingBadge(found.ending) : last && outcomeBadge(last);
   return [
     detectorBadge(finding),
     [
@@ -133,7 +135,7 @@ function found({ namespace, finding: found }, status, mixed) {
     ],
     prose(finding.message),
     last
-      ? [actionBadge(last.command.action), found.answer ? answerBadge() : found.ending ? endingBadge(found.ending) : outcomeBadge(last)]
+      ? [actionBadge(last.command.action), result]
       : h("span.muted", found.silenced_by ? "silenced" : "reported"),
     findingFacts(found, status),
   ];
@@ -141,11 +143,12 @@ function found({ namespace, finding: found }, status, mixed) {
 
 function sent({ command: one, agent }, status) {
   const { command, ended_by } = one;
-  const result = [outcomeBadge(one), ended_by && ended(ended_by)];
-  return [actionBadge(command.action), aimOf(one, agent), byWhom(command), result, commandFacts(one, status)];
+  const result = [outcomeBadge(one), ended_by && ended(ended_by, endedVerb(one))];
+  const action = actionBadge(one.breaker === "armed" ? "re-arm" : command.action);
+  return [action, aimOf(one, agent), byWhom(command), result, commandFacts(one, status)];
 }
 
-const ended = ({ action, issuer }) => h("span.muted.cut", `${action}d by ${issuer}`);
+const ended = ({ issuer }, verb = "released") => h("span.muted.cut", `${verb} by ${issuer}`);
 
 function silenced({ id, silence: { control }, agent, released_at, released_by, time }, status) {
   const held = inForce(status, id);

@@ -24,15 +24,14 @@ export default {
       ...status.commands.map(({ namespace, command, expires_at }) => ({ ...command, namespace, expires_at })),
     ].filter((one) => !isStop(one.action));
     const shown = all.slice(Number(query.offset) || 0).slice(0, PAGE_SIZE);
+    const everything = query.namespace ? "every detector" : "every detector, in every namespace";
     return [
       heading(
         "Commands in force",
         "Blocks, throttles, pauses and silences. Each runs out by itself, or when you release it.",
         dependencyButton(status),
         orderButton(status, "silence_matching", "what matches", namespaceScopes(), { text: "Silence by matcher" }),
-        orderButton(status, "silence", `every detector${query.namespace ? "" : ", in every namespace"}`, namespaceScopes(), {
-          text: "Silence everything",
-        }),
+        orderButton(status, "silence", everything, namespaceScopes(), { text: "Silence everything" }),
       ),
       h(
         "section.card",

@@ -219,11 +219,17 @@ function stacker() {
   };
 }
 
+/** The cancel that follows a finding's wrap-up comes later, and gets a flag of its own. */
+function withLaterCancels(row) {
+  const cancels = row.finding?.commands.filter(({ command }) => command.follows) ?? [];
+  return [row, ...cancels.map((one) => ({ ...row, start: one.time, command: one }))];
+}
+
 function flagsOf(lane, scale) {
   const place = stacker();
-  return lane.rows.flatMap((row) => {
+  return lane.rows.flatMap(withLaterCancels).flatMap((row) => {
     const at = scale.at(row.start);
-    const one = row.command ?? row.finding?.commands.at(-1);
+    const one = row.command ?? row.finding?.commands.findLast(({ command }) => !command.follows);
     if (!(row.finding || row.command) || at < 0 || at > 1) return [];
     const finding = row.finding?.finding;
     const outcome = row.finding?.answer ? "answered" : one?.outcome;
