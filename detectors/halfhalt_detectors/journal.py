@@ -39,7 +39,8 @@ class Journal:
 
     def advance(self, sequence: int, now: float) -> None:
         self.sequence = sequence
-        self.now = max(self.now, now)  # a new stream leader's clock may be behind
+        if now > self.now:  # a new stream leader's clock may be behind
+            self.now = now
         self._index = 0
 
     def make_id(self, *about: object) -> str:

@@ -8,6 +8,7 @@ added. Times are the log's.
 from typing import Self
 
 from msgspec import Struct, field
+from msgspec.structs import asdict
 
 from halfhalt_processor.stream_names import SNAPSHOTS
 
@@ -22,8 +23,8 @@ POLICY_KEY = "policy"
 
 class _Sums(Struct, kw_only=True, omit_defaults=True):
     def add(self, other: Self) -> None:
-        for name in self.__struct_fields__:
-            if value := getattr(other, name):
+        for name, value in asdict(other).items():
+            if value:
                 setattr(self, name, getattr(self, name) + value)
 
 

@@ -28,10 +28,11 @@ _TOO_LARGE = (
     f"its `input` or `output` is too large: {MAX_FINGERPRINT_BYTES} bytes, a preview of {MAX_CAPTURE_CHARS} characters "
     "and numbers of 64 bits are allowed"
 )
+_JSON_STARTS = frozenset((b"{", b" ", b"\t", b"\r", b"\n", BOM_UTF8[:1]))  # no msgpack map begins so
 _FINDING_TYPES = [kind.__struct_config__.tag for kind in AnyFinding.__args__]
 
 
-class _WireBatch(Struct, Generic[T]):
+class _WireBatch(Struct, Generic[T], gc=False):
     v: int
     emitter: str
     events: Annotated[list[T], Meta(max_length=MAX_BATCH_EVENTS)]
@@ -87,8 +88,7 @@ def _check_emitter(emitter: str) -> None:
 
 
 def _is_json(data: bytes) -> bool:
-    # No msgpack map begins with one of these bytes.
-    return data[:1] in (b"{", b" ", b"\t", b"\r", b"\n", BOM_UTF8[:1])
+    return data[:1] in _JSON_STARTS
 
 
 def _check_version(version: int) -> None:
@@ -158,8 +158,9 @@ def decode_batch(namespace: str, data: bytes) -> Batch:
     if len(data) > MAX_MESSAGE_BYTES:
         raise ProtocolError(f"a message may have {MAX_MESSAGE_BYTES} bytes, and this one has {len(data)}")
     json = _is_json(data)
+    reasons: list[str] = []
     try:
-        wire, reasons = _sound_batches.read(data, json), list[str]()
+        wire = _sound_batches.read(data, json)
     except ProtocolError:
         wire, reasons = _read_one_by_one(data, json)
     _check_version(wire.v)

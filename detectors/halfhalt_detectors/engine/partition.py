@@ -167,7 +167,8 @@ class Engine(BaseEngine):
         tool = getattr(event, "tool_name", None)
         kind, watchers = self._watching(type(event), tree.namespace, tree.agent, execution.agent, tool)
         call = self.runs.update(tree, execution, event, kind)
-        self.responder.wrap_ups.observe(tree, execution, event)
+        if self.responder.wrap_ups.notices:
+            self.responder.wrap_ups.observe(tree, execution, event)
         if type(event) is UserMessage:
             self.ladders.clear_execution(tree, execution)
         context = Context(tree, execution, self.journal.now, call)

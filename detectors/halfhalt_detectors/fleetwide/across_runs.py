@@ -79,7 +79,7 @@ class _InPartition(PartitionSide[Held[Repeating]]):
             self._end(window, event, context)
         elif type(event) is StepCompleted:
             self._take_answer(window, event, context)
-        elif isinstance(event, ToolCompleted | ToolFailed) and context.call:
+        elif (type(event) is ToolCompleted or type(event) is ToolFailed) and context.call:
             self._note_call(window, event, context.call, context)
 
     def hear(self, entry: Repeating) -> None:

@@ -26,9 +26,10 @@ class Freezes(Struct, omit_defaults=True, gc=False):
             if self.interval is None:  # so far, the interval was a guess
                 self.silences = [(start, end) for start, end in self.silences if end - start > interval + _JITTER]
             self.interval = interval
-        if now is None or (self.alive_at is not None and now <= self.alive_at):
+        before = self.alive_at
+        if now is None or (before is not None and now <= before):
             return
-        before, self.alive_at = self.alive_at, now
+        self.alive_at = now
         usual = _USUAL_INTERVAL if self.interval is None else self.interval
         if before is None or now - before <= usual + _JITTER:
             return

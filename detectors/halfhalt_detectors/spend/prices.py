@@ -13,7 +13,7 @@ def needs_price(step: StepCompleted) -> bool:
 
 def names_of(step: StepCompleted) -> tuple[str, ...]:
     """The dependency is the name that was asked for, where that is an alias such as a deployment's."""
-    return tuple(name for name in (step.model, step.dependency) if name) or ("",)
+    return tuple(filter(None, (step.model, step.dependency))) or ("",)
 
 
 def own_price(prices: dict[str, Price], name: str) -> Price:
@@ -28,7 +28,9 @@ def dollars(step: StepCompleted, price: Price) -> float:
     # A total that is less than its parts was reported without them, as Anthropic's API does.
     fresh = step.input_tokens - (from_cache if step.input_tokens >= from_cache else 0)
     visible = step.output_tokens - (step.reasoning_tokens if step.output_tokens >= step.reasoning_tokens else 0)
-    rates = next((tier for tier in reversed(price) if fresh + from_cache > tier.above), price[0])
+    rates = price[0]
+    for tier in price[1:]:
+        rates = tier if fresh + from_cache > tier.above else rates
     return (
         fresh * rates.input
         + step.cached_tokens * (rates.input if rates.cached is None else rates.cached)

@@ -64,10 +64,11 @@ class Bookkeeper(Keeper):
         self._room: int | None = None
 
     def applied(self, entry: Entry, output: Output) -> None:
-        self._began_at = self._began_at or self._journal.now
+        journal = self._journal
+        self._began_at = self._began_at or journal.now
         if output.touched or output.records:
-            position = self._journal.now, self._journal.sequence
-            self._news += [(position, row) for row in self._counter.rows(output)]
+            for row in self._counter.rows(output):
+                self._news.append(((journal.now, journal.sequence), row))
 
     async def _load(self) -> None:
         head = await self._get(ledger.head_key(self._journal.partition), Head)

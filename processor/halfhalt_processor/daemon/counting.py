@@ -1,7 +1,8 @@
 """Turns what an engine does with each entry into rows for the ledger. It has no I/O."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from halfhalt_detectors.journal import Output
 from halfhalt_detectors.runs.state import Execution, Tree
@@ -14,7 +15,7 @@ _SPARE = 1000
 _HIDE_COST = frozenset(("no_steps", "no_tokens", "no_price"))
 
 
-class _Counted(NamedTuple):
+class _Counted(Struct, gc=False):
     """How much of an execution is in the ledger."""
 
     run: Execution

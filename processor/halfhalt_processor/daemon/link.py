@@ -41,10 +41,20 @@ class Link:
     """As last seen."""
     timeout: float = 5.0
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
-    """Owners with a backlog queue here, so that together they cannot starve the lease's renewal."""
     opening: asyncio.Lock = field(default_factory=asyncio.Lock)
     """Consumers are made one at a time. On a long backlog each holds up the server, and all our other requests."""
+    backlogs: int = 0
+    """Owners that are waiting for their turn."""
     _revisions: OrderedDict[str, int] = field(default_factory=OrderedDict)
+
+    async def take_turn(self) -> None:
+        """Owners with a backlog queue here, so that together they cannot starve the lease's renewal."""
+        self.backlogs += 1
+        try:
+            async with self.turn:
+                await asyncio.sleep(0)
+        finally:
+            self.backlogs -= 1
 
     @property
     def max_bytes(self) -> int:

@@ -275,8 +275,7 @@ class Owner:
 
     async def _wait(self, save_at: float) -> None:
         if self._reader.inbox:
-            async with self._link.turn:
-                await asyncio.sleep(0)
+            await self._link.take_turn()
         elif not self._wake.is_set():
             due = min(save_at, self._reader.deadline, self.ticker.due(self.engine.needs_ticks))
             if due < self._alarm_at:  # one alarm serves many waits: a timer costs more than reading a message

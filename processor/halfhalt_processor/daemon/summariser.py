@@ -151,7 +151,8 @@ class _Summariser(Observer):
     async def _write_once(self) -> None:
         lifted, self._lifted = self._lifted, {}
         self._urgent |= {key: run for key, run in _live(list(lifted.values())).items() if run[1].finding_count}
-        self._urgent |= dict(islice(self._routine.items(), _ROUTINE_EACH_TIME))
+        if not self._link.backlogs:  # or they would be out of date at once, and would hold up commands
+            self._urgent |= dict(islice(self._routine.items(), _ROUTINE_EACH_TIME))
         for _ in range(0, len(self._urgent), _IN_FLIGHT):
             runs = dict(islice(self._urgent.items(), _IN_FLIGHT))
             for key in runs:

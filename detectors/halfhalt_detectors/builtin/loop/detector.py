@@ -17,7 +17,7 @@ from halfhalt_detectors.builtin.loop.features import (
     name_key,
     note_reply,
 )
-from halfhalt_detectors.builtin.loop.rules import BY_NAME, Rule, Strength, rule_for
+from halfhalt_detectors.builtin.loop.rules import BY_NAME, NEWS, PROOF, SUSPICION, WAITING, Rule, rule_for
 from halfhalt_detectors.builtin.loop.settings import LoopSettings
 from halfhalt_detectors.builtin.loop.window import LoopWindow, Suspect
 from halfhalt_detectors.detector import (
@@ -56,7 +56,7 @@ _MAX_SUSPECTS = 6
 _MAX_REPORTS = 32
 _PREVIEW_CHARS = 100
 _MAX_COPIES = 2
-_ANSWER_BUYS = {Strength.PROOF: 25, Strength.SUSPICION: 250}
+_ANSWER_BUYS = {PROOF: 25, SUSPICION: 250}
 _HARMLESS = ("report", "nudge", "block")  # a block with no proof names no call, and so is a nudge
 _UNRECORDED = Fingerprint(size=1)
 _DELEGATION, _COPIES, _REPLY = "delegation", "copies", "repeating_reply"
@@ -243,8 +243,8 @@ def _end_step(event: StepCompleted, window: LoopWindow, settings: LoopSettings, 
     told = context.execution.escalations.get((LoopDetector.name, ""))
     if reply.intended is not None and told and told.told_in_turn >= 0 and window.answers < settings.answers:
         on_proof = any(suspect.call.blockable for suspect in window.suspects) or window.proofs
-        steps = _ANSWER_BUYS[Strength.PROOF if on_proof else Strength.SUSPICION]
-        window.meant_until = turn + _ANSWER_BUYS[Strength.PROOF] - 1, max(turn + steps - 1, window.meant_until[1])
+        steps = _ANSWER_BUYS[PROOF if on_proof else SUSPICION]
+        window.meant_until = turn + _ANSWER_BUYS[PROOF] - 1, max(turn + steps - 1, window.meant_until[1])
         window.answers, window.reported, window.suspects = window.answers + 1, False, []
         window.score, window.news_in = 0.0, turn
         verdicts.append(Answered(reply.intended, steps))
@@ -286,7 +286,7 @@ def _distinct(content: Fingerprint, call_id: str, context: Context) -> Fingerpri
 
 def _close_turn(window: LoopWindow) -> list[Verdict]:
     rule, window.rule = BY_NAME.get(window.rule), ""
-    fruitless = rule and rule.weight and rule.strength in (Strength.PROOF, Strength.SUSPICION)
+    fruitless = rule and rule.weight and rule.strength in (PROOF, SUSPICION)
     return [Fruitless(window.cost, window.turn)] if fruitless else []
 
 
@@ -304,17 +304,17 @@ def _judge(
     blocked = window.suspect(call.tool_name, call.args.masked) if found.refused else None
     ours = blocked is not None and blocked.call.blockable
     rule = rule_for(found)
-    if blocked and ours and rule.strength is not Strength.WAITING:
+    if blocked and ours and rule.strength is not WAITING:
         rule = BY_NAME["insisting"]  # to insist on a call that we blocked is to repeat it
     score.add(window, rule)
-    if rule.strength is Strength.NEWS:
+    if rule.strength is NEWS:
         window.work = mix(window.work, call.args.masked + output.masked)
         window.changed_in = window.changed_in if found.intent in ("read", "search") else window.turn
     elif rule.weight:
         _suspect(window, call, output, found, rule, ours)
 
     deciding = BY_NAME[window.rule]
-    if window.score < window.score_before and (deciding.strength is Strength.NEWS or ours):
+    if window.score < window.score_before and (deciding.strength is NEWS or ours):
         return _recover(window, settings)
     severity = _severity(window.score, settings)
     if not score.may_stop(window):
@@ -351,7 +351,7 @@ def _recover(window: LoopWindow, settings: LoopSettings) -> list[Verdict]:
 
 def _suspect(window: LoopWindow, call: OpenCall, output: Fingerprint, found: Features, rule: Rule, ours: bool) -> None:
     # A block goes by the arguments without their labels, and must not refuse a call for another request id.
-    blockable = rule.strength is Strength.PROOF and not (found.refused or call.args.labels)
+    blockable = rule.strength is PROOF and not (found.refused or call.args.labels)
     kind = wording.kind_of(rule.name, found)
     suspect = Suspect(_evidence(call, found.times, blockable), kind, _shorten(output.preview))
     if known := window.suspect(call.tool_name, call.args.masked):

@@ -252,12 +252,12 @@ class _Look:
             found.lines, found.new_lines = len(output.lines) // 2, window.memory.count_new(output.lines)
         found.known_words = len(args.lines) >= 2 * _LISTING and not window.memory.count_new(args.lines)
         found.sweeping = bool(args.query and self._see(_QUERY, args.query)) and not found.same_call
-        found.chained = not set(window.ids).isdisjoint(args.ids)
-        window.ids = [id for id in output.ids if id not in args.ids]
+        found.chained = bool(window.ids and args.ids) and not set(window.ids).isdisjoint(args.ids)
+        window.ids = [id for id in output.ids if id not in args.ids] if output.ids else []
         return near or metered or labelled or shape or answer or form
 
     def _key(self, kind: int, first: int, second: int = 0) -> int:
-        return ((self.tool + kind + first * _MIX) * _MIX + second * _MIX) % _PRIME
+        return (self.tool + kind + first * _MIX + second) * _MIX % _PRIME
 
     def _see(self, kind: int, first: int, second: int = 0) -> Sighting | None:
         window = self.window

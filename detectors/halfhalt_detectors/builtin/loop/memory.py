@@ -37,23 +37,22 @@ class Memory(Struct, omit_defaults=True, gc=False):
 
     def see(self, key: int, turn: int, waited: float) -> Sighting | None:
         """Note a sighting, and return the one before."""
-        keys, records, size = self.keys, self.records, _RECORD.size
+        keys, records = self.keys, self.records
         packed = (key % _KEY_RANGE).to_bytes(_KEY_BYTES, "little")
-        index, misaligned = divmod(keys.find(packed), _KEY_BYTES)
         last, times = None, 1
-        if index >= 0 and not misaligned:
-            last = Sighting._make(_RECORD.unpack_from(records, index * size))
+        if (place := keys.find(packed)) % _KEY_BYTES == 0:  # neither absent, nor made of the halves of two keys
+            start = place // _KEY_BYTES * _RECORD.size
+            last = Sighting._make(_RECORD.unpack_from(records, start))
             times = min(last.times + 1, MAX_TIMES)
-            del keys[index * _KEY_BYTES : (index + 1) * _KEY_BYTES], records[index * size : (index + 1) * size]
+            del keys[place : place + _KEY_BYTES], records[start : start + _RECORD.size]
         elif len(keys) >= _CAPACITY * _KEY_BYTES:
-            del keys[-_KEY_BYTES:], records[-size:]
+            del keys[-_KEY_BYTES:], records[-_RECORD.size :]
         keys[:0] = packed
         records[:0] = _RECORD.pack(times, turn, waited)
         return last
 
     def peek(self, key: int) -> bool:
-        index, misaligned = divmod(self.keys.find((key % _KEY_RANGE).to_bytes(_KEY_BYTES, "little")), _KEY_BYTES)
-        return index >= 0 and not misaligned
+        return self.keys.find((key % _KEY_RANGE).to_bytes(_KEY_BYTES, "little")) % _KEY_BYTES == 0
 
     def count_new(self, sketch: bytes) -> int:
         """Note a sketch's lines, and return how many of them were new."""

@@ -28,7 +28,7 @@ class Rule(NamedTuple):
     fits: Callable[[Features], object]
 
 
-WAITING, SUSPICION, PROOF, DOUBT, NEWS = Strength
+WAITING, SUSPICION, PROOF, DOUBT, NEWS = Strength  # in Python 3.11, several times quicker to look up than members
 
 
 def _looks(f: Features) -> bool:
@@ -119,4 +119,7 @@ BY_NAME = {rule.name: rule for rule in RULES}
 
 
 def rule_for(features: Features) -> Rule:
-    return next(rule for rule in RULES if rule.fits(features))
+    for rule in RULES:  # the last one fits everything
+        if rule.fits(features):
+            break
+    return rule

@@ -1,6 +1,6 @@
 """One score for each execution: a step that brings nothing new adds to it, and one that does takes most of it away."""
 
-from halfhalt_detectors.builtin.loop.rules import BY_NAME, Rule, Strength
+from halfhalt_detectors.builtin.loop.rules import BY_NAME, DOUBT, NEWS, PROOF, SUSPICION, WAITING, Rule
 from halfhalt_detectors.builtin.loop.settings import NUDGE_AT
 from halfhalt_detectors.builtin.loop.window import LoopWindow
 
@@ -18,17 +18,18 @@ def enter_turn(window: LoopWindow, turn: int) -> None:
 
 def add(window: LoopWindow, rule: Rule) -> None:
     """Score the turn afresh with one more call. Of a batch, any news decides, and else the heaviest evidence."""
-    rule = max(rule, BY_NAME.get(window.rule, rule), key=lambda one: (max(one.strength, Strength.PROOF), one.weight))
+    if earlier := BY_NAME.get(window.rule):
+        rule = max(rule, earlier, key=lambda one: (max(one.strength, PROOF), one.weight))
     window.rule, before, strength = rule.name, window.score_before, rule.strength
-    unbroken = window.unseen_in < window.turn and strength in (Strength.PROOF, Strength.SUSPICION)
-    window.proofs = window.proofs_before * unbroken + (strength is Strength.PROOF)
-    if strength >= Strength.DOUBT:
+    unbroken = window.unseen_in < window.turn and strength in (PROOF, SUSPICION)
+    window.proofs = window.proofs_before * unbroken + (strength is PROOF)
+    if strength >= DOUBT:
         window.news_in = window.turn
-    if strength is Strength.NEWS or window.turn <= window.meant_until[strength is not Strength.PROOF]:
+    if strength is NEWS or window.turn <= window.meant_until[strength is not PROOF]:
         window.score = min(before * KEPT_AFTER_NEWS, _MOST_AFTER_NEWS)
-    elif strength is Strength.DOUBT:
+    elif strength is DOUBT:
         window.score = min(before + rule.weight, _ONLY_A_NUDGE)
-    elif strength is Strength.WAITING:
+    elif strength is WAITING:
         window.score = min(before + rule.weight, max(before * _KEPT_WHILE_WAITING, _ONLY_A_NUDGE))
     else:
         window.score = before + rule.weight
@@ -37,6 +38,6 @@ def add(window: LoopWindow, rule: Rule) -> None:
 def may_stop(window: LoopWindow) -> bool:
     """However high the score is, a stop needs proof, or a long time with nothing new."""
     strength = BY_NAME[window.rule].strength
-    if strength is Strength.PROOF and window.proofs >= PROOFS_TO_STOP:
+    if strength is PROOF and window.proofs >= PROOFS_TO_STOP:
         return True
-    return strength in (Strength.PROOF, Strength.SUSPICION) and window.turn - window.news_in > STEPS_TO_STOP
+    return strength in (PROOF, SUSPICION) and window.turn - window.news_in > STEPS_TO_STOP
