@@ -146,11 +146,12 @@ class Run(Activity):
         """Send an event, with `args` and `result` in place of its own if given. The caller runs the hooks."""
         event.time = time.time()
         event.mono = time.monotonic()
-        event.parent_execution_id = self.parent_id
-        event.correlation_id = self.correlation_id
-        event.session_id = self.session_id
         event.agent = self.agent
-        event.labels = self.labels
+        if self.parent_id or self.correlation_id or self.session_id or self.labels:
+            event.parent_execution_id = self.parent_id
+            event.correlation_id = self.correlation_id
+            event.session_id = self.session_id
+            event.labels = self.labels
         event.step = self.step if step is None else step
         hooks = None
         if _hooks.everywhere.by_kind or self.hooks:
@@ -171,7 +172,8 @@ class Run(Activity):
                         size += value.size
                         setattr(sent, field, value)
                 transport.send(root, sent, size)
-                event.seq = sent.seq
+                if hooks:
+                    event.seq = sent.seq
             except Exception as error:
                 _log.swallow("sending an event", error)
         return hooks

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from typing import cast
+from typing import Any, cast
 
 from msgspec.structs import replace
 
@@ -42,7 +42,7 @@ class Sealer:
 
     def _read_environment(self) -> None:
         """A variable may be set at any time. The dict behind `os.environ` shows a change a hundred times sooner."""
-        stored = cast(dict[bytes | str, bytes | str], getattr(os.environ, "_data", os.environ))
+        stored: Any = getattr(os.environ, "_data", os.environ)
         if stored != self._environment:
             environment = stored.copy()  # in one step, whatever other threads do
             known = secrets_among({os.fsdecode(name): os.fsdecode(value) for name, value in environment.items()})

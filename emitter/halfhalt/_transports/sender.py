@@ -5,7 +5,6 @@ Each subject has at most one message in flight, sent again under the same id unt
 
 import asyncio
 import contextlib
-import json
 import logging
 import math
 import os
@@ -15,6 +14,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import msgspec
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 
@@ -295,7 +295,10 @@ class Sender:
         if message := self._in_flight.pop(key, None):
             self._bytes_in_flight -= message.size
             self._queue.finish(message, stored)
-            self._woken.set()
+            if not self._in_flight:
+                self._resend_at = math.inf
+            if self._queue.unsent or self._flushes or not stored:
+                self._woken.set()
 
     def _on_up(self) -> None:
         self._must_join = True
@@ -306,9 +309,9 @@ class Sender:
     async def _on_ack(self, ack: Msg) -> None:
         key = ack.subject.rpartition(".")[2]
         try:
-            answer = json.loads(ack.data)
+            answer = msgspec.json.decode(ack.data)
             error = None if "error" not in answer and "stream" in answer else dict(answer["error"])
-        except (ValueError, TypeError, KeyError):
+        except (msgspec.DecodeError, ValueError, TypeError, KeyError):
             error = {"description": "no stream takes them; is `halfhalt serve` running?"}
         if key == _JOIN:
             if error:

@@ -2,6 +2,7 @@
 
 import re
 import struct
+from array import array
 from itertools import repeat
 from typing import Any
 from zlib import crc32
@@ -47,7 +48,7 @@ def is_list(text: bytes) -> bool:
 def pack_sketch(hashes: list[int]) -> bytes:
     """Keeps the lowest hashes, so that texts which share lines tend to keep the same ones."""
     kept = hashes[:SKETCH_LINES]
-    return memoryview(struct.pack(f"<{len(kept)}I", *kept)).cast("H")[::2].tobytes()  # the low half of each
+    return array("H", struct.pack(f"<{len(kept)}I", *kept))[::2].tobytes()  # the low half of each
 
 
 def of_words(text: bytes) -> bytes:
