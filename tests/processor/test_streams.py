@@ -28,6 +28,15 @@ async def test_new_streams_get_the_defaults_or_what_is_asked(settings, wire):
     assert await limits(wire, stream_names.AUDIT) == (60, 64 * 2**20)
 
 
+async def test_the_logs_are_compressed_where_the_server_can_and_stay_so_after_an_update(settings, wire):
+    version = wire.client.connected_server_version
+    await streams.ensure_streams(wire.js, settings())
+    await streams.ensure_streams(wire.js, settings(events=Retention(3600), update_streams=True))
+    for name in (stream_names.EVENTS, stream_names.AUDIT):
+        compression = (await wire.js.stream_info(name)).config.compression
+        assert compression == ("s2" if (version.major, version.minor) >= (2, 10) else None)
+
+
 async def test_an_existing_stream_changes_only_on_request_and_keeps_its_snapshots(broker, settings, wire):
     async with Daemon(settings()):
         pass

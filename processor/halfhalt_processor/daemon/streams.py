@@ -9,7 +9,7 @@ from typing import Any
 import structlog
 from nats.aio.client import Client
 from nats.js import JetStreamContext
-from nats.js.api import DiscardPolicy, RetentionPolicy, StorageType, StreamConfig, StreamInfo
+from nats.js.api import DiscardPolicy, RetentionPolicy, StorageType, StoreCompression, StreamConfig, StreamInfo
 from nats.js.errors import APIError, NotFoundError, ServiceUnavailableError
 
 from halfhalt_processor import summaries
@@ -160,6 +160,7 @@ def _log(name: str, held: list[str], retention: Retention, deduplicate_for: floa
         storage=StorageType.FILE,
         discard=DiscardPolicy.OLD,
         duplicate_window=deduplicate_for,
+        compression=StoreCompression.S2,  # a server before 2.10 ignores it
         **_limits(retention),
     )
 
