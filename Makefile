@@ -74,8 +74,8 @@ $(UV):
 
 .PHONY: bench bench-smoke bench-breaker bench-dashboard
 NEEDS_bench := -e '.[bench]'
-bench: .venv-bench/.frameworks nats-server
-	@.venv-bench/bin/python -m bench
+bench: .venv-bench/.frameworks .tools/newer/nats-server  # 2.9 does not compress its streams
+	@PATH="$(abspath .tools/newer):$$PATH" .venv-bench/bin/python -m bench
 
 bench-smoke: .venv-bench/.frameworks nats-server
 	.venv-bench/bin/python -m bench --smoke
@@ -175,7 +175,7 @@ bench-gateway: .venv-bench/.frameworks nats-server .tools/portkey/.$(PORTKEY)
 NEEDS_deploy := -e . kubernetes-validate
 test-deploy: .venv-deploy/.frameworks nats-server .tools/bin/promtool .tools/bin/nats .tools/newer/nats-server
 	PATH="$(abspath .venv-deploy/bin):$$PATH" pytest -q tests/access tests/deploy
-	PATH="$(abspath .tools/newer):$(abspath .venv-deploy/bin):$$PATH" pytest -q tests/access tests/deploy
+	PATH="$(abspath .tools/newer):$(abspath .venv-deploy/bin):$$PATH" pytest -q tests/access tests/deploy tests/processor/test_streams.py
 
 .tools/newer/nats-server:  # of the release that the files in deploy/ name
 	GOBIN=$(abspath $(@D)) go install github.com/nats-io/nats-server/v2@v2.15.3

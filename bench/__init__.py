@@ -1,1 +1,1 @@
-"""What halfhalt costs, each figure beside a baseline from the same run. docs/performance.md has the method."""
+"""What halfhalt costs, each figure beside a baseline from the same run. docs/measurements.md has the method."""

@@ -1,8 +1,10 @@
 """Invented tool calls, all different: about 200 B of arguments and a result of about 2 KB, of six common kinds."""
 
+import gzip
 import json
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from random import Random
 from typing import Any, NamedTuple
 
@@ -32,6 +34,14 @@ def structured_calls(count: int) -> list[Call]:
     chance = Random(0)
     made = [chance.choice((_web_search, _list_orders))(chance) for _ in range(count)]
     return [call._replace(result=json.loads(call.result)) for call in made]
+
+
+def recorded_calls(files: Iterable[Path]) -> Iterator[dict[str, Any]]:
+    """Real ones instead, from files in the format of `halfhalt replay`, plain or gzipped."""
+    for file in files:
+        with (gzip.open if file.suffix == ".gz" else open)(file, "rt", encoding="utf-8") as lines:
+            for line in filter(str.strip, lines):
+                yield from json.loads(line)["calls"]
 
 
 def sentence(chance: Random, words: int) -> str:

@@ -1,9 +1,10 @@
 """The messages that a fleet of healthy agents would publish, made cheaply enough that one core can send them all."""
 
 import asyncio
+import math
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import count, islice
@@ -12,7 +13,7 @@ from typing import Any, NamedTuple
 
 import nats
 
-from bench.calls import calls, sentence
+from bench.calls import Call, calls, sentence
 from halfhalt_protocol import codec, events, subjects
 from halfhalt_protocol.content import seal
 
@@ -46,12 +47,15 @@ class Fleet:
     """How often all executions start anew. Those of the last generation stay open."""
     partition: str = ""
     """If given, the only one."""
+    content: Sequence[tuple[str, Call]] = ()
+    """The model's replies, each with its call, in place of invented ones."""
 
     def messages(self) -> Iterator[Message]:
-        chance = Random(0)
-        ids = (id for n in count() if subjects.partition_of(id := f"{n:016x}").startswith(self.partition))
+        chance, pool = Random(0), _sealed(self.content) if self.content else _invented()
+        ids = (subjects.hash_id(f"run {n}") for n in count())
+        ids = (id for id in ids if subjects.partition_of(id).startswith(self.partition))
         for left in reversed(range(self.generations)):
-            runs = [_Run(id, n // _RUNS_PER_PROCESS, chance) for n, id in enumerate(islice(ids, self.live))]
+            runs = [_Run(id, n, chance, pool) for n, id in enumerate(islice(ids, self.live))]
             processes = [runs[n : n + _RUNS_PER_PROCESS] for n in range(0, self.live, _RUNS_PER_PROCESS)]
             for _ in range(self.steps):
                 for run in runs:
@@ -103,34 +107,40 @@ class _Step(NamedTuple):
 
 
 @cache
-def _pool() -> list[_Step]:
+def _invented() -> list[_Step]:
+    chance = Random(0)
+    return _sealed([(sentence(chance, 40), call) for call in calls(_POOL)])
+
+
+def _sealed(content: Sequence[tuple[str, Call]]) -> list[_Step]:
     """Fingerprints take longer to make than to judge, so the runs share them. No run meets one twice."""
     chance, steps = Random(0), []
     run = {"execution_id": "", "root_execution_id": ""}
-    for tool, args, result in calls(_POOL):
-        reply = events.StepCompleted(
-            **run, model="gpt-5", response=sentence(chance, 40), duration=2.4, input_tokens=9000, output_tokens=150
-        )
+    for text, (tool, args, result) in content:
+        tokens: dict[str, Any] = {"input_tokens": 9000, "output_tokens": chance.randint(50, 250)}
+        took = chance.uniform(2.3, 2.5)
+        reply = events.StepCompleted(**run, **tokens, model="gpt-5", response=text, duration=took)
+        took = chance.uniform(2.3, 2.5)
         call = run | {"tool_name": tool, "tool_call_id": f"call_{chance.getrandbits(96):024x}", "args": args}
-        ended: Any = events.ToolCompleted(**call, result=result, duration=2.4)
+        ended: Any = events.ToolCompleted(**call, result=result, duration=took)
         if chance.random() < _FAILING:
-            ended = events.ToolFailed(**call, error=sentence(chance, 11), error_type="ValueError", duration=2.4)
+            ended = events.ToolFailed(**call, error=sentence(chance, 11), error_type="ValueError", duration=took)
         steps.append(_Step(seal(reply), seal(events.ToolStarted(**call)), seal(ended)))
     return steps
 
 
 class _Run:
-    def __init__(self, id: str, process: int, chance: Random) -> None:
+    def __init__(self, id: str, number: int, chance: Random, pool: list[_Step]) -> None:
         self.id = id
-        self.emitter = f"{process:016x}"
+        self.emitter = subjects.hash_id(f"process {number // _RUNS_PER_PROCESS}")
         self.subject = subjects.events(_NAMESPACE, id)
         self.step = self._seq = 0
-        self._chance = chance
-        self._first = chance.randrange(_POOL)
+        self._chance, self._pool = chance, pool
+        self._first = number  # so the same step comes again only further on in the log than compression looks back
 
     @property
     def now(self) -> _Step:
-        return _pool()[(self._first + self.step) % _POOL]
+        return self._pool[(self._first + self.step) % len(self._pool)]
 
     def ask_model(self) -> list[Message]:
         run = {"execution_id": self.id, "root_execution_id": self.id}
@@ -162,15 +172,16 @@ class _Run:
     def _encode(self, event: events.ExecutionEvent, part_of_step: float = 0) -> bytes:
         event.execution_id = event.root_execution_id = event.correlation_id = self.id
         event.agent, event.step = "researcher", self.step
-        event.time, event.mono = time.time(), (self.step + part_of_step) * STEP_SECONDS
         event.seq = self._seq = self._seq + 1
+        # A clock gives no round numbers, which would compress better.
+        event.time, event.mono = time.time(), (self.step + part_of_step) * STEP_SECONDS + self._seq * math.pi / 1e6
         return codec.encode_event(event)
 
 
 def _heartbeats(runs: list[_Run]) -> Iterator[Message]:
     parts = defaultdict(list)
     for run in runs:
-        open_calls = {run.now.started.tool_call_id: 0.1}
+        open_calls = {run.now.started.tool_call_id: run.now.ended.duration / 24}
         part = events.OpenExecution(execution_id=run.id, root_execution_id=run.id, calls=open_calls)
         parts[subjects.partition_of(run.id)].append(part)
     for partition, executions in parts.items():

@@ -9,12 +9,14 @@ from bench.fleet import Fleet, Message
 from bench.table import Effort, Row, main, micros, number
 from halfhalt_detectors.engine import Engine
 from halfhalt_protocol import codec
+from halfhalt_protocol.log import PolicyChanged
 
 _BAR = 32_000
 
 
-def engine_after(messages: list[Message]) -> Engine:
+def engine_after(messages: list[Message], policy: str = "") -> Engine:
     engine = Engine("0")
+    engine.apply(PolicyChanged(text=policy), 0, time.time())
     for sequence, message in enumerate(messages, 1):
         engine.apply(codec.decode_entry(message.subject, message.data), sequence, time.time())
         assert not engine.take().errors

@@ -5,15 +5,14 @@ whose `text` is taken to be healthy. Each one that is cut is printed, so that it
 """
 
 import argparse
-import gzip
 import json
 import re
 import sysconfig
 import time
-from collections.abc import Iterable, Iterator
 from pathlib import Path
 from statistics import median
 
+from bench.calls import recorded_calls
 from halfhalt_protocol.content.repetition import Repetition
 from tests.support.replies import cases
 
@@ -48,13 +47,6 @@ def continued(text: str) -> tuple[str, int] | None:
     return "".join(pieces), len("".join(pieces[:began]))
 
 
-def texts_of(files: Iterable[Path]) -> Iterator[str]:
-    for file in files:
-        with (gzip.open if file.suffix == ".gz" else open)(file, "rt", encoding="utf-8") as lines:
-            for line in filter(str.strip, lines):
-                yield from (call["text"] for call in json.loads(line)["calls"] if call.get("text"))
-
-
 def report_healthy(name: str, texts: list[str]) -> None:
     cut = [check.unit for text in texts if (check := Repetition()).feed(text)]
     print(f"{name}: {len(cut)} of {len(texts):,} cut, in {sum(map(len, texts)):,} characters")
@@ -76,7 +68,7 @@ def main(specimens: Path, runs: list[Path]) -> None:
 
     report_healthy("Specimens that ended by themselves", [reply["text"] for reply in replies if reply["ended"]])
     report_healthy("Look-alikes", [case["text"] for case in cases() if case["cut"] is None])
-    report_healthy("Replies of real agents", list(texts_of(runs)))
+    report_healthy("Replies of real agents", [call["text"] for call in recorded_calls(runs) if call.get("text")])
     sources = sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))
     code = [source.read_text(encoding="utf-8") for source in sources]
     report_healthy("Modules of the standard library", code)

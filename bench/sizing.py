@@ -3,8 +3,8 @@
 import time
 
 from bench.fleet import EVENTS_PER_STEP, STEP_SECONDS, load
-from bench.rig import beside, cpu_of, running_broker, running_processor, stream_state
-from bench.table import Effort, Row, main, micros, number
+from bench.rig import beside, cpu_of, running_broker, running_processor
+from bench.table import Effort, Row, main, micros
 from halfhalt_protocol.subjects import PARTITIONS
 
 _AGENTS = 100_000
@@ -16,13 +16,12 @@ def measure(effort: Effort) -> list[Row]:
     with running_broker() as broker, running_processor(broker) as processor, beside(load, broker.url, rate, "0"):
 
         def totals() -> tuple[float, ...]:
-            stored = stream_state(broker.url).bytes
-            return time.monotonic(), processor.metric("events_total"), cpu_of(processor), cpu_of(broker), stored
+            return time.monotonic(), processor.metric("events_total"), cpu_of(processor), cpu_of(broker)
 
         time.sleep(effort.size(2, 0) * STEP_SECONDS)  # until every run has started, and has its summary
         before = totals()
         time.sleep(effort.size(20, 1))
-        seconds, events, ours, brokers, stored = (now - then for now, then in zip(totals(), before, strict=True))
+        seconds, events, ours, brokers = (now - then for now, then in zip(totals(), before, strict=True))
 
     def cost(cpu: float) -> str:
         return f"{micros(cpu / events)} per event, {cpu / seconds:.2f} cores"
@@ -30,7 +29,6 @@ def measure(effort: Effort) -> list[Row]:
     return [
         Row(f"{agents:,} live agents on one partition, {events / seconds:,.0f} events/s: processor", cost(ours)),
         Row("The same: nats-server", cost(brokers)),
-        Row("The same: stored", f"{number(stored / events)} B per event"),
     ]
 
 

@@ -1,6 +1,7 @@
 """Events that a processor judges per CPU second, beside readers of the same log that only decode it."""
 
 import asyncio
+import gc
 import time
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -14,8 +15,9 @@ from nats.js import api
 
 from bench.backlog import Backlog
 from bench.fleet import Fleet, store
+from bench.memory import engine_after
 from bench.rig import apart, running_broker
-from bench.table import Effort, Row, main, number
+from bench.table import Effort, Row, main, micros, number
 from halfhalt_processor.stream_names import EVENTS
 from halfhalt_protocol.events import AnyEvent
 from halfhalt_protocol.subjects import ALL_EVENTS
@@ -92,23 +94,42 @@ def read_with(reader: Callable[[str, Count], Awaitable[None]], url: str, events:
     return (asyncio.run(read()) / events,)
 
 
+def judge(backlog: Backlog, policy: str) -> tuple[float]:
+    """Decoding and the engine alone, with no broker."""
+    gc.disable()  # a processor seldom collects, and has no such list of messages to walk
+    began = time.process_time()
+    engine_after(backlog.messages, policy)
+    cpu = time.process_time() - began
+    gc.enable()
+    return (cpu / backlog.events,)
+
+
 def measure(effort: Effort) -> list[Row]:
     backlog = Backlog(Fleet(live=effort.size(500, 20), steps=effort.size(40, 10)))
     with running_broker() as broker:
         store(broker.url, backlog.messages)
-        one, (framework,), (floor,), two = effort.interleave(
+        one, (framework,), (floor,), two, (engine,), (without_loops,) = effort.interleave(
             3,
             backlog.drain,
             partial(apart, read_with, faststream, broker.url, backlog.events),
             partial(apart, read_with, pull_loop, broker.url, backlog.events),
             partial(backlog.drain, processors=2),
+            partial(judge, backlog, ""),
+            partial(judge, backlog, "[loop]\nenabled = false"),
         )
     cpu = one[0]
     name = f"Processor's events per CPU second, {backlog.events / len(backlog.messages):.1f} to a message"
     rate, lead = number(1 / cpu), framework / cpu
+    parts = {
+        "the loop detector": engine - without_loops,
+        "decoding, the table of runs and the other detectors": without_loops,
+        "reading from NATS, summaries, the ledger and snapshots": cpu - engine,
+    }
     return [
         Row(name, rate, f"FastStream, decoding only: {number(1 / framework)}", lead, "3 or more", lead >= 3),
-        Row("The same", rate, f"a bare pull loop, decoding only: {number(1 / floor)}", floor / cpu),
+        Row("The same", rate, f"a bare pull loop, decoding only: {number(1 / floor)}", floor / cpu, "aim: 0.35"),
+        Row("Processor's CPU per event", micros(cpu), f"the pull loop: {micros(floor)}", cpu / floor),
+        *(Row(f"Of that: {part}", micros(spent), ratio=spent / floor) for part, spent in parts.items()),
         Row("Two processors, events per second", number(1 / two[1]), f"one: {number(1 / one[1])}", one[1] / two[1]),
         Row("Two processors, events per CPU second", number(1 / two[0]), f"one: {rate}", cpu / two[0]),
     ]

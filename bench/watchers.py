@@ -15,6 +15,10 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 import halfhalt
 from bench.calls import Call
 from bench.rig import SPAWN, beside, running_broker, stream_state
+from halfhalt_protocol.content.copy import Copy
+from halfhalt_protocol.content.fingerprint import fingerprint_input, fingerprint_output
+from halfhalt_protocol.content.preview import preview
+from halfhalt_protocol.limits import MAX_PREVIEW_CHARS
 
 Caller = Callable[[Call], object]
 
@@ -49,6 +53,25 @@ class Halfhalt(Bare):
 
     def messages(self) -> int:
         return stream_state(self._url).last_seq
+
+
+class Fingerprints(Bare):
+    """Only this part of halfhalt's work on a call."""
+
+    @contextmanager
+    def runs(self, count: int) -> Iterator[Caller]:
+        yield lambda call: (
+            fingerprint_input(args := Copy(call.args, 0)),
+            fingerprint_output(Copy(call.result, 0), args),
+        )
+
+
+class Previews(Bare):
+    """Only this part, which is mostly the search for secrets."""
+
+    @contextmanager
+    def runs(self, count: int) -> Iterator[Caller]:
+        yield lambda call: (preview(call.args, MAX_PREVIEW_CHARS), preview(call.result, MAX_PREVIEW_CHARS))
 
 
 class Tracing(Bare):
