@@ -43,7 +43,8 @@ def with_new_fields(value):
         return value
     # Maps whose keys are data, and control messages, which are strict.
     closed = {key for key, item in value.items() if key in ("labels", "calls", "control") and isinstance(item, dict)}
-    return {key: item if key in closed else with_new_fields(item) for key, item in value.items()} | {"new": [{"a": 1}]}
+    known = {key: item if key in closed else with_new_fields(item) for key, item in value.items()}
+    return known | {"from_a_later_release": [{"a": 1}]}
 
 
 def test_unknown_fields_are_ignored_at_every_level():
