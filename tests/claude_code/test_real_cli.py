@@ -12,20 +12,20 @@ from tests.processor.test_claude_code_daemon import stored
 from tests.processor.wire import until
 from tests.support.stories import word
 
-LADDER = ["nudge", "block", "cancel"]
+LADDER = ["nudge", "block", "wrap_up"]
 NUDGE = "hook additional context: `"
 LOOK, WAIT = bash("echo total"), Reply("I will wait.")
 LONG = 40
 
 
 async def applied(wire):
-    """The detectors' commands that had their effect, each action once, when a cancel is among them."""
+    """The detectors' commands that had their effect, each action once, when a wrap-up is among them."""
 
-    async def up_to_a_cancel():
+    async def up_to_a_wrap_up():
         actions = [record.action for record in await wire.records(ReceiptRecord) if record.status == "applied"]
-        return "cancel" in actions and [action for action in dict.fromkeys(actions) if action in LADDER]
+        return "wrap_up" in actions and [action for action in dict.fromkeys(actions) if action in LADDER]
 
-    return await until(up_to_a_cancel, 20)
+    return await until(up_to_a_wrap_up, 20)
 
 
 async def roots(wire, kind):
@@ -78,7 +78,9 @@ async def test_identical_delegations_are_a_loop(claude, wire, waits):
     await claude(model)
     assert await applied(wire) == LADDER
     assert model.read(NUDGE)
-    assert [event.status for event in await roots(wire, ExecutionEnded)] == ["cancelled"]
+    (end,) = await roots(wire, ExecutionEnded)
+    # A model that says it will wait has given its last answer, if the wrap-up came just then.
+    assert (end.status, end.wrapped_up) in [("cancelled", None), *[("completed", "loop")] * waits]
 
 
 @pytest.mark.parametrize("differ_in", ["task", "report"])

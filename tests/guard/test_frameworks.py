@@ -29,7 +29,7 @@ NUDGE = "Try something else"
 
 def looping():
     halfhalt.local()
-    return Script(itertools.repeat([("search", {"query": "refunds"})], 15))
+    return Script(itertools.repeat([("search", {"query": "refunds"})], 25))
 
 
 def search(query: str) -> str:
@@ -96,7 +96,7 @@ def test_a_cancel_reaches_a_sync_block(start):
     script = looping()
     with pytest.raises(halfhalt.ExecutionCancelled), halfhalt.execution("a"):
         start(script)
-    assert len(script.requests) == 10
+    assert len(script.requests) == 16
 
 
 async def test_a_cancel_ends_a_llamaindex_stream():
@@ -109,7 +109,7 @@ async def test_a_cancel_ends_a_llamaindex_stream():
                     pass
             finally:
                 await handler.cancel_run()
-    assert len(script.requests) == 10 and handler.is_done()
+    assert len(script.requests) == 16 and handler.is_done()
 
 
 def in_adk(query: str, tool_context: "google.adk.tools.ToolContext") -> str:
@@ -151,10 +151,10 @@ def in_strands(query: str, agent: strands.Agent, context: strands.ToolContext) -
 def test_a_context_is_injected_and_does_not_hide_a_loop(recipe, fn, events, monkeypatch):
     monkeypatch.setattr("strands_agents.tool", strands.tool(context="context"))
     halfhalt.local()
-    script = Script(itertools.repeat([(fn.__name__, {"query": "refunds"})], 15))
+    script = Script(itertools.repeat([(fn.__name__, {"query": "refunds"})], 25))
     with pytest.raises(halfhalt.ExecutionCancelled):
         scripted.run(recipe, script, [fn])
-    assert [event.args for event in events if isinstance(event, halfhalt.ToolCompleted)] == [{"query": "refunds"}] * 7
+    assert [event.args for event in events if isinstance(event, halfhalt.ToolCompleted)] == [{"query": "refunds"}] * 11
 
 
 @pytest.mark.parametrize("recipe", ["strands_agents", "google_adk"])
@@ -167,7 +167,7 @@ def test_a_streaming_tool_is_nudged_blocked_and_cancelled(recipe):
     with pytest.raises(halfhalt.ExecutionCancelled):
         scripted.run(recipe, script, [search])
     read = script.requests[-1].results
-    assert "called 4 times" in read[4] and "called 7 times" in read[7]
+    assert "called 5 times" in read[5] and "called 11 times" in read[11]
 
 
 def test_adk_with_an_error_callback_gets_the_nudge_of_a_failing_tool():

@@ -67,13 +67,27 @@ def count(events, kind):
 @pytest.mark.parametrize(("recipe", "is_async"), [(r, False) for r in RECIPES] + [(r, True) for r in ASYNC_TOOLS])
 def test_a_loop_is_nudged_blocked_and_cancelled(recipe, is_async):
     halfhalt.local()
-    ran, script = [], Script(itertools.repeat([SEARCH], 15))
+    ran, script = [], Script(itertools.repeat([SEARCH], 25))
     with pytest.raises(halfhalt.ExecutionCancelled):
         scripted.run(recipe, script, [tool_that(lambda query: ran.append(query) or "Nothing.", is_async=is_async)])
     read = script.requests[-1].results
-    assert ["called 4 times" in result for result in read[:7]] == [False] * 3 + [True] + [False] * 3
-    assert ["called 7 times" in result for result in read[7:]] == [True, True]
-    assert (len(ran), len(script.requests)) == (7, 10)
+    assert ["called 5 times" in result for result in read[:11]] == [False] * 4 + [True] + [False] * 6
+    assert ["called 11 times" in result for result in read[11:]] == [True] * 4
+    assert ["final answer" in result for result in read[11:]] == [False, False, True, True]
+    assert (len(ran), len(script.requests)) == (11, 16)
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_a_model_that_heeds_the_wrap_up_gives_its_answer(recipe, events):
+    def until_told():
+        while "final answer" not in "".join(script.requests[-1].results):
+            yield [SEARCH]
+
+    halfhalt.local()
+    script = Script(until_told())
+    assert scripted.run(recipe, script, [tool_that(lambda query: "Nothing.")]).strip() == "Done."
+    (end,) = [event for event in events if isinstance(event, halfhalt.ExecutionEnded)]
+    assert (end.status, end.wrapped_up) == ("completed", "loop")
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
