@@ -19,15 +19,16 @@ def cli(request, tmp_path):
 
 @pytest.fixture
 def play(cli):
-    """Runs the CLI on a script. Gives how it ended, and the model."""
+    """Runs the CLI on a script. Gives how it ended, and the model. `gateway` starts one for the model's URL."""
 
-    async def run(url, script, *flags, options=(), more_hooks=None, **given):
+    async def run(url, script, *flags, options=(), more_hooks=None, gateway=None, **given):
         printed = CliRunner().invoke(main, ["hooks", "--for", cli.name, "--url", url, *options])
         settings = json.loads(printed.output)
         for event, command in (more_hooks or {}).items():
             settings["hooks"][event].append({"hooks": [{"type": "command", "command": command}]})
         model = GeminiModel(script, delay=0.1)
         async with TestServer(model.app) as server:
-            return await cli.run(str(server.make_url("")).rstrip("/"), settings, *flags, **given), model
+            provider = str(server.make_url("")).rstrip("/")
+            return await cli.run(gateway(provider) if gateway else provider, settings, *flags, **given), model
 
     return run

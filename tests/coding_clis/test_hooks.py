@@ -6,6 +6,9 @@ import socket
 
 import pytest
 
+from halfhalt_processor.reading.runs import find_runs
+from halfhalt_processor.replay import formats
+from halfhalt_processor.replay.source import Source
 from halfhalt_protocol.audit import AnswerRecord, CommandRecord, FindingRecord, ReceiptRecord
 from halfhalt_protocol.events import (
     ExecutionEnded,
@@ -35,9 +38,14 @@ async def texts_of(wire, action):
 
 
 def has_read(request, texts):
-    """By its longest plain stretch, since each CLI escapes a text in its own way."""
+    """By its longest plain stretch: each CLI escapes a text in its own way, and Codex drops the last full stop."""
     plain = str.maketrans(dict.fromkeys("<>\"'\\&`\n", "\0"))
-    return any(max(text.translate(plain).split("\0"), key=len).encode() in request.body for text in texts)
+    return any(max(text.translate(plain).split("\0"), key=len).rstrip(".").encode() in request.body for text in texts)
+
+
+def totals(steps):
+    """Tokens that a CLI writes down late are counted with the next step."""
+    return tuple(sum(getattr(step, f"{kind}_tokens") for step in steps) for kind in ("input", "cached", "output"))
 
 
 async def applied(wire):
@@ -123,10 +131,20 @@ async def test_healthy_work_is_untouched_and_its_tokens_are_the_clis_own(cli, pl
     assert (end.status, end.agent) == ("completed", cli.name)
     assert [step.output.preview for step in steps] == [*(f"Now {word(number)}." for number in range(6)), "Done."]
     assert [call.step for call in await stored(wire, ToolCompleted)] == [1, 2, 2, 3, 4, 4, 5, 6, 6]
-    counts = [(step.input_tokens, step.cached_tokens, step.output_tokens) for step in steps]
-    assert tuple(map(sum, zip(*counts, strict=True))) == cli.tokens(ended) == (5515, 3000, 250)
+    assert totals(steps) == cli.tokens(ended) == (5515, 3000, 250)
     assert {step.model for step in steps} == {model.requests[0].json.get("model", "gemini-2.5-pro")}
     assert await wire.records((FindingRecord, CommandRecord)) == []
+
+    if saved := {"claude-code": ".claude/projects", "codex": ".codex/sessions"}.get(cli.name):
+        (path,) = (cli.home / saved).rglob("*.jsonl")
+        (recorded,) = formats.read(Source(str(path), pytest.fail))
+        assert totals(recorded.steps) == totals(steps)
+    if cli.name == "claude-code":
+
+        async def priced():
+            return [run.cost for run in await find_runs(wire.client, end.execution_id) if run.status == "completed"]
+
+        assert await until(priced) == [pytest.approx(ended.lines[-1]["total_cost_usd"], abs=1e-6)]
 
 
 async def test_a_cost_budget_wraps_it_up(cli, play, start_daemon, wire):

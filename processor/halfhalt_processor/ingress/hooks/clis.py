@@ -51,11 +51,11 @@ class Cli:
         own = next(own for own, common in self.events.items() if common == event.removesuffix("Failure"))
         return hook_json.tell(own, nudges)
 
-    def stop(self, event: str, reason: str) -> Answer:
+    def stop(self, event: str, reason: str, where_to_look: str) -> Answer:
         answer = {"continue": False, "stopReason": reason[:MAX_TEXT]} if event in self.stops_at else {}
-        if event != "PreToolUse":
-            return answer
-        return answer | self.deny(reason if answer else f"{reason[: MAX_TEXT // 2]}\n{_END_YOUR_TURN}")
+        if event == "PreToolUse":  # where this cannot stop it, the denial may be all that the person sees
+            answer |= self.deny(reason if answer else f"{reason[: MAX_TEXT // 2]}\n{where_to_look} {_END_YOUR_TURN}")
+        return answer and answer | {"systemMessage": where_to_look}
 
     def _translate(self, hook: Fields) -> Fields:
         event = self.events.get(str(hook.get("hook_event_name")))

@@ -103,8 +103,7 @@ class HookedRun:
         if not self.stopped:
             return {}
         self._end(refused="cancelled")  # no Stop hook follows a stop that a hook has asked for
-        answer = self._cli.stop(hook.hook_event_name, self.stopped)
-        return answer and answer | {"systemMessage": self.where_to_look}
+        return self._cli.stop(hook.hook_event_name, self.stopped, self.where_to_look)
 
     @property
     def where_to_look(self) -> str:
