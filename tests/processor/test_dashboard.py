@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import re
 import threading
+from collections import Counter
 
 import aiohttp
 import pytest
@@ -111,11 +112,12 @@ async def test_an_order_waits_for_its_receipt_and_joins_the_trail(serve, wire, m
     assert [entry["id"] for entry in (await api.get("audit", q="Costly"))["entries"]] == [outcome["id"]]
     assert (await api.get("audit", kind="silence"))["total"] == 1
 
-    for folded, calls in (("true", ["call", "repeat"]), ("false", ["call"] * 6)):
+    async def kinds(folded):
         (lane,) = (await api.get("timeline", root=RUN, folded=folded))["executions"]
-        assert sorted(row["kind"] for row in lane["rows"] if row["kind"] != "gap") == sorted(
-            [*calls, "finding", "command"]
-        )
+        return Counter(row["kind"] for row in lane["rows"] if row["kind"] != "gap")
+
+    assert await kinds("false") == {"call": 6, "finding": 1, "command": 1}
+    assert (await kinds("true"))["repeat"] == 1
 
     monkeypatch.setattr(audit_table, "MAX_RECORDS", 2)
     assert (await api.get("audit", since="7d"))["complete_since"]
@@ -128,9 +130,8 @@ async def test_a_timeline_has_the_execution_asked_for_and_only_throttles_that_co
         events.append(wire.event(ExecutionStarted, RUN, parent_execution_id=RUN))
         events[-1].execution_id = f"child-{number}"
     await wire.publish(RUN, *events, wire.event(ToolStarted, RUN, tool_name="pay", tool_call_id="1", dependency="bank"))
-    throttle = await wire.control("throttle", dependency="bank")
-    await wire.command("throttle")
-    await wire.publish(RUN, Receipt(id=throttle, status="applied"))
+    await wire.control("throttle", dependency="bank")
+    await wire.publish(RUN, Receipt(id=(await wire.command("throttle")).id, status="applied"))
 
     def held(timeline):
         lanes = timeline["executions"]

@@ -85,8 +85,9 @@ class Trail:
 @pytest.mark.parametrize("later", [0, 120], ids=["recent", "long past"])
 async def test_a_search_finds_all_that_touched_a_run_an_agent_or_a_dependency(api, wire, monkeypatch, later):
     monkeypatch.setattr(audit_table, "MAX_RECORDS", 40)
+    started = wire.event(ExecutionStarted, "Run-A", agent="billing", session_id="Chat-7")
     pay = wire.event(ToolStarted, "Run-A", tool_name="pay", tool_call_id="1", dependency="bank")
-    await wire.publish("Run-A", wire.event(ExecutionStarted, "Run-A", agent="billing", session_id="Chat-7"), pay)
+    await wire.publish("Run-A", started, pay)
     await wire.start("run-b", "writer")
     await api.when(lambda page: page["total"] == 2 and any("uses" in run for run in page["runs"]), "runs")
 
@@ -95,9 +96,9 @@ async def test_a_search_finds_all_that_touched_a_run_an_agent_or_a_dependency(ap
     await trail.order("c2", "release", [None], namespace=None, releases="c1", issuer="bo", reason="It is over.")
     await trail.order("c3", "pause", ["Run-A"], target=run, duration=300)
     await trail.order("c4", "resume", ["Run-A"], target=run, issuer="cy")
-    await trail.add(SilenceRecord(id="c5", control=Control(execution_id="Run-A", duration=0.5)))
+    await trail.add(SilenceRecord(id="c5", control=Control(namespace="default", **run, duration=0.5)))
     await trail.order("c6", "throttle", [None], target={"dependency": "bank"}, duration=0.01)
-    await trail.add(SilenceRecord(id="c7", control=Control(agent="bill*", duration=60)), "default")
+    await trail.add(SilenceRecord(id="c7", control=Control(namespace="default", agent="bill*", duration=60)))
     await trail.order("c8", "release", namespace=None, releases="c7")
     await trail.order("c9", "cancel", ["Run-A"], target={"agent": "billing"})
     await trail.order("e1", "throttle", namespace="eu", target={"agent": "shop"}, duration=300)

@@ -117,12 +117,14 @@ def silence(
         operator.screen.warn(f"{detector} is not a built-in detector; those are {', '.join(_DETECTORS)}")
 
     async def aim(client: Client) -> list[Control]:
-        processors = await read_processors(client)
+        processors, namespace = await read_processors(client), operator.namespace
         if id and processors.running:
             runs = await find_runs(client, id, operator.namespace, processors, ("execution_id",))
             if not runs:
                 raise NotFound(f"no run{operator.where} has the execution id {id[:300]}; `halfhalt ps` lists them")
+            if len(runs) == 1:  # or it would be listed in every namespace
+                namespace = runs[0].namespace
         matchers: dict[str, Any] = {"agent": agent, "detector": detector, "tool_name": tool, "dependency": dependency}
-        return [Control(namespace=operator.namespace, execution_id=id, duration=duration, **matchers)]
+        return [Control(namespace=namespace, execution_id=id, duration=duration, **matchers)]
 
     order(operator, manner, "silence", aim)

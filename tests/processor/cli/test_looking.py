@@ -89,7 +89,7 @@ def test_a_long_run_and_a_long_session_are_cut_unless_all_is_asked_for(cli):
 
 
 def test_findings_include_what_observe_mode_would_have_done(cli):
-    repeats("watched", "loop", 12)
+    repeats("watched", "loop", 14)
     repeats("watched", "fine", 1)
     table = cli.until("findings", has="would cancel")
     assert re.findall(r"would \w+", table) == ["would nudge", "would block", "would cancel"]

@@ -133,7 +133,8 @@ def test_the_namespace_is_found_unless_there_is_a_choice(cli):
     with halfhalt.execution(name, id=name):
         cli.sees(name)
         [outcome] = anywhere.json("nudge", "--agent", name, "-t", "Hello.", "-f")
-        assert outcome["control"]["namespace"] == cli.namespace
+        [silence] = anywhere.json("silence", name, "-f")
+        assert outcome["control"]["namespace"] == silence["control"]["namespace"] == cli.namespace
         assert halfhalt.flush(30)
         halfhalt.connect(cli.url, namespace=name, linger=0)
     with halfhalt.execution(name, id=name):
