@@ -1,4 +1,4 @@
-"""The cases that every adapter must pass. It needs pytest, and no plugin or setting. See docs/adapters.md."""
+"""The cases that every adapter must pass. It needs pytest, and no plugin or setting. See docs/driver.md."""
 
 import pytest
 
