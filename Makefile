@@ -87,9 +87,13 @@ bench-dashboard: .venv-browser/.frameworks nats-server
 	.venv-browser/bin/python -m bench.dashboard
 
 .PHONY: test-recipes
-NEEDS_recipes := -e . fastapi gunicorn huey uvicorn
+NEEDS_recipes := -e . fastapi gunicorn huey pytest-xdist uvicorn
 test-recipes: .venv-recipes/.frameworks nats-server
 	.venv-recipes/bin/pytest -q tests/recipes
+
+.PHONY: test-docs
+test-docs: .venv-recipes/.frameworks nats-server .tools/bin/nats  # that environment has the recipes' servers
+	.venv-recipes/bin/pytest -q -n 3 tests/docs
 
 .PHONY: test-lowest
 test-lowest: $(UV) nats-server

@@ -29,7 +29,9 @@ def work():
 
 def crawl():
     with contextlib.suppress(halfhalt.ExecutionCancelled), halfhalt.execution("crawler") as run:
-        while not run.has_nudges:
+        found = threading.Event()
+        run.on(halfhalt.LoopDetected, lambda _: found.set())
+        while not found.is_set():
             run.call("fetch", lambda url: "Not found.", {"url": "/report"})
             time.sleep(0.1)
         print("ready", flush=True)

@@ -45,6 +45,7 @@ STATUSES = {
 }
 """Exit statuses other than 0."""
 
+NEEDS_AN_OUTAGE = r"halfhalt release payments-api"
 NEEDS_NO_BROKER = r"halfhalt (run|dev|check|replay|calibrate|hooks)\b|python examples/run/|make |export |printf "
 
 

@@ -97,6 +97,8 @@ class Reader:
             return
         if not plan.find([plan.NEEDS_NO_BROKER], command):
             self._provide_fleet()
+        if plan.find([plan.NEEDS_AN_OUTAGE], command):
+            self.shell.start(f"python {ROOT}/tests/docs/outage.py", "open")
         self.output += self.shell.run(command, plan.STATUSES.get(plan.find(plan.STATUSES, command), 0))
 
     def _serve(self, command, sign):
