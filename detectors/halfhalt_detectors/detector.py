@@ -1,4 +1,4 @@
-"""What a detector is."""
+"""The base class of all detectors, and the verdicts that a detector can return."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -16,20 +16,20 @@ W = TypeVar("W", bound=Struct)
 
 
 class Recovered(Struct, frozen=True):
-    """The trouble with this key is over: its ladder starts afresh, and its blocks and throttles are lifted."""
+    """The problem with this key is over. Its ladder starts afresh, and its blocks and throttles are lifted."""
 
     key: str = ""
 
 
 class Unheeded(Struct, frozen=True):
-    """The trouble goes on where this execution's model cannot react, so its next rung need not wait for a step."""
+    """The problem goes on where the model cannot react, so the next command need not wait for another step."""
 
     execution_id: str
     key: str = ""
 
 
 class Escalate(Struct, frozen=True):
-    """A finding that climbs this ladder, and not the one in the detector's settings. Give it a key of its own."""
+    """A finding that uses this ladder in place of the one in the detector's settings. Give it a key of its own."""
 
     finding: Finding
     ladder: tuple[Rung, ...]
@@ -38,7 +38,7 @@ class Escalate(Struct, frozen=True):
 
 
 class Answered(Struct, frozen=True):
-    """The model has said that the trouble is meant. As `Recovered`, and the answer goes into the audit trail."""
+    """The model has said that its behaviour is deliberate. This acts like `Recovered`, and is also audited."""
 
     reason: str
     steps: int
@@ -46,11 +46,11 @@ class Answered(Struct, frozen=True):
 
 
 class Fruitless(Struct, frozen=True):
-    """A step that cost so many dollars brought nothing new."""
+    """Reports that a step brought nothing new, and how many dollars it cost."""
 
     cost: float = 0.0
     turn: int = 0
-    """Which, if not the latest."""
+    """The turn of that step, if it is not the latest one."""
 
 
 Verdict = Finding | Escalate | Recovered | Answered | Unheeded | Fruitless
@@ -58,12 +58,12 @@ Verdicts = Sequence[Verdict] | None
 
 
 class Context(Struct, gc=False):
-    """What the engine knows around an event. It already includes the event. Detectors only read it."""
+    """What the engine knows about an event's run, with the event already counted in. Detectors must not change it."""
 
     tree: Tree
     execution: Execution
     now: float
-    """The log's time. For intervals inside one process, use the events' `mono`."""
+    """The time at which the broker stored the event. For intervals inside one process, use the events' `mono`."""
     call: OpenCall | None = None
     """The call that the event belongs to, if its start was seen."""
     beat: OpenExecution | None = None
@@ -73,22 +73,25 @@ class Context(Struct, gc=False):
 class Detector(ABC, Generic[S, W]):
     """Turns one execution's events into findings.
 
-    The same events must give the same verdicts, so a detector has no clock, no I/O, no randomness and no `hash()`,
-    and keeps all that it remembers in the window. It may return a finding for every event while a trouble lasts:
-    the ladder decides which ones are reported and acted on.
+    The same events must always give the same verdicts, because a processor that takes over reads them again. So a
+    detector uses no clock, I/O, randomness or `hash()`, and keeps all its state in the window. It may return a finding
+    for every event while a problem lasts. The ladder decides which of those are reported and acted on.
     """
 
     name: ClassVar[str]
     """Also the name of its section in the policy."""
     events: ClassVar[tuple[type[Event], ...]]
-    """What it wants to see. A heartbeat is shown once for each open call, or once if there is none."""
+    """The types of event that it is given. It gets a heartbeat once for each open call, or once if there is none."""
     per_tree: ClassVar[bool] = False
     """Whether the settings of the root's agent hold for its whole tree."""
     outage_kinds: ClassVar[tuple[str, ...]] = ()
-    """The kinds of its findings that a dependency's outage would explain. Once many runs share one, they are lifted."""
+    """The kinds of finding that an outage could explain. They are lifted once many runs fail on one dependency."""
     paces: ClassVar[bool] = False
-    """It slows the callers of a failing dependency. So it is shown an outage that no breaker holds, where others see
-    refused calls, and its `outage_kinds` then stay, but lead to no cancel."""
+    """Whether this detector slows down the callers of a failing dependency.
+
+    During an outage, other detectors see the failures as refused calls. This one sees them as they are, unless a
+    breaker is holding the callers. Its `outage_kinds` are then not lifted, but cannot lead to a cancel.
+    """
     settings: type[S]
     window: type[W]
     """A Struct of bounded size whose fields all have defaults. There is one for each execution."""
@@ -98,5 +101,5 @@ class Detector(ABC, Generic[S, W]):
         """Judge one event. `settings` are those for the event's namespace, agent and tool."""
 
     def lost(self, silence: float, threshold: float) -> Finding | None:
-        """What to report of an execution that has given no sign of life for too long. It never leads to a command."""
+        """The finding for an execution that has been silent for too long. It never leads to a command."""
         return None

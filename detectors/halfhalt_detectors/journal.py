@@ -1,4 +1,8 @@
-"""Collects what an engine produces while it reads its log, and numbers it so that a successor's copies are known."""
+"""Collects what an engine produces while it reads its log.
+
+Everything is numbered, so that duplicates can be recognised when another processor takes over and reads the same
+entries.
+"""
 
 from collections import Counter
 
@@ -33,7 +37,7 @@ class Journal:
         self.now = 0.0
         self.origins: dict[str, tuple[int, int]] = {}
         self.counts: Counter[str] = Counter()
-        """For metrics. They are not in snapshots."""
+        """Counters for the metrics. They are not saved in snapshots."""
         self._index = 0
         self._output = Output()
 
@@ -44,7 +48,7 @@ class Journal:
         self._index = 0
 
     def make_id(self, *about: object) -> str:
-        """With the time in it, since a store that was lost or restored uses its sequences again."""
+        """Make an id. It includes the time, because a store that was lost or restored reuses its sequence numbers."""
         return subjects.hash_id(repr((*about, self.sequence, self.now)))
 
     def is_new(self, forwarded: Forwarded) -> bool:

@@ -31,11 +31,11 @@ COUNTS = (
     "silences_evicted",
     "summaries_dropped",
 )
-"""Each counts what one limit has cost."""
+"""The counters of what was refused or evicted, one for each limit."""
 
 
 class Limits(Struct):
-    """For each namespace. They all follow the policy's `max_executions`."""
+    """The limits for each namespace, which all derive from the policy's `max_executions`."""
 
     executions: int = MAX_EXECUTIONS
 
@@ -70,7 +70,10 @@ class Quota:
             self.held[namespace] = count
 
     def payer(self, namespace: str, most: int) -> str | None:
-        """Who must give one up before `namespace` has room for another: itself, or one that holds more."""
+        """The namespace that must evict an item before `namespace` can add one, or None if there is room.
+
+        That is `namespace` itself, or one that holds more.
+        """
         own = self.held.get(namespace, 0)
         if own >= most:
             return namespace

@@ -1,4 +1,4 @@
-"""The fleet's breakers: which there are, when one opens, and what operators and the policy say to it."""
+"""Keeps the fleet's breakers. It decides when one opens, and applies operators' orders and policy changes to them."""
 
 from collections.abc import Callable, Iterator
 
@@ -13,7 +13,8 @@ from halfhalt_protocol.findings import Finding
 from halfhalt_protocol.log import BreakerChanged, Tally, TallyRequest
 
 _ASK_EVERY = 0.5  # on average, for a dependency that keeps failing for some
-_ASKS_IN_HAND = 4  # an outage's first ask often meets the last successes, and the next must not wait
+# The first request for tallies in an outage often still finds successes, so the next must not have to wait.
+_ASKS_IN_HAND = 4
 _ANSWER_WITHIN = 2.0
 OVERRULED_FOR = 300.0
 _SHARED_FOR = 60.0
@@ -87,7 +88,8 @@ class Breakers:
     def release(self, namespace: str | None, command_id: str, by: Command | None = None) -> None:
         """Lift a silence, turn a breaker off, or arm it again.
 
-        Any throttle of the outage names a breaker, since they are soon replaced.
+        A breaker's throttles are replaced often, so the id of any throttle from the present outage identifies the
+        breaker.
         """
         if self._silences.pop(command_id, None):
             self.review()
@@ -123,7 +125,10 @@ class Breakers:
             del self._known[breaker.namespace]
 
     def _suspect(self, breaker: Breaker) -> None:
-        """Partitions where all is well have said nothing, and what the others said may be old. So ask them all."""
+        """Ask every partition for a fresh tally.
+
+        Those with no failures have reported nothing, and other reports may be old.
+        """
         now, settings = self._journal.now, self.settings(breaker.namespace, breaker.dependency)
         if not settings.enabled or now < max(breaker.overruled_until, breaker.may_ask_at):
             return
@@ -135,7 +140,7 @@ class Breakers:
                 self._journal.forward(partition, request)
 
     def _share(self, breaker: Breaker) -> None:
-        """Whatever keeps the breaker from holding, an outage must not be taken for each run's own loop."""
+        """Tell the partitions of an outage even if the breaker holds no one, so that no run is blamed for it."""
         now, settings = self._journal.now, self.settings(breaker.namespace, breaker.dependency)
         idle = breaker.state == "closed" or breaker.withheld
         if idle and now - breaker.shared_at > _SHARED_FOR / 2 and is_shared(breaker.tallies.values(), settings, now):
@@ -150,7 +155,7 @@ class Breakers:
                 self._journal.forward(partition, news)
 
     def _decide(self, breaker: Breaker) -> None:
-        """Trees are spread at random, so most of the partitions are a fair sample of them all."""
+        """Decide without waiting for every partition: trees are spread at random, so most of them are a fair sample."""
         answered, breaker.answered, breaker.asked = breaker.answered, [], 0
         if 2 * len(answered) <= len(self._partitions) or self._journal.now < breaker.overruled_until:
             return
@@ -160,7 +165,10 @@ class Breakers:
             self._circuit(breaker).open(outage, *self._restraint(breaker))
 
     def _restraint(self, breaker: Breaker) -> tuple[str | None, str | None]:
-        """The id of a silence that mutes the breaker, and why it may hold no one, if so."""
+        """The id of a silence that mutes the breaker, and the reason why it may not hold callers.
+
+        Either may be None.
+        """
         dependency = breaker.dependency
         finding = Finding(kind="", message="", detector=NAME, dependency=dependency, tool_name=dependency)
         for silence in self._silences.values():

@@ -22,7 +22,8 @@ from halfhalt_protocol.log import NEXT_TO_JOIN, BreakerChanged, Probe, Tally
 STATES = ("closed", "open", "probing", "releasing")
 
 _PROBE_TIMEOUT = 10.0
-_HOLD_BEYOND = 20.0  # the next probe; so long, at most, are agents held for nothing if the daemon dies
+# How long a hold outlasts the next probe. If the daemon dies, agents are held needlessly for at most this long.
+_HOLD_BEYOND = 20.0
 _RENEW_WITHIN = 3.0
 _LAST_HOLD = 1.0  # long enough for every waiter to see it and draw its jitter
 _SLOWEST_PROBE = 30.0
@@ -45,7 +46,7 @@ class Breaker(Struct, kw_only=True, omit_defaults=True):
     answered: list[str] = []
     overruled_until: float = 0.0
     overruled_by: Command | None = None
-    """The operator's release. To release that in turn arms the breaker again."""
+    """The operator's order that turned the breaker off. Releasing that order arms the breaker again."""
     shared_at: float = 0.0
     """When the partitions were last told that many trees share the failures."""
 
@@ -54,7 +55,7 @@ class Breaker(Struct, kw_only=True, omit_defaults=True):
     withheld: str | None = None
     """The mode or the silence that keeps it from holding anyone."""
     first_probe_at: float = 0.0
-    """A success before this was under way when it opened."""
+    """A call that succeeds before this time was already under way when the breaker opened."""
     probe_at: float = 0.0
     """When the next probe is due, or the one under way was sent."""
     commands: int = 0
@@ -70,7 +71,7 @@ class Breaker(Struct, kw_only=True, omit_defaults=True):
 
 
 class Circuit:
-    """What can happen to a breaker now."""
+    """The state transitions of one breaker, at the present time."""
 
     def __init__(
         self, breaker: Breaker, settings: BreakerSettings, journal: Journal, partitions: tuple[str, ...]
@@ -91,7 +92,7 @@ class Circuit:
         breaker.first_probe_at = breaker.probe_at
 
     def hear(self, tally: Tally) -> None:
-        """Take a tally while the breaker holds. Whoever reaches the dependency is as good as the probe."""
+        """Take a tally while the breaker is holding callers. Any call that gets through counts as a probe."""
         breaker = self._breaker
         if tally.answered_at >= breaker.first_probe_at:
             self._release()
@@ -106,7 +107,7 @@ class Circuit:
 
     def tick(self) -> None:
         breaker = self._breaker
-        if self._now >= breaker.held_until:  # no one has wanted the dependency for a while, or we were away
+        if self._now >= breaker.held_until:  # nothing has called the dependency for a while, or the daemon was down
             self.close("abandoned" if breaker.holding else "recovered")
         elif breaker.holding and not breaker.withheld:
             if breaker.state == "probing" and self._now >= breaker.probe_at + _PROBE_TIMEOUT:
@@ -121,7 +122,10 @@ class Circuit:
         self._let_go("closed")
 
     def _wait(self, retry_at: float, record: bool = False) -> None:
-        """A longer outage is probed less often: the delay stays small beside it."""
+        """Wait for the next probe.
+
+        A longer outage is probed less often, since the delay is then small in comparison.
+        """
         breaker = self._breaker
         assert breaker.finding
         pause = min((self._now - breaker.finding.time) / _OUTAGE_PER_PAUSE, _SLOWEST_PROBE)
@@ -150,7 +154,7 @@ class Circuit:
         if not waiting:
             return
         self._hold(self._now + _PROBE_TIMEOUT)
-        # In turn, so that one process with a trouble of its own cannot keep the breaker open.
+        # Processes take turns, so that one with a problem of its own cannot keep the breaker open.
         emitter = sorted(waiting)[breaker.probed % len(waiting)]
         breaker.probed += 1
         seconds = breaker.held_until - self._now
@@ -195,7 +199,7 @@ class Circuit:
         breaker.state = state
 
     def _record_ending(self, cause: str, by: Command | None = None) -> None:
-        """The partitions record it only while they hold someone."""
+        """Record how the outage ended. The partitions record that only if they are holding a caller."""
         breaker = self._breaker
         if breaker.holding and breaker.hold_id:
             self._journal.record(LiftRecord.of(breaker.namespace, None, breaker.hold_id, cause, by))

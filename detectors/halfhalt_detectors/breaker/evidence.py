@@ -1,9 +1,10 @@
-"""Whether a set of tallies shows an outage, and not bad luck or the trouble of a few callers.
+"""Decides whether the partitions' tallies show an outage, and not bad luck or a problem of a few callers.
 
-Only failures since a caller's last success count, up to a share for each caller. They are weighed against every
-success, anywhere, since that caller began to fail. So a busy dependency that goes down is known at once, however well
-it did before, and callers that fail while others succeed prove nothing, however long they go on.
-Callers that were told when to come back would all do so together, so half as many of those are enough.
+Only the failures since a caller's last success count, and only up to a cap for each caller. They are weighed against
+all successes, by any caller, since that caller began to fail. So when a busy dependency goes down, that shows at once,
+however well it did before. And callers that fail while others succeed never open the breaker.
+
+Callers that were given a Retry-After would all come back at the same moment, so half as many of those are enough.
 """
 
 from collections import Counter
@@ -17,10 +18,10 @@ from halfhalt_detectors.breaker.settings import BreakerSettings
 from halfhalt_protocol.log import Streak, Tally
 
 KEPT = 32
-"""A tally lists the latest so many streaks, and as many successes."""
+"""The most streaks of failures that a tally lists, and also the most successes. It keeps the latest."""
 SUCCESS_WEIGHT = 2
 MANY = 3
-"""So many trees that fail together share an outage."""
+"""When this many trees are failing together, it is an outage and not their own fault."""
 
 
 class Outage(Struct, frozen=True):
@@ -30,7 +31,7 @@ class Outage(Struct, frozen=True):
     began: float
     error: str
     retry_at: float
-    """What most callers were told by Retry-After, so that no single one decides."""
+    """The retry time that most callers were given by Retry-After, so that no single caller decides it."""
 
 
 def find_outage(tallies: Collection[Tally], settings: BreakerSettings, now: float) -> Outage | None:
@@ -57,7 +58,10 @@ def find_outage(tallies: Collection[Tally], settings: BreakerSettings, now: floa
 
 
 def is_shared(tallies: Collection[Tally], settings: BreakerSettings, now: float) -> bool:
-    """Whether the failures are no one run's fault. That takes far less proof than holding everyone does."""
+    """Whether so many runs are failing that none is to blame.
+
+    This needs much less evidence than opening the breaker.
+    """
     trees = min(MANY, settings.executions)
     return find_outage(tallies, replace(settings, executions=trees, failures=trees), now) is not None
 

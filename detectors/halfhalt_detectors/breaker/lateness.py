@@ -1,4 +1,4 @@
-"""Tells events that have just happened from a backlog that has just arrived, whatever the agent's clock says."""
+"""Tells fresh events from a backlog that has only just arrived, even if the agent's clock is wrong."""
 
 from msgspec import Struct
 
@@ -12,7 +12,7 @@ _MAX_CLOCKS = 4096
 
 
 class Clock(Struct, array_like=True, gc=False):
-    """Of a process whose wall clock disagrees with the log's."""
+    """The clock of a process whose wall clock disagrees with the log's."""
 
     offset: float
     """The log's time less the process's `mono`."""
@@ -24,7 +24,7 @@ class Clocks(Struct, omit_defaults=True):
     """By namespace and emitter."""
 
     def note(self, batch: Batch, heartbeat: Heartbeat, now: float) -> None:
-        """A heartbeat is never queued, so it shows how the clocks stand."""
+        """Learn the clock's offset from a heartbeat. Heartbeats are never queued, so they are not part of a backlog."""
         if heartbeat.mono is None or abs(now - heartbeat.time) <= _LATE:
             return
         key, offset = (batch.namespace, batch.emitter), now - heartbeat.mono

@@ -1,4 +1,7 @@
-"""A partition's side of the breakers: it sorts events for the tallies, and turns decisions into throttles."""
+"""A partition's side of the breakers.
+
+It feeds events to the tallies, and turns the fleet's decisions into throttles.
+"""
 
 from collections.abc import Callable, Iterator
 
@@ -37,10 +40,10 @@ _OUR_REFUSALS = ("Throttled", "ToolBlocked", "ToolInterrupted", "halfhalt.Refusa
 
 
 class Watch(Struct, kw_only=True, omit_defaults=True):
-    """A dependency whose breaker is not closed or that fails for many, or lately was so."""
+    """A dependency whose breaker is not closed, or that is failing for many callers, now or until recently."""
 
     held_until: float = 0.0
-    """Until then the fleet engine wants every outcome at once."""
+    """Until this time, every outcome is reported to the fleet engine at once."""
     excused_until: float = 0.0
     shared_until: float = 0.0
     command_id: str | None = None
@@ -49,7 +52,7 @@ class Watch(Struct, kw_only=True, omit_defaults=True):
     turned_away: tuple[Address, float] | None = None
     """The latest caller that would not wait, and when."""
     spare_probe: Command | None = None
-    """For the next process that joins."""
+    """A probe that is saved for the next process that joins."""
 
     def lately_turned_away(self, now: float) -> Address | None:
         return self.turned_away[0] if self.turned_away and now - self.turned_away[1] < _CALLS_AGAIN_WITHIN else None
@@ -98,8 +101,8 @@ class Relay:
         elif type(event) is Retry:
             enclosing = call.dependency if call else execution.step_relies_on
             dependency = execution.retrying = event.dependency or enclosing or "model"
-            # Between calls it repeats a failure that has been counted. And of a dependency that only retries name,
-            # no success is ever seen.
+            # A retry between calls repeats a failure that is already counted. Also, if only retries name a dependency,
+            # its successes are never seen.
             if dependency != enclosing or event.error_type in _OUR_REFUSALS:
                 return None
         else:
@@ -113,7 +116,7 @@ class Relay:
             if watch and refused == "throttled":
                 watch.turned_away = Address(namespace, batch.emitter, batch.json), now
             return None
-        # A reply that reads like an error is still a reply.
+        # A model's reply that reads like an error still shows that the model is up.
         fault = event.output.fault if event.output and type(event) is not StepCompleted else None
         if not self.state.clocks.is_late(batch, event, now):
             held, root_id = watch is not None and now < watch.held_until, event.root_execution_id
@@ -142,7 +145,7 @@ class Relay:
         if not change.held_for:
             self.tallies.forgive(namespace, change.dependency)
         active = self._dispatcher.active.get(watch.command_id or "")
-        if command:  # before the old ones go, so that no gate opens in between
+        if command:  # Send the new throttle before the old ones are lifted, so that no gate opens in between.
             watch.excused_until = now + (command.duration or 0.0) + command.jitter + _EXCUSED_FOR
             self._dispatcher.issue(namespace, command, now)
             # A process's runs may be in other partitions by now, whose throttle could come after our release.
@@ -226,8 +229,10 @@ class Relay:
 
 
 def excused(failure: ExecutionEvent) -> ExecutionEvent:
-    """The failure as detectors are to see it. An agent that meets an outage is no more to blame than one that the
-    breaker turns away, and the breaker, not the agent, chooses when it tries again.
+    """Rewrite a failure so that detectors do not hold it against the run.
+
+    An agent that meets an outage is no more to blame than one that the breaker refuses. And it is the breaker, not the
+    agent, that chooses when to try again.
     """
     if isinstance(failure, ToolFailed | StepFailed):
         return replace(failure, refused="throttled")

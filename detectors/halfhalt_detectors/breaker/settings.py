@@ -8,7 +8,7 @@ from halfhalt_detectors.settings import Duration, Mode
 
 NAME = "breaker"
 MAX_DEPENDENCIES = 256
-"""In one namespace."""
+"""The most dependencies that are tracked in one namespace."""
 
 
 class BreakerSettings(Struct, frozen=True, kw_only=True):

@@ -12,11 +12,11 @@ from halfhalt_protocol import subjects
 from halfhalt_protocol.log import Streak, Tally, TallyRequest
 
 _REPORT_EVERY = 0.1
-"""What comes sooner after a report waits for the next outcome or tick."""
+"""The least time between reports. A change that comes sooner waits for the next outcome or tick."""
 
 
 class Outcomes(Struct, omit_defaults=True):
-    """What has lately come of using one dependency."""
+    """The recent successes and failures of one dependency."""
 
     streaks: dict[str, Streak] = {}
     """By root id, the latest to fail last."""
@@ -27,7 +27,7 @@ class Outcomes(Struct, omit_defaults=True):
     used_at: float = 0.0
     reported_at: float = 0.0
     changed: bool = False
-    """Since the last report. The next tick reports it."""
+    """Whether anything has changed since the last report. If so, the next tick reports it."""
     urgent: bool = False
     """The change may open the breaker or end a probe, so it should not wait for a tick."""
 

@@ -35,7 +35,7 @@ _WHOSE = {
 class BudgetSettings(Settings, frozen=True, kw_only=True):
     ladder: tuple[Rung, ...] = ("cancel",)
     per: Literal["run", "session", "day"] = "run"
-    """Of one table, whose limits the policy then sorts into `shared`. So those below are always a run's."""
+    """As written in one table. The policy moves shared limits into `shared`, so those below are always a run's."""
     steps: _Count | None = None
     tokens: _Count | None = None
     cost: Annotated[float, Meta(ge=0)] | None = None
@@ -159,7 +159,7 @@ def _steps_left(kind: str, spent: Amounts, limit: float, tree: Tree, shared: boo
         used, size = used - 1, 1.0  # the step that is beginning has been counted, and its tokens have not
     elif kind != "time" and len(tree.recent) == 2:
         before, last = (step[kind == "cost"] for step in tree.recent)
-        # Steps grow with their context, but one dear step says little of the next.
+        # Steps grow with their context, but one expensive step says little about the next.
         size = last if last <= 2 * before else before
         growth = min(max(size - before, 0.0), _MOST_GROWTH * size)
     elif kind != "time" and shared and used >= _NEAR * limit:

@@ -29,7 +29,7 @@ class RetryStormSettings(Settings, frozen=True, kw_only=True):
     """Only an error that cannot pass, such as a bad key, goes beyond the first rung."""
     attempts: Annotated[int, Meta(ge=2, le=_MAX_TIMES)] = 8
     within: Duration = Duration(10)
-    """So many failed attempts in so short a time, with no success between, are a storm."""
+    """It is a storm if `attempts` attempts fail within this time, with no success between them."""
     nested_attempts: _Count = 9
     """Failed attempts, at any pace, once one retry layer starts over inside another."""
     permanent_attempts: _Count = 5
@@ -195,7 +195,7 @@ def _judge(streak: _Streak, event: _Failure, settings: RetryStormSettings, name:
 
 
 def _backs_off(times: list[float]) -> bool:
-    """Compares halves, not neighbours, because jitter makes single pauses shrink."""
+    """Whether the pauses grow. It compares the two halves of the list, since jitter makes single pauses shrink."""
     half = (len(times) - 1) // 2
     if not half:
         return False

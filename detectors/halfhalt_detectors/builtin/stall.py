@@ -1,6 +1,7 @@
-"""Stalls: a call, a step or a whole process that is alive and gets nowhere.
+"""Finds stalls: a call, a step or a whole process that is alive but makes no progress.
 
-Only heartbeats raise these findings. A heartbeat proves that the call is still open, where silence may be our fault.
+Only heartbeats raise these findings. A heartbeat proves that the call is still open, whereas silence may be caused by a
+failure in halfhalt.
 """
 
 from msgspec import Struct

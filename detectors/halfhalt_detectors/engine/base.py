@@ -50,9 +50,9 @@ class BaseEngine(ABC):
         return self.journal.take()
 
     def deliveries(self, resend: bool = False) -> list[Addressed]:
-        """What to send to agents: all that is new, or with `resend` all that has no receipt.
+        """What to send to agents: everything new, or with `resend` everything that has no receipt.
 
-        Call this only once the log is read to its end. Further on, a run may have recovered.
+        Call this only when the log has been read to its end, because a later entry may show that a run has recovered.
         """
         return []
 

@@ -29,7 +29,8 @@ class Embedded:
             queue.append((subjects.FLEET, entry))
         for partition, next_entry in queue:  # grows as the engines write to each other
             engine = self.fleet if partition == subjects.FLEET else self.engine
-            if isinstance(next_entry, Order):  # no agent outlives this log, so its sequences are ids enough
+            # No agent outlives this log, so its sequence numbers are never reused and the id needs no stamp.
+            if isinstance(next_entry, Order):
                 next_entry = replace(next_entry, stamp="")
             self.sequence += 1
             engine.apply(next_entry, self.sequence, now)

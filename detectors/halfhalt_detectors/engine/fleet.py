@@ -50,7 +50,7 @@ class FleetEngine(BaseEngine):
 
     @property
     def breakers(self) -> Breakers:
-        """For those who show them."""
+        """The breakers, for code that displays them."""
         breakers: Breakers = self._sides["breakers"].breakers
         return breakers
 

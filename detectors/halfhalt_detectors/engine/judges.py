@@ -91,7 +91,7 @@ def _culprit(named_id: str, context: Context) -> Execution:
 
 
 def _spare_unseen(finding: Finding, context: Context) -> None:
-    """Whatever the detector, a block must not name arguments that were not seen whole: it would refuse others too."""
+    """Keep a block from naming a call whose arguments were only partly seen, since it would refuse others too."""
     for evidence in finding.evidence:
         ended = context.call and context.call.tool_call_id == evidence.tool_call_id
         call = context.call if ended else context.execution.calls.get(evidence.tool_call_id)

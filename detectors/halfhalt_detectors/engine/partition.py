@@ -37,7 +37,7 @@ from halfhalt_protocol.events import (
 )
 from halfhalt_protocol.log import Batch, CancelAnswer, Entry, Order, PolicyChanged, Quote, Tick
 
-# Ticks come every second. A longer gap is our outage, and counts against no one.
+# Ticks come every second. A longer gap means that the daemon was down, and must not count against any run.
 _OUTAGE = 5.0
 
 
@@ -218,7 +218,7 @@ class Engine(BaseEngine):
         return excuse
 
     def _forget_windows(self, tree: Tree, emitter: str, missed: int) -> None:
-        """What was lost may have been the progress."""
+        """Reset the detectors after a gap in the events, because the lost events may have shown progress."""
         self.journal.counts["events_missed"] += missed
         # The whole tree only once in a batch, which may have thousands of gaps.
         executions = self._since_gap.get(tree.root_id, tree.executions.values())

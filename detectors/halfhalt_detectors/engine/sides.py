@@ -1,4 +1,4 @@
-"""One engine's sides of the fleet detectors."""
+"""Holds one engine's half of each fleet detector. `fleetwide/sides.py` explains the halves."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any, Generic, TypeVar

@@ -1,7 +1,7 @@
-"""Loops across runs: a task that is restarted and fails alike, or run after run that makes the same write.
+"""Finds loops across runs: a task that is restarted and fails in the same way, or run after run making the same write.
 
-A partition reports each run of a series when it ends. Once the fleet finds a loop it tells every partition, since the
-next run may begin in any of them and be short.
+A partition reports each run of a series when it ends. When the fleet engine finds a loop it tells every partition,
+because the next run may begin in any of them and be over quickly.
 """
 
 from msgspec import Struct
@@ -130,7 +130,7 @@ class _InPartition(PartitionSide[Held[Repeating]]):
         refused, result = getattr(event, "refused", None), event.output or Fingerprint()
         worked = type(event) is ToolCompleted and not result.fault
         write = write_of(call, context.execution.agent, bool(window.task)) if worked or refused == "blocked" else None
-        if write:  # its result is left out: the id of one more mail is no news
+        if write:  # Leave the write's result out, because the id of yet another mail must not count as something new.
             outcome = write.hash
             if len(window.writes) < MAX_WRITES and all(one.hash != write.hash for one in window.writes):
                 window.writes.append(replace(write, refused=not worked))
@@ -204,7 +204,7 @@ def _stopped_by(root: Execution, event: ExecutionEnded) -> str | None:
 def _may_hold(news: Repeating, deed: Deed, settings: AcrossRunsSettings, now: float) -> bool:
     if settings.ladder[-1] == "block":
         return deed.call is not None
-    # Only a run that is let through can show that the cause has been mended.
+    # Only a run that is allowed to go on can show that the cause has been fixed.
     return now - news.at < settings.block_for
 
 

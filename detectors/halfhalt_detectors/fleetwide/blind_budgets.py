@@ -1,4 +1,4 @@
-"""Says that a budget cannot count what it is to limit: once a day in the whole fleet, and again under a new policy."""
+"""Reports a budget that cannot measure what it limits: once a day in the whole fleet, and again for a new policy."""
 
 from collections.abc import Iterator
 
@@ -28,7 +28,7 @@ class _Told:
         self._times = Shelf(journal, held, MAX_AGENTS, "agents_evicted", lambda _: False)
 
     def is_news(self, namespace: str, about: str) -> bool:
-        """It is then taken as told."""
+        """Whether this has yet to be reported. After this call, it counts as reported."""
         told_at = self._times.get(namespace, about)
         if news := told_at is None or self._journal.now - told_at >= _AGAIN_AFTER:
             self._times.put(namespace, about, self._journal.now)
@@ -41,7 +41,7 @@ class _Told:
 class _Spot(Struct):
     kind: str
     name: str
-    """The model or agent that it is said of once."""
+    """The model or agent that the report is about. Each is reported once."""
     message: str
 
 
@@ -74,7 +74,7 @@ class _InPartition(PartitionSide[Held[float]]):
                 self.journal.forward(subjects.FLEET, BlindSpot(namespace=tree.namespace, about=about, finding=finding))
 
     def hear(self, entry: BlindSpot) -> None:
-        """No other partition has said it."""
+        """Report the blind spot. The fleet engine has confirmed that no other partition has done so."""
         finding, ladders = entry.finding, self.partition.responder.ladders
         if found := self.partition.runs.find(entry.namespace, finding.root_execution_id, finding.execution_id):
             ladders.clear(*found, (_NAME, finding.key))

@@ -1,4 +1,4 @@
-"""What of a run may be the loop, if other runs do it too: a write, or the way in which it fails."""
+"""Picks out the parts of a run that would be a loop if other runs repeated them: its writes, and how it fails."""
 
 from halfhalt_detectors.runs.state import Execution, OpenCall
 from halfhalt_protocol import subjects
@@ -8,13 +8,13 @@ from halfhalt_protocol.events import ExecutionEnded, Fingerprint
 from halfhalt_protocol.findings import Evidence, LoopDetected
 from halfhalt_protocol.log import Deed, Repeating
 
-# To set or save the same thing again changes nothing. These make one more of it each time.
+# Setting or saving the same thing again changes nothing. Tools with these words create something new each time.
 _ADDS = frozenset(
     "send post publish notify reply tweet submit create insert append add charge pay refund transfer".split()  # noqa: SIM905
 )
 _READS = frozenset(("get", "list", "read", "fetch", "search", "find", "check"))
 _BLANK = 2  # bytes of arguments
-_WEIGHTY = 48  # enough for a message, where less is a flag or an id
+_WEIGHTY = 48  # bytes of arguments; this is enough for a message, and less is probably a flag or an id
 _MAX_WORDS = 120
 
 
@@ -49,7 +49,7 @@ def failure_of(root: Execution, event: ExecutionEnded, stopped_by: str | None) -
         hash=hash_of(event.error_type, error.gist or error.masked),
         agent=root.agent,
         error=": ".join(filter(None, (named, error.preview[:_MAX_WORDS]))) or "an error",
-        stoppable=error.fault not in PASSING,  # to try again is the cure for those
+        stoppable=error.fault not in PASSING,  # retrying is the right response to a temporary error
     )
 
 

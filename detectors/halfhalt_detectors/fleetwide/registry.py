@@ -1,4 +1,4 @@
-"""Which fleet detectors there are."""
+"""The list of fleet detectors."""
 
 from halfhalt_detectors.breaker.sides import BREAKER
 from halfhalt_detectors.fleetwide.across_runs import ACROSS_RUNS

@@ -26,13 +26,13 @@ class Series(Struct, omit_defaults=True):
     outcomes: list[int] = []
     """The latest first."""
     alike: int = 0
-    """Runs in a row with one task, of which none but the first found anything new."""
+    """The number of runs in a row with the same task, of which only the first found anything new."""
     akin: int = 0
     """Runs in a row whose tasks differ at most in their numbers."""
     habits: list[Habit] = []
     unanswered: int = 0
     excused: int = 0
-    """Runs that an answer still buys."""
+    """How many more runs the model's answer to a nudge allows."""
     announced: int = 0
     """The severity that all partitions were last told."""
     announced_at: float = 0.0
@@ -67,5 +67,6 @@ class Series(Struct, omit_defaults=True):
     def _is_loop(self, habit: Habit, runs: int) -> bool:
         if min(habit.runs, self.alike) >= runs:
             return True
-        # Under tasks in other words, one write is a routine, such as a chat's "one moment, please".
+        # If the tasks are worded differently, a repeated write is probably routine, such as a chat's "one moment,
+        # please".
         return habit.runs >= 2 * runs and (habit.deed.call is None or (habit.deed.weighty and self.akin >= 2 * runs))

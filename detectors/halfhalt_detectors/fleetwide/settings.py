@@ -13,10 +13,10 @@ class UsualLengthSettings(Settings, frozen=True, kw_only=True):
     ladder: tuple[Rung, ...] = ("nudge",)
     """The second rung is for a run that is twice as long again, and so on."""
     runs: Annotated[int, Meta(ge=1)] = 30
-    """Completed runs that it takes to know an agent."""
+    """How many completed runs are needed before an agent's usual length is known."""
     times: Annotated[float, Meta(gt=1)] = 2.0
     at_least: Annotated[int, Meta(ge=0)] = 50
-    """Steps."""
+    """A run is never unusual before it has taken this many steps."""
 
 
 class AcrossRunsSettings(Settings, frozen=True, kw_only=True):
@@ -25,9 +25,9 @@ class AcrossRunsSettings(Settings, frozen=True, kw_only=True):
     ladder: Annotated[tuple[Rung, ...], Meta(max_length=2)] = ("nudge", "block")
     """The second rung is for more than 30 runs with nothing new, and two nudges unanswered."""
     runs: Annotated[int, Meta(ge=2)] = 5
-    """So many with nothing new are a loop. It takes twice as many that differ in other ways."""
+    """This many runs with nothing new are a loop. Twice as many are needed if they differ in other ways."""
     within: Duration = Duration(2700)
-    """The longest pause between them."""
+    """The longest pause between two such runs."""
 
     def __post_init__(self) -> None:
         if self.ladder[0] not in ("report", "nudge"):

@@ -173,7 +173,7 @@ class _Total(Struct, array_like=True, gc=False):
 class _Ledger(Struct, omit_defaults=True):
     sessions: Held[_Total] = {}
     days: Held[_Total] = {}
-    """Apart, so that no crowd of sessions pushes one out."""
+    """These are kept apart from the sessions, so that a flood of sessions cannot evict a day's total."""
 
 
 class _InFleet(FleetSide[_Ledger]):

@@ -17,7 +17,7 @@ class Shelf(Generic[V]):
     def __init__(
         self, journal: Journal, held: Held[V], most: int, count: str, missed: Callable[[V], bool] = lambda _: True
     ) -> None:
-        """An eviction adds to `count`, if the value will be `missed`."""
+        """An eviction adds to the counter `count`, but only if `missed` says that the evicted value mattered."""
         self._journal, self._held, self._most, self._count, self._missed = journal, held, most, count, missed
         self._quota = Quota()
         for namespace, values in held.items():
@@ -48,7 +48,7 @@ class Shelf(Generic[V]):
                 del self._held[namespace]
 
     def expire(self, is_over: Callable[[V], bool], namespace: str | None = None) -> None:
-        """Drop the oldest, for as long as they are over."""
+        """Drop values, oldest first, until one is found for which `is_over` is false."""
         for own in [namespace] if namespace else list(self._held):
             while (values := self._held.get(own)) and is_over(values[name := next(iter(values))]):
                 self.drop(own, name)

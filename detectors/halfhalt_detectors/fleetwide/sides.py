@@ -1,7 +1,8 @@
-"""What a fleet detector is: a side in each partition, a side in the fleet engine, and log entries between them.
+"""The interface of fleet detectors, which judge by what many runs have done.
 
-A partition's side sees events and reports what matters. The fleet's side adds the reports up, and sends back what
-follows. Like any detector, both are functions of their log, and keep all that they remember in a bounded `state`.
+A fleet detector has two halves, called sides, which talk through log entries. The side in each partition sees the
+events and reports what matters. The side in the fleet engine adds up the reports and sends back its decisions. Like any
+detector, both depend only on their log, and keep everything that they remember in a bounded `state`.
 """
 
 from typing import Any, ClassVar, Generic, Literal, Protocol, TypeVar
@@ -22,7 +23,7 @@ T = TypeVar("T")
 W = TypeVar("W", bound=Struct)
 
 Excuse = Literal["held", "shared"]
-"""Why a failure is not the run's fault: a breaker has taken charge of it, or many trees meet the same."""
+"""Why a failure is not the run's fault: a breaker is holding the callers, or many trees have the same failure."""
 
 
 class Partition(Protocol):
@@ -39,7 +40,7 @@ class Partition(Protocol):
     def is_outage(self, namespace: str, dependency: str | None) -> bool: ...
 
     def excuse(self, tree: Tree, execution: Execution) -> None:
-        """Lift what the execution was blamed for, as far as an outage explains it."""
+        """Lift the execution's findings and commands that an outage explains."""
 
 
 class Fleet(Protocol):

@@ -18,16 +18,16 @@ from halfhalt_protocol.log import Amounts, Batch, Length, Lengths, Usual
 _NAME = UsualLengthSettings.name
 _ROUND = 100  # usual runs
 _FALLS_TO = 0.9  # in one round at the most, so that a spell of easy tasks does not shrink the budgets of hard ones
-_FLOORS = {"steps": 0.0, "tokens": 0.0, "time": 60.0}  # a hiccup doubles a time of seconds
+_FLOORS = {"steps": 0.0, "tokens": 0.0, "time": 60.0}  # a small delay can double a time of a few seconds
 
 
 class _Measure(Struct, array_like=True, gc=False):
-    """What is known of one agent's steps, say."""
+    """What is known of one measure of an agent's runs, such as their steps."""
 
     settled: float = 0.0
-    """The longest, as of the last round. It alone says which runs are unusual, so they cannot creep up."""
+    """The longest run as of the last round. Only this decides which runs are unusual, so the limit cannot creep up."""
     longest: float = 0.0
-    """Of the present round."""
+    """The longest run in the present round."""
 
     @property
     def usual(self) -> float:
@@ -180,7 +180,7 @@ class _InFleet(FleetSide[Held[Baseline]]):
 
 
 def _is_missed(baseline: Baseline) -> bool:
-    """An agent whose every run has a new name is not."""
+    """Whether evicting this baseline is a loss. It is not if the agent has a new name for every run."""
     return baseline.usual is not None or baseline.runs > 1
 
 

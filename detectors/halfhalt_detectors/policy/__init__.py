@@ -77,7 +77,7 @@ class Resolved(Struct, frozen=True):
     rules: tuple[int, ...] = ()
     """The numbers of the rules that applied, counted from 1."""
     conflicts: tuple[str, ...] = ()
-    """Rules that are valid alone may clash together. The detector then only observes, with the top's settings."""
+    """Rules that are valid alone but clash together. The detector then only observes, with the top-level settings."""
     breaker: BreakerSettings = BreakerSettings()
     holdout: float = 0.0
 
@@ -128,7 +128,7 @@ class Policy:
         return any(name in sections for _, sections in self.layers)
 
     def price(self, names: tuple[str, ...], now: float) -> Price:
-        """Of a model that goes by these names. `[prices]` comes before the table."""
+        """The price of a model that has these names. The policy's `[prices]` overrides the built-in table."""
         prices = chain((own_price(self.prices, name) for name in names), (list_price(name, now) for name in names))
         return next(filter(None, prices), ())
 
@@ -232,7 +232,7 @@ def policy_in(entry: PolicyChanged, detectors: Detectors, journal: Journal) -> P
 
 
 def _like_loop(sections: Sections) -> dict[str, Any]:
-    """Whoever holds the loop detector back means loops across runs too."""
+    """The settings that `across_runs` inherits from `loop`, since whoever restricts one usually means both."""
     return {key: value for key, value in sections.get("loop", {}).items() if key in ("enabled", "mode")}
 
 

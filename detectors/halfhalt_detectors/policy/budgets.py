@@ -45,7 +45,7 @@ def sort_limits(table: dict[str, Any], multiples: dict[str, float], per: str, na
 
 
 def gather_limits(merged: dict[str, Any]) -> dict[str, Any]:
-    """From those keys to the fields of `BudgetSettings`."""
+    """Turn the keys that `sort_limits` made into the fields of `BudgetSettings`."""
     limits: dict[str, dict[str, float]] = {}
     for key, value in merged.items():
         scope, _, kind = key.partition(".")

@@ -1,4 +1,4 @@
-"""Which detectors there are."""
+"""Finds the built-in and the installed detectors."""
 
 import re
 from typing import Any

@@ -16,7 +16,7 @@ _OTHER_WORDS = {"yes": True, "on": True, "true": True, "no": False, "off": False
 
 
 class BadValue(ValueError):
-    """The message goes on from the key's name."""
+    """A key has a bad value. The message is written to follow the key's name."""
 
 
 @cache

@@ -1,4 +1,7 @@
-"""Finds the processes that a command is for, also those that turn up while it is in force. All commands pass here."""
+"""Finds the processes that a command is for, including those that appear while it is in force.
+
+Every command goes through this module.
+"""
 
 from collections.abc import Iterable, Iterator
 
@@ -35,7 +38,10 @@ class Dispatcher:
         self.commands = InForce(journal, limits, runs, active)
         self.active, self.quota = self.commands.by_id, self.commands.quota
         self.joined = dict.fromkeys(joined)
-        """The latest processes to join here. An idle one sends nothing, so it stays until it ignores an offer."""
+        """The processes that joined here most recently.
+
+        An idle one sends nothing, so it is kept until it ignores a command.
+        """
 
     standing = property(lambda self: self.active, doc="Its name in the first release.")
 
@@ -166,7 +172,8 @@ class Dispatcher:
             return matches(command.target, execution)
         if active.sent or active.root_id or command.target.execution_id != execution.id:
             return False
-        # It has met no run yet. A stop stands for a day, and must not lie in wait for tomorrow's.
+        # The command has not met any run yet. A stop stays in force for a day, and must not hit an unrelated run that
+        # reuses the id tomorrow.
         given_at = active.matches_until
         return command.action not in STOPS or now - given_at <= _START_ON_ITS_WAY or 0 < began <= given_at
 
@@ -179,7 +186,7 @@ class Dispatcher:
         return any(found and not found[1].ended for found in held)
 
     def send_again(self, tree: Tree, execution: Execution) -> None:
-        """An operator's stop may have gone out under an id that the process has met before."""
+        """Send an operator's stops again with their stamps, since the bare id may have looked like a duplicate."""
         for active in self.commands.holding(tree.namespace, execution.id):
             if active.command.action in STOPS:
                 self._send_stamped(active, Address.of(tree, execution))
@@ -277,7 +284,8 @@ class Dispatcher:
             return
         reached = [execution]
         if command.action in INHERITED and execution.id not in active.covered:
-            # Or a line that is cancelled from the bottom up would be gone through once for each of its members.
+            # Otherwise a chain of runs that is cancelled from the bottom up would be walked once for each of its
+            # members.
             needless = (command.action, "cancel") if active.is_automatic_stop else ()
             reached += self._runs.descendants(
                 tree,
@@ -314,5 +322,5 @@ class Dispatcher:
 
 
 def _unstamped(command: Command) -> Command:
-    """For an execution whose whole life is in this log. It began with no answers, so it cannot have met the id."""
+    """Remove the stamp, for an execution whose whole life is in this log. It cannot have seen the id before."""
     return replace(command, stamp="")

@@ -6,9 +6,12 @@ CONTROL, GUARDED = "control", "guarded"
 
 
 def group_of(root_id: str, share: float) -> str | None:
-    """None if nothing is held out. A larger share keeps all that a smaller one had."""
+    """The group of a root, or None if there is no holdout.
+
+    Raising the share never takes a run out of the control group.
+    """
     if not share:
         return None
-    # A hash of its own, or the control group would fill whole partitions.
+    # This must not be the hash that picks the partition, or the control group would fill whole partitions.
     digest = blake2b(root_id.encode(errors="replace"), digest_size=6, person=b"holdout").digest()
     return CONTROL if int.from_bytes(digest) < share * 2**48 else GUARDED

@@ -13,7 +13,7 @@ from halfhalt_detectors.runs.table import RunTable
 from halfhalt_protocol.commands import HOLDS, STOPS, Command, Target
 from halfhalt_protocol.findings import Finding
 
-# The order in which commands make room. Most stops stand long after their runs have ended.
+# The order in which commands are evicted. Most stops stay in force long after their runs have ended.
 _RANKS = _AUTOMATIC_STOP, _STOP_OF_ONE, _OTHER = range(3)
 
 
@@ -27,18 +27,24 @@ class ActiveCommand(Struct, kw_only=True, omit_defaults=True):
     """Executions that start later than this are reached only as descendants."""
     root_id: str | None = None
     covered: dict[str, None] = {}
-    """Ids of the executions that it holds for. Dicts, not sets, so that a successor goes through in the same order."""
+    """The ids of the executions that it applies to.
+
+    These are dicts and not sets, so that their order survives a takeover.
+    """
     sent: dict[Address, None] = {}
     stamped: dict[Address, None] = {}
     """The executions that were sent it with its stamp. Whole processes always are."""
     made_in: int = 0
     """The sequence of the entry that made it."""
     outlived: bool = False
-    """The id in its target has passed to a new run. It stands only for what the earlier one left behind."""
+    """Whether a new run has taken over the target's id.
+
+    The command then applies only to the earlier run's descendants.
+    """
     offered: dict[Address, None] = {}
     """Processes with no run here that were sent it, and have not answered."""
     finding: Finding | None = None
-    """Of a detector's wrap-up: as much of its finding as silences and rules match."""
+    """For a detector's wrap-up, the parts of its finding that silences and rules are matched against."""
 
     @property
     def holds_processes(self) -> bool:
@@ -73,12 +79,12 @@ class InForce:
             self._shelve(active)
 
     def of(self, namespace: str) -> Iterator[ActiveCommand]:
-        """Those that matter most, and the latest, first."""
+        """The namespace's commands, with the most important first and, among those, the latest first."""
         shelf = self._shelves.get(namespace)
         return chain.from_iterable(reversed(rank.values()) for rank in reversed(shelf.ranks if shelf else []))
 
     def wide(self, namespace: str) -> Iterable[ActiveCommand]:
-        """Those that name no execution."""
+        """The commands that do not name a single execution."""
         shelf = self._shelves.get(namespace)
         return shelf.wide.values() if shelf else ()
 

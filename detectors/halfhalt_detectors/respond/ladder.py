@@ -1,7 +1,7 @@
-"""Turns findings into commands, one rung at a time.
+"""Turns findings into commands, one rung of a ladder at a time.
 
-A rung is taken only when the one before has its receipt and, after a nudge or block, the model has had a step to
-react. So a backlog of events, however bad it looks, earns no more than a nudge.
+A rung is taken only when the previous command has its receipt. After a nudge or block, the model must also have had a
+step in which to react. So a backlog of events leads to a nudge at most, however bad it looks.
 """
 
 from collections.abc import Callable
@@ -33,13 +33,13 @@ _WHILE_WRAPPING_UP = ("report", "interrupt")  # ending a hung call helps the run
 
 
 class AskedCancel(Struct, frozen=True):
-    """A cancel that waits for the fleet engine's leave."""
+    """A cancel that is waiting for the fleet engine's permission."""
 
     address: Address
     command_id: str
     asked_at: float
     wrap_up: Command | None = None
-    """What is sent in its place."""
+    """The wrap-up that is sent in place of the cancel."""
 
 
 class _Response(Struct):
@@ -143,7 +143,10 @@ class Ladders:
         return why is not None
 
     def _ask_leave(self, response: _Response) -> bool:
-        """Only the fleet engine can count stops. `answer_cancel` sends this one, if it may go."""
+        """Ask the fleet engine, which alone can count stops, for permission.
+
+        If it agrees, `answer_cancel` sends this one.
+        """
         command = response.escalation.awaiting = response.due
         if command.action in STOPS:
             settings = response.settings
@@ -218,19 +221,19 @@ class Ladders:
         tree, execution = found
         escalation = self._awaiting(address, command.id)
         if command.action in STOPS and command.finding_id and status in ("applied", "accepted"):
-            # Only now: a stop that proves stale must not have ended the descendants.
+            # This waits for the receipt, because a stop that turns out to be stale must not have ended the descendants.
             finding = escalation.finding if escalation else execution.last_finding
             matchable = _matchable(finding) if finding and command.action == "wrap_up" else None
             self._dispatcher.adopt(address, replace(command, as_of=None), matchable)
             if matchable and self._silence_for(tree, matchable) and (active := self._dispatcher.active.get(command.id)):
-                self._dispatcher.lift(active, "silenced")  # the silence crossed the receipt
+                self._dispatcher.lift(active, "silenced")  # the silence was given while the receipt was on its way
         if command.action == "wrap_up":
             self._wrap_ups.settle(tree, execution, command, status, mono)
         if escalation is None:
             return
         escalation.awaiting = None
         if command.action == "wrap_up" and status in ("unsupported", "undelivered") and command.step is None:
-            # It has the wrap-up's leave, and is as stale as that would have been.
+            # This cancel uses the permission that the wrap-up got, and is stale whenever the wrap-up would have been.
             cancel = self._wrap_ups.cancel_after(command, address, NOT_KNOWN if status == "unsupported" else NO_RECEIPT)
             self._stop(address, escalation, replace(cancel, id=f"{command.finding_id}-cancel", as_of=command.as_of))
         elif status in ("applied", "accepted", "unsupported"):
@@ -261,7 +264,8 @@ class Ladders:
                 self._journal.record(record)
         for command_id in escalation.in_force:
             active = self._dispatcher.active.get(command_id)
-            # A pause is a question to a person, and calls that were already under way do not answer it.
+            # A pause hands the decision to a person, so it is not lifted just because calls that were already under way
+            # went well.
             if active and (cause != "recovered" or active.command.action != "pause"):
                 self._dispatcher.lift(active, cause)
 
@@ -361,7 +365,7 @@ class Ladders:
 
 
 def _matchable(finding: Finding) -> Finding:
-    """Without its evidence, since a stop stands for a day."""
+    """The finding without its evidence, to save memory, because a stop stays in force for a day."""
     kept = ("kind", "detector", "execution_id", "root_execution_id", "agent", "tool_name", "dependency")
     return Finding(message="", **{name: getattr(finding, name) for name in kept})
 
@@ -374,6 +378,6 @@ def _follow_nudge(execution: Execution, status: str, mono: float | None) -> None
 
 
 def _credit_nudge(execution: Execution, escalation: Escalation) -> None:
-    """A trouble is over. It counts if it needed no more than a nudge, and the model has read that."""
+    """Count a recovery if the problem ended after no more than a nudge, and the model had read that nudge."""
     if escalation.nudged and execution.nudge_waits_since is None and not execution.wrapped_up:
         execution.recoveries += 1

@@ -19,7 +19,7 @@ from halfhalt_protocol.events import Receipt
 from halfhalt_protocol.findings import AnyFinding
 
 UNDELIVERED_AFTER = 30.0
-# Until then a late receipt still corrects the record, and what has not lost its point is still sent.
+# Until then a late receipt still corrects the record, and a command that is still useful is still sent.
 _FORGET_AFTER = 900.0
 _SHORT_LIVED = ("nudge", "interrupt", "wrap_up")
 _JOINER_WAITS = 5.0  # at the very most
@@ -93,7 +93,7 @@ class Outbox:
         held: bool = False,
     ) -> None:
         if address.execution_id not in (None, command.target.execution_id):
-            # A copy for a descendant: `as_of` and `step` tell of another execution.
+            # This is a copy for a descendant, and `as_of` and `step` refer to the original execution.
             target = replace(command.target, execution_id=address.execution_id, agent=None)
             command = replace(command, target=target, as_of=None, step=None)
         elif address.execution_id and command.target.agent:
@@ -123,7 +123,7 @@ class Outbox:
             self._record(parcel, "held")
 
     def post_joined(self, address: Address) -> None:
-        """Tell a process, once and after all that has been posted, that it has what it asked for."""
+        """Tell a joining process that it now has all the commands in force. This is sent once, after those commands."""
         self._joiners.append((address, self._journal.now))
 
     def post_finding(self, address: Address, finding: AnyFinding) -> None:
@@ -152,7 +152,7 @@ class Outbox:
         return parcel
 
     def sweep(self, awake_since: float) -> list[Parcel]:
-        """Record what is overdue. Returns the parcels that are given up from now on."""
+        """Record overdue parcels as undelivered. Returns those that will no longer be sent."""
         now = self._journal.now
         given_up = []
         for parcel in list(self):
@@ -188,7 +188,10 @@ class Outbox:
         return due
 
     def _due(self) -> list[Parcel]:
-        """A namespace with many that go unanswered has them sent in rounds, so that it cannot fill every tick."""
+        """The parcels to send.
+
+        A namespace with many unanswered ones has them sent in rounds, so it cannot fill every tick.
+        """
         self._resends += 1
         due = []
         for own in self._parcels.values():

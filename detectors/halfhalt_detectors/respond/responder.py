@@ -1,4 +1,4 @@
-"""All that an engine does about findings, orders and receipts, behind one door."""
+"""The one interface through which an engine acts on findings, orders and receipts."""
 
 from typing import Any
 
@@ -124,7 +124,7 @@ class Responder:
         self.ladders.clear_where("policy", changed)
         for tree in self._runs.trees.values():
             if tree.group == CONTROL and _group(tree, policy) != CONTROL:
-                tree.group = None  # guarded for only a part of its life, it tells nothing of either group
+                tree.group = None  # A run that was guarded for only part of its life would distort either group.
                 for execution in tree.executions.values():
                     self.ladders.clear_execution(tree, execution, "policy")
 
@@ -159,7 +159,9 @@ class Responder:
             self._overrule(active)
 
     def _overrule(self, active: ActiveCommand) -> None:
-        """A person has undone a verdict, so the evidence for it must not bring on the next rung."""
+        """Reset the detector after a person has lifted its command, so that the same evidence does not cause the next
+        one.
+        """
         found = self._runs.find(active.namespace, active.root_id, active.command.target.execution_id)
         if found and active.command.finding_id:
             found[1].windows.clear()

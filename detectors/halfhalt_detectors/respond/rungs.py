@@ -49,7 +49,7 @@ def command_for(rung: Rung, finding: Finding, settings: Settings, execution: Exe
             return None
     elif rung == "pause":
         command.duration = float(settings.pause_for)
-    elif rung == "wrap_up":  # the finding's advice is about going on
+    elif rung == "wrap_up":  # leave out the finding's advice, which tells the model how to carry on
         command.text, command.within = f"{finding.message} {WRAP_UP}", float(settings.wrap_up_within)
         if isinstance(finding, BudgetExceeded) and finding.steps_left is not None:
             command.step = execution.step + finding.steps_left

@@ -1,4 +1,4 @@
-"""Silences: detectors muted by matcher, for a time."""
+"""Silences, which mute the findings that match a pattern for a time."""
 
 from fnmatch import fnmatchcase
 
@@ -30,7 +30,7 @@ class Silence(Struct, frozen=True):
 
 
 def make_room(silences: dict[str, Silence], journal: Journal) -> None:
-    """A new silence is never refused, since one is the stop button. The one with the least time left goes."""
+    """Evict the silence with the least time left. A new one is never refused, because it may be an emergency stop."""
     if len(silences) >= MAX_SILENCES:
         soonest = silences.pop(min(silences.values(), key=lambda silence: silence.expires_at).id)
         if soonest.expires_at > journal.now:

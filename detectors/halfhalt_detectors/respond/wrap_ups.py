@@ -1,4 +1,4 @@
-"""Holds runs to their wrap-ups. One that goes on after its final step, or takes too long, is cancelled."""
+"""Enforces wrap-ups: a run that goes on after its final step, or takes too long, is cancelled."""
 
 from collections.abc import Iterable
 
@@ -21,7 +21,7 @@ _WENT_ON = "It went on after its wrap-up."
 _TOO_LONG = "It did not wrap up in time."
 
 _MOST_TURNS = 10  # for a final step that keeps failing, and for calls where no steps are reported
-_MOST_PERIODS = 5  # however good its excuses
+_MOST_PERIODS = 5  # the limit even for a run that keeps waiting at gates or for children
 
 
 class Notice(Struct, kw_only=True, omit_defaults=True):
@@ -30,7 +30,7 @@ class Notice(Struct, kw_only=True, omit_defaults=True):
     address: Address
     taken_at: float
     mono: float | None
-    """Of its receipt, which may overtake the start of an earlier step."""
+    """The agent's time in its receipt, which may arrive before the start of an earlier step."""
     turns: int
     excused_at: float
     """When it was last waiting at a gate or for a child, or began its final step."""
@@ -106,7 +106,10 @@ class WrapUps:
                     self._dispatcher.lift(active, "ended")
 
     def take_own_cancel(self, tree: Tree, execution: Execution, cancelled_by: str) -> bool:
-        """An agent cancels a run that goes on before we hear of it. Returns whether that is what has happened."""
+        """Record the cancel if the agent itself has cancelled a run that went on after its wrap-up.
+
+        Returns whether it has.
+        """
         address, active = Address.of(tree, execution), self._dispatcher.active.get(cancelled_by.partition("@")[0])
         if active is None or active.command.action != "wrap_up":
             return False
@@ -181,7 +184,7 @@ class WrapUps:
             self._supersede(wrap_up.id, address)
 
     def _supersede(self, wrap_up_id: str, cancelled: Address) -> None:
-        """Once the run that it names is cancelled, that cancel stands for the descendants."""
+        """Remove the wrap-up once the run that it names is cancelled, since that cancel covers the descendants."""
         active = self._dispatcher.active.get(wrap_up_id)
         if active and active.command.target.execution_id == cancelled.execution_id:
             self._dispatcher.commands.remove(active)

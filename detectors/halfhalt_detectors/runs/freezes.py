@@ -1,7 +1,7 @@
-"""Time in which a run could not work, because its process or machine was frozen.
+"""Measures the time in which a run could not work, because its process or machine was frozen.
 
-A live process gives a sign at least once in each heartbeat interval. A longer silence may also be a cut link or a
-broker that was down, and is excused all the same: that only makes a verdict later.
+A live process sends something at least once in each heartbeat interval, so a longer silence is taken for a freeze. It
+could also be a lost connection or a broker that was down. That is excused too, since it can only delay a verdict.
 """
 
 from msgspec import Struct
@@ -12,13 +12,13 @@ _MAX_SILENCES = 8
 
 
 class Freezes(Struct, omit_defaults=True, gc=False):
-    """On one clock."""
+    """The freezes that were seen, all measured on one clock."""
 
     interval: float | None = None
-    """Of the heartbeats; None before the first."""
+    """The time between heartbeats, or None before the first."""
     alive_at: float | None = None
     silences: list[tuple[float, float]] = []
-    """The latest. Two that are joined keep the later end and their whole length."""
+    """The latest silences. When two are merged, the result has the later end and the sum of their lengths."""
 
     def note(self, now: float | None, interval: float | None = None) -> None:
         """Take a sign of life, with its interval if it is a heartbeat."""

@@ -1,6 +1,7 @@
-"""One namespace's trees, with the indexes that spare events, ticks and orders a search through them.
+"""One namespace's trees, with indexes so that events, ticks and orders need not search through them.
 
-No index is in a snapshot. Each is built again in the same order, so a successor forgets and evicts the same.
+The indexes are not saved in snapshots. They are rebuilt in the same order, so a processor that takes over forgets and
+evicts the same executions.
 """
 
 from collections import Counter, OrderedDict
@@ -69,14 +70,14 @@ class NamespaceIndex:
                 del self._roots[execution.id]
 
     def move(self, tree: Tree, execution: Execution, status: str, kept: bool = False) -> None:
-        """To the back of the queue for that status."""
+        """Move the execution to the back of the queue for that status."""
         self._leave(tree, execution)
         execution.status, execution.kept = status, kept
         self._place = execution.place = self._place + 1
         self._enter(tree, execution)
 
     def touch(self, execution: Execution) -> None:
-        """A running execution has been seen."""
+        """Note that a running execution has just been seen."""
         self._place = execution.place = self._place + 1
         self.running.move_to_end(id(execution))
 

@@ -23,13 +23,13 @@ class OpenCall(Struct, kw_only=True, omit_defaults=True, gc=False):
     turn: int
     """The execution's `turns` when the call began. Calls that one step asked for share it."""
     kind: str | None = None
-    """The policy's word for the tool, else the agent's."""
+    """The tool's kind according to the policy, or else according to the agent."""
     started: float | None = None
     deadline: float | None = None
 
 
 class Escalation(Struct, kw_only=True, omit_defaults=True):
-    """How far one trouble has gone up its ladder."""
+    """How far one problem has gone up its ladder of commands."""
 
     finding: AnyFinding
     """The latest that was reported."""
@@ -62,11 +62,11 @@ class Execution(Struct, kw_only=True, omit_defaults=True):
     status: str = "running"
     """running, lost, or the status that it ended with."""
     unbroken: bool = False
-    """The log has its start, and no sign of having lost anything since."""
+    """Whether the log has this execution's start, and shows no sign of having lost any of its events since."""
     missed: bool = False
     """Some of its events are not in the log."""
     kept: bool = False
-    """It is long over, and stays only so that a cancel can find its descendants."""
+    """Whether it ended long ago, and is kept only so that a cancel can find its descendants."""
     place: int = 0
     """Its order in its `NamespaceIndex`'s queue."""
     waiting: str | None = None
@@ -74,9 +74,9 @@ class Execution(Struct, kw_only=True, omit_defaults=True):
     seen_at: float = 0.0
     child_ended_at: float = 0.0
     mono: float | None = None
-    """Of the latest event."""
+    """The agent's monotonic time at the latest event."""
     freezes: Freezes = field(default_factory=Freezes)
-    """By `mono`."""
+    """The freezes of its process, measured by `mono`."""
 
     step: int = 0
     """The latest step that the agent reported."""
@@ -90,16 +90,16 @@ class Execution(Struct, kw_only=True, omit_defaults=True):
     cost: float = 0.0
     """In dollars, as reported or else priced from the tokens."""
     unpriced_steps: int = 0
-    """Those with tokens, and neither a cost nor a price."""
+    """Steps that have tokens, but neither a cost nor a price."""
     unpriced_model: str | None = None
-    """Of the latest of them; empty if it named none."""
+    """The model of the latest unpriced step, or empty if that step named none."""
     uncounted_steps: int = 0
-    """Those that completed with no tokens and no cost."""
+    """Steps that completed with no tokens and no cost."""
     fruitless_steps: int = 0
-    """Those that brought nothing new."""
+    """Steps that brought nothing new."""
     fruitless_cost: float = 0.0
     fruitless_turn: int = 0
-    """The latest of them."""
+    """The turn of the latest step that brought nothing new."""
     missing_results: int = 0
     """Calls, other than writes, that completed with no result recorded."""
     calls: dict[str, OpenCall] = {}
@@ -112,16 +112,16 @@ class Execution(Struct, kw_only=True, omit_defaults=True):
 
     last_finding: AnyFinding | None = None
     last_action: str | None = None
-    """Of the last command that it applied."""
+    """The action of the last command that it applied."""
     nudge_waits_since: float | None = None
-    """By `mono`, since when a nudge has been with the agent and not with its model."""
+    """The `mono` time since which the agent has had a nudge that its model has not seen."""
     turns_past_nudge: int = 0
     recoveries: int = 0
-    """Nudges after which it needed no more."""
+    """Nudges after which it needed no stronger command."""
     stop: str | None = None
     """sent or withheld, once a detector has called for a stop."""
     wrapped_up: str | None = None
-    """Once it has ended, whose `wrap_up` it obeyed."""
+    """Once it has ended, the detector or operator whose `wrap_up` it obeyed."""
 
     windows: dict[str, Any] = {}
     escalations: dict[tuple[str, str], Escalation] = field(default_factory=dict, name="climbs")  # so in snapshots
@@ -153,7 +153,7 @@ class Tree(Struct, kw_only=True, omit_defaults=True):
     opened_in: int = 0
     """The sequence of the entry with its root's start; 0 if that was not seen."""
     agent: str = ""
-    """The root's; until the root is seen, that of the first execution."""
+    """The root's agent. Until the root is seen, it is the agent of the first execution."""
     group: str | None = None
     """Under a holdout, control (it is only observed) or guarded."""
     executions: dict[str, Execution] = {}
@@ -164,13 +164,16 @@ class Tree(Struct, kw_only=True, omit_defaults=True):
     tokens: int = 0
     cost: float = 0.0
     freezes: Freezes = field(default_factory=Freezes)
-    """Of all its executions at once, by the log's time, which goes on while a machine sleeps."""
+    """Times at which all its executions were frozen.
+
+    They are measured by the log's clock, which runs while a machine sleeps.
+    """
     recent: tuple[tuple[int, float], ...] = ()
     """The tokens and cost of its last two steps."""
     usual: Amounts | None = None
     """The most that its agent's usual runs had taken when it began, if that is known."""
     windows: dict[str, Any] = {}
-    """Of the fleet detectors."""
+    """What each fleet detector remembers of this tree."""
 
     def spent(self, now: float) -> Amounts:
         return Amounts(self.steps, self.tokens, self.cost, self.freezes.awake(now - self.started_at, now))

@@ -71,7 +71,11 @@ class RunTable:
         return found[1:]
 
     def make_room(self, namespace: str) -> bool:
-        """For one more execution. A namespace's own running ones stay: if they took turns, none would be watched."""
+        """Make room for one more execution.
+
+        A namespace never evicts its own running executions for that. They would keep evicting each other, and none
+        would be watched.
+        """
         while payer := self.quota.payer(namespace, self._limits.executions):
             index = self._indexes.get(payer)
             queue = index and (index.lost or index.ended or index.kept or (payer != namespace and index.running))
@@ -114,7 +118,7 @@ class RunTable:
         return missed
 
     def begin(self, tree: Tree, batch: Batch, event: ExecutionEvent) -> Execution:
-        """Add an execution. Any event will do, since its start may have been lost."""
+        """Add an execution. Any of its events can do that, because its start may have been lost."""
         index = self._indexes.get(tree.namespace) or self._indexes.setdefault(tree.namespace, NamespaceIndex())
         if earlier := tree.executions.get(event.execution_id):
             self._remove(tree, earlier)
@@ -138,7 +142,8 @@ class RunTable:
         if isinstance(event, ExecutionStarted):
             execution.depth, execution.prompt, execution.trace_id = event.depth, _brief(event.input), event.trace_id
             execution.unbroken = True
-            if execution.id == tree.root_id and not event.resumed:  # a new run owes nothing for an earlier one
+            # A new run does not inherit what an earlier run with its id has spent.
+            if execution.id == tree.root_id and not event.resumed:
                 tree.started_at, tree.opened_in = self._journal.now, self._journal.sequence
                 tree.steps, tree.tokens, tree.cost = 0, 0, 0.0
                 tree.recent, tree.usual, tree.windows = (), None, {}
@@ -258,7 +263,7 @@ class RunTable:
             self._forget(tree, execution)
 
     def _forget(self, tree: Tree, execution: Execution) -> None:
-        """Also the ancestors that were kept for its sake alone."""
+        """Forget the execution, and any ancestors that were kept only because of it."""
         index = self._indexes[tree.namespace]
         self._remove(tree, execution)
         while (parent := tree.executions.get(execution.parent_id or "")) and parent.kept:
@@ -310,6 +315,9 @@ def _next_turn(tree: Tree, execution: Execution) -> None:
 
 
 def _pass_nudge(execution: Execution) -> None:
-    """The model has had a turn. By the agent's clock, since a receipt may overtake earlier events."""
+    """Note that the model has had a turn.
+
+    This goes by the agent's clock, since a receipt may overtake earlier events.
+    """
     if execution.nudge_waits_since is not None and (execution.mono or 0.0) > execution.nudge_waits_since:
         execution.turns_past_nudge += 1

@@ -1,4 +1,4 @@
-"""Steps, tokens, dollars and seconds in words."""
+"""Formats steps, tokens, dollars and seconds for messages."""
 
 from halfhalt_detectors.settings import describe_seconds
 from halfhalt_protocol.log import Amounts

@@ -1,9 +1,9 @@
-"""What to tell people whose budget cannot count."""
+"""The messages for a budget that cannot measure what it is meant to limit."""
 
 import json
 
 KINDS = ("no_price", "no_tokens", "no_steps", "no_baseline", "no_session")
-"""Of the findings that say so."""
+"""The kinds of the findings that report this."""
 
 FIX_FOR_TOKENS = (
     "Pass input_tokens and output_tokens, or cost, to step.record(); for a streamed reply, ask the provider for usage. "

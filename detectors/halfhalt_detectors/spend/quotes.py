@@ -46,6 +46,9 @@ class Quotes:
         return step
 
     def read(self, quote: Quote) -> None:
-        """It is the one that we hold, unless we have taken over from a release with another table."""
+        """Take a price from the log.
+
+        It equals ours, unless we have taken over from a release with another price table.
+        """
         if (own := self.by_names.get(quote.names)) and own.time == quote.time:
             self.by_names[quote.names] = quote

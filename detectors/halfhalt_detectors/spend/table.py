@@ -82,7 +82,10 @@ def _find(name: str) -> Model | None:
 
 
 def _readings(name: str) -> Iterator[tuple[Provider, str]]:
-    """Who may sell the model and under which name, the likeliest first. An event does not name its provider."""
+    """Each provider that may sell the model, with its name there, the likeliest first.
+
+    Events do not name the provider.
+    """
     providers = table().providers
     prefixed = re.fullmatch(r"([\w-]+)[/:](.{1,120})", name)
     seller = _provider_named(prefixed[1]) if prefixed else None

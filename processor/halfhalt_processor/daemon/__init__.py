@@ -1,8 +1,8 @@
-"""The processor: it runs the engines on JetStream.
+"""The processor, which runs the engines on JetStream.
 
-A `Daemon` has one `Session` at a time: a connection, a `Lease`, and an `Owner` for each partition that it holds.
-Nothing is mended in place. An owner that fails is replaced, and so is a session; either starts from the snapshots,
-as it would after kill -9. So there is one way to recover, and every start uses it.
+A `Daemon` has one `Session` at a time. A session has a connection, a `Lease`, and an `Owner` for each partition that it
+holds. A failed owner or session is never repaired. It is replaced by a new one that starts from the snapshots, as it
+would after kill -9. So there is only one way to recover, and every start exercises it.
 """
 
 from halfhalt_processor.connection import SetupError

@@ -118,7 +118,10 @@ class Bookkeeper(Keeper):
         self._head.kept_from[seconds] = max(until, self._head.kept_from.get(seconds, 0))
 
     async def _store(self) -> None:
-        """The head goes last. A successor that finds an older one makes the same pages again."""
+        """Write the pages, and then the head.
+
+        A successor that finds an older head simply makes the same pages again.
+        """
         head, partition, room = self._head, self._journal.partition, self._link.max_bytes
         while self._closed or self._overdue():
             for shelf in self._overdue():

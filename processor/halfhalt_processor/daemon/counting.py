@@ -16,7 +16,7 @@ _HIDE_COST = frozenset(("no_steps", "no_tokens", "no_price"))
 
 
 class _Counted(Struct, gc=False):
-    """How much of an execution is in the ledger."""
+    """How much of an execution's activity has already been added to the ledger."""
 
     run: Execution
     tree: Tree
@@ -26,7 +26,7 @@ class _Counted(Struct, gc=False):
 
 
 class Counter:
-    """An engine's snapshot is saved only after the ledger, so all that a restored run has done is counted already."""
+    """Counts each run once. The ledger is saved before the engine's snapshot, so a restored run is already counted."""
 
     def __init__(self, runs: RunTable | None) -> None:
         self._runs = runs
@@ -43,7 +43,7 @@ class Counter:
         for record in output.records:
             if row := _row_of(record):
                 yield row
-        if len(self._counted) > self._sweep_at:  # the engine forgets lost runs without a word
+        if len(self._counted) > self._sweep_at:  # the engine does not tell us when it forgets a lost run
             self._counted = {key: one for key, one in self._counted.items() if self._is_known(one)}
             self._sweep_at = 2 * len(self._counted) + _SPARE
 
@@ -83,7 +83,7 @@ def _totals(run: Execution) -> tuple[int, int, float, int, int, float, int]:
 
 
 def _was_stopped(run: Execution) -> bool:
-    """A stop may come too late, or be a budget's last step that the run never needed."""
+    """Whether a stop really ended the run. It may have come too late, or named a last step that was never reached."""
     return run.stop == "sent" and (run.status != "completed" or run.wrapped_up is not None)
 
 

@@ -1,4 +1,4 @@
-"""The base of observers that keep a key in the bucket of snapshots, and take it up where the last owner left it."""
+"""The base class of observers that store a value in the bucket of snapshots, and load it again after a takeover."""
 
 import asyncio
 import time
@@ -23,10 +23,10 @@ _HOLD_UP_AT_MOST = 1.0
 
 
 class Keeper(Observer):
-    """It writes beside the reading of the log. What it cannot write waits, and never ends the owner."""
+    """Writes in the background while the log is being read. A failed write is tried later, and never ends the owner."""
 
     before_snapshots = False
-    """Whether a change must be stored before a snapshot, since a successor would not come upon its cause again."""
+    """Whether a change must be stored before the next snapshot, because a successor would not reread its cause."""
 
     def __init__(self, link: Link, engine: BaseEngine) -> None:
         self._link, self._journal = link, engine.journal

@@ -1,7 +1,8 @@
-"""A processor's lease: one key that it rewrites by compare-and-set for as long as it lives.
+"""A processor's lease: one key that it keeps rewriting by compare-and-set for as long as it lives.
 
-Clocks are never compared. The holder counts from before it sent a renewal, and the others from after they saw it, so
-the holder always gives up first. They then end the lease by compare-and-set too, and so cannot cross with a renewal.
+The machines' clocks are never compared. The holder measures the lease from just before it sent a renewal, and the
+others measure it from just after they saw that renewal. So the holder always gives up first. The others then end the
+lease by compare-and-set too, which fails if a renewal has arrived meanwhile.
 """
 
 import asyncio
@@ -91,7 +92,7 @@ class Watch:
         return _now() - self._seen[holder][1] >= seconds and await self._end(holder, entry.revision)
 
     async def _end(self, holder: str, revision: int | None) -> bool:
-        """A read may be stale after a change of leader, so only this write counts."""
+        """End another processor's lease. A read may be stale after a change of leader, so only this write decides."""
         try:
             await self._bucket.update(key_of(holder), msgspec.json.encode(Term(1, 0)), last=revision)
         except KeyWrongLastSequenceError:

@@ -38,7 +38,7 @@ class Link:
     lease: Lease
     snapshots: KeyValue
     events: StreamInfo
-    """As last seen."""
+    """The events stream's info, as of the last time that we asked."""
     timeout: float = 5.0
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
     opening: asyncio.Lock = field(default_factory=asyncio.Lock)
@@ -107,5 +107,5 @@ class Link:
         info = await self.look_at(stream_names.EVENTS)
         if info.created != known.created or info.state.last_seq < known.state.last_seq:
             raise StreamReplaced(f"the stream {stream_names.EVENTS} was replaced")
-        if info.state.last_seq >= self.events.state.last_seq:  # answers to two looks may cross
+        if info.state.last_seq >= self.events.state.last_seq:  # the answers to two requests may arrive out of order
             self.events = info

@@ -14,7 +14,7 @@ _MAX_CHARS = 1000
 
 
 def configure_logs(format: str = "auto", level: str = "info") -> None:
-    """For a process that is ours: this also takes over what libraries log."""
+    """Set up logging, including that of libraries. Call this only in a process that halfhalt owns."""
     terminal = sys.stderr.isatty()
     console = format == "console" or (format == "auto" and terminal)
     stamp = structlog.processors.TimeStamper("%H:%M:%S" if console else "iso", utc=not console)
@@ -51,7 +51,7 @@ def _tidy(_logger: WrappedLogger, _method: str, line: EventDict) -> EventDict:
 
 
 def _escape(_logger: WrappedLogger, _method: str, line: EventDict) -> EventDict:
-    """Names and messages come from agents. A traceback keeps its lines, indented so that none can pass for ours."""
+    """Escape the text, which may come from agents. A traceback's lines are indented, so none can imitate a log line."""
     escaped = {key: plain(value) if isinstance(value, str) else value for key, value in line.items()}
     if "exception" in line:
         escaped["exception"] = "\n".join(f"  {plain(text)}" for text in line["exception"].split("\n"))

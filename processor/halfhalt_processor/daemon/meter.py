@@ -1,4 +1,4 @@
-"""The metrics that need a memory: how long a verdict takes to be obeyed, and what emitters have dropped."""
+"""The metrics that need state: how long agents take to obey a verdict, and how many events they have dropped."""
 
 import time
 from collections import OrderedDict
@@ -38,7 +38,7 @@ class Meter(Observer):
     def applied(self, entry: Entry, output: Output) -> None:
         if type(entry) is Batch and entry.events and type(beat := entry.events[0]) is Heartbeat:
             key = entry.namespace, entry.emitter
-            # What a stranger reports just after a takeover, the last owner has counted.
+            # If an emitter is first heard just after a takeover, the previous owner has already counted its total.
             known = beat.dropped if time.monotonic() - self._taken_at < _INTRODUCTIONS else 0
             known = self._dropped.pop(key, known)
             self._metrics.emitter_dropped.inc(max(0, beat.dropped - known))

@@ -1,4 +1,4 @@
-"""The seam for whatever wants to see a partition's log as it is applied."""
+"""The interface for code that wants to see a partition's log as it is applied."""
 
 from collections.abc import Callable
 

@@ -69,7 +69,7 @@ class Owner:
 
     @property
     def behind(self) -> int:
-        """Messages that wait for us, less those of a shared reader."""
+        """The number of messages that are waiting for this owner, not counting those of a shared reader."""
         return len(self._reader.inbox) if self._shared else self._reader.behind
 
     @property
@@ -201,7 +201,10 @@ class Owner:
             self._replaced = engine.policy
 
     def _end_rebuild(self) -> None:
-        """Take back the detectors' verdicts on the past: with a shorter log or other detectors, they may be new."""
+        """Withdraw the verdicts reached while rebuilding.
+
+        With a shorter log or other detectors, they may never have been sent.
+        """
         self._rebuilding = False
         engine, journal = self.engine, self.engine.journal
         for one in engine.deliveries(resend=True):
@@ -222,7 +225,10 @@ class Owner:
                 self._report.problem("observer_failed", self.partition, exc_info=error)
 
     def _count_gap(self) -> None:
-        """A delivery jumps a hole without a sign, so each look is held against where we were at the one before."""
+        """Detect messages that were deleted unread.
+
+        A consumer skips them silently, so each look at the stream is compared with our position at the previous look.
+        """
         read_before, self._read_through = self._read_through, self._reader.read_through
         if self._link.events is self._looked_at:
             return

@@ -1,4 +1,4 @@
-"""Keeps the policy in force where the CLI can read it, however long ago the log had it."""
+"""Stores the policy in force where the CLI can read it, even after its entry has expired from the log."""
 
 import msgspec
 

@@ -16,7 +16,7 @@ from halfhalt_protocol.log import Quote
 
 
 class Publisher:
-    """Stores one message at a time, in order, so the last record in the audit stream vouches for all before it."""
+    """Stores messages one at a time and in order, so if a record is in the audit stream, all earlier ones are too."""
 
     def __init__(self, link: Link, partition: str, report: Report, recorded: Callable[[Record], None]) -> None:
         self._link = link
@@ -55,7 +55,8 @@ class Publisher:
                 self._report.metrics.deliveries.inc()
 
     async def _store(self, subject: str, data: bytes, position: tuple[int, int], stamp: int) -> bool:
-        # Ids are stream-wide. With the time in ours, no agent can guess one and use it up.
+        # Message ids are shared by the whole stream. Ours include the time, so that no agent can guess one and use it
+        # first.
         message_id = f"{self._partition}.{position[0]}.{position[1]}.{stamp}"
         return self._fits(data) and await self._link.store(subject, data, message_id)
 

@@ -18,7 +18,7 @@ from halfhalt_processor.stream_names import EVENTS
 from halfhalt_protocol import subjects
 
 WHOLE_LOG = "all"
-"""In place of a partition."""
+"""Pass this in place of a partition to read all of them."""
 
 _BATCH = 512
 _BATCH_BYTES = 1024 * 1024
@@ -152,7 +152,7 @@ class Reader:
             self.inbox.append((subject, data, sequence, stamp))
 
     def _end_pull(self, status: str | None, description: str) -> None:
-        if description == "Batch Completed":  # from a newer server, about a pull that we have counted out
+        if description == "Batch Completed":  # a newer server sends this about a pull that we already know is complete
             return
         if status == _EXPIRED:
             self.read_through = max(self.read_through, self._last_at_pull)

@@ -65,7 +65,7 @@ class Report:
         )
 
     def exceeded(self, partition: str, count: str, namespace: str | None) -> None:
-        """The engine has counted it."""
+        """Warn that a limit was reached. The engine has already counted it."""
         self._warn(f"limit reached: {count}", partition=partition, namespace=namespace, see="docs/limits.md")
 
     def problem(self, problem: str, partition: str | None = None, **details: Any) -> None:
@@ -75,7 +75,10 @@ class Report:
             self.trouble = details["reason"][:_MAX_TROUBLE_CHARS]
 
     def policy_replaced(self, old: Policy, new: Policy) -> None:
-        """Every partition tells of the same change, which is logged once. None is ever left out."""
+        """Log a change of mode.
+
+        Every partition reports the same change, which is logged once and is never rate-limited.
+        """
         replacement = old.text, old.observe, new.text, new.observe
         if replacement != self._replacement and (changes := mode_changes(old, new)):
             log.warning("mode changed", mode=mode_of(new), changes="; ".join(changes))

@@ -1,4 +1,4 @@
-"""What the account allows, as far as it says. A server's own limits are only learnt by being refused."""
+"""The limits that the NATS account reports. The server's own limits show only when it refuses a request."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,7 @@ from halfhalt_processor.connection import SetupError
 
 @dataclass(frozen=True)
 class Room:
-    """0 is no limit, or none that we know of."""
+    """The account's limits. 0 means that there is no limit, or none that we know of."""
 
     consumers: int = 0
     """For each stream."""

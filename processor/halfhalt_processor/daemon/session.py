@@ -45,7 +45,10 @@ class Session:
         frugal: bool = False,
         starting: bool = False,
     ) -> None:
-        """`frugal`: read through one consumer. `starting`: end at a fault of the set-up, so that the daemon can."""
+        """With `frugal`, read through one consumer.
+
+        With `starting`, end at a set-up error, so that the daemon can exit.
+        """
         self.owners: dict[str, Owner] = {}
         self.ready = asyncio.Event()
         """Set once we have had our share and caught up on it. Taking more later does not clear it."""
@@ -81,7 +84,7 @@ class Session:
         return bool(self._failed)
 
     def note_error(self, error: Exception) -> None:
-        """The server has complained. If that is of a plain publish, nothing else will tell us."""
+        """Handle an error from the server. For a plain publish, this is the only way to hear that it was refused."""
         denied = denied_subject(error)
         if ".consumer.msg.next." in denied:
             self.end(forbidden(f"publish to {denied}"))
@@ -249,7 +252,7 @@ class Session:
             self._wake.set()
 
     def _check_ready(self) -> None:
-        """Not before the lease says so too, or `halfhalt status` would contradict us."""
+        """Become ready only once the lease says so too, or `halfhalt status` would contradict `/-/ready`."""
         roster = self._roster
         has_share = roster and not roster.free() and len(self.owners) >= roster.share(self._holder)
         if has_share and all(one.ticker.live and one.partition not in self._unread for one in self.owners.values()):

@@ -33,7 +33,7 @@ class Settings:
     update_streams: bool = False
     """Apply the three settings above to streams that already exist."""
     tick: float = 1.0
-    """Between ticks, and between resends."""
+    """The time between ticks, and between resends of a command."""
     snapshot_every: float = 10.0
     lease: float = 5.0
     """How long a silent processor keeps its partitions."""
@@ -46,5 +46,5 @@ class Settings:
 
     @property
     def round(self) -> float:
-        """Between renewals of the lease, and between looks at the other processors."""
+        """The time between renewals of the lease, and between checks of the other processors' leases."""
         return min(1.0, self.lease / 5)

@@ -17,7 +17,7 @@ _LOOK_EVERY = 2.0
 
 
 class Branch:
-    """One partition's part. To its owner it is a `Reader`."""
+    """One partition's share of the messages. Its owner uses it like a `Reader`."""
 
     def __init__(self, shared: "SharedReader", partition: str, position: int, wake: Callable[[], None]) -> None:
         self.inbox: deque[Stored] = deque()

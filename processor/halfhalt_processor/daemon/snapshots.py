@@ -1,7 +1,7 @@
-"""One partition's snapshot: chunks under keys that are never reused, then a head that names them.
+"""Stores one partition's snapshot, as chunks under keys that are never reused and then a head that lists them.
 
-The head is written by compare-and-set, and a new owner rewrites it before anything else. That is the fence: whatever
-the last owner still writes can never become the snapshot.
+The head is written by compare-and-set, and a new owner rewrites it before it does anything else. That fences off the
+previous owner: nothing that it still writes can become the snapshot.
 """
 
 import contextlib
@@ -100,7 +100,7 @@ class Snapshots:
             await purge(self._link.js, SNAPSHOTS, f"chunk.{self._partition}.>", before=first_chunk)
 
     async def advance(self, read_through: int) -> None:
-        """Note that the log has grown with nothing for us, so that a successor does not take that part for a gap."""
+        """Note that the log has grown only in other partitions, so that a successor does not take that for a gap."""
         if read_through > self.head.read_through:
             await self._commit(msgspec.structs.replace(self.head, read_through=read_through))
 

@@ -100,7 +100,10 @@ class _Maker:
                 await self._js.update_stream(self._fitted(*made))
 
     async def undo(self) -> None:
-        """Or the next start, with the limit raised, would keep streams that were cut down to fit."""
+        """Delete the empty streams that we made.
+
+        Otherwise they would stay too small after the operator raises the limit.
+        """
         for config, _ in self._made:
             with contextlib.suppress(APIError, TimeoutError, SetupError):
                 if not (await self._js.stream_info(str(config.name))).state.messages:
@@ -114,7 +117,7 @@ class _Maker:
             log.warning("streams made in memory, since NATS gives us no disk; they are lost when it restarts")
 
     def _give_way(self, error: APIError, config: StreamConfig) -> bool:
-        """Ask for less, if there is less to ask for."""
+        """Lower what we ask for after NATS has refused it. Returns False if nothing can be lowered."""
         before = self.storage, self._capped, self._share, self._window
         if limit := _WINDOW_LIMIT.search(error.description or ""):
             self._window = sum(float(n) * _SECONDS[unit] for n, unit in re.findall(r"([\d.]+)(ms|[hms])", limit[1]))

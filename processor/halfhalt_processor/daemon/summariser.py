@@ -1,4 +1,4 @@
-"""Keeps a partition's summaries in KV up to date, beside the reading of its log and never in its way."""
+"""Keeps a partition's summaries in KV up to date, in the background so that it never delays the reading of the log."""
 
 import asyncio
 import time
@@ -40,7 +40,7 @@ _ROUTINE_EACH_TIME = 16  # so a small fleet is always fresh, and a large one cos
 _IN_FLIGHT = 64
 _MAX_WAITING = 50_000
 _MAX_EMITTERS = 10_000
-_BACKLOG = 10.0  # in one, a run can end and be forgotten between two snapshots
+_BACKLOG = 10.0  # during a backlog, a run can end and be forgotten between two snapshots
 _MAX_LISTED = 500
 _MAX_MESSAGE_CHARS = 300
 _NEWS = (ExecutionStarted, ExecutionEnded, Waiting)
@@ -234,7 +234,7 @@ def _by_namespace(runs: Iterable[tuple[int, tuple[Tree, Execution]]]) -> Iterabl
 
 
 def _in_turns(groups: Iterable[Iterable[T]]) -> Iterable[T]:
-    """One from each group, then the next from each, so that a cut costs the largest group most."""
+    """Take one from each group in turn, so that cutting the result short costs the largest group most."""
     waiting = deque(map(iter, groups))
     while waiting:
         group = waiting.popleft()

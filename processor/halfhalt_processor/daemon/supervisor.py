@@ -90,7 +90,7 @@ class Daemon:
 
     @property
     def healthy(self) -> bool:
-        """The loop that keeps it going has turned lately. A broker that is down does not change this."""
+        """Whether the main loop has run recently. A broker that is down does not make the daemon unhealthy."""
         limit = max(_STUCK_AFTER, 10 * self.settings.timeout)
         return self._session is None or time.monotonic() - self._session.turned_at < limit
 
@@ -168,7 +168,10 @@ class Daemon:
         log.info("stopped")
 
     def _give_up_if_hopeless(self, error: Exception) -> None:
-        """A broker that is down is waited for. A limit gets a moment to pass."""
+        """Raise if waiting cannot help.
+
+        We wait for a broker that is down, and briefly for a limit that may be temporary.
+        """
         if isinstance(error, SetupError):
             raise error
         now = time.monotonic()

@@ -1,4 +1,4 @@
-"""What an owner writes into its own log, its policy and its ticks, and what it learns from reading them back."""
+"""Writes an owner's policy and ticks into its own log, and learns from reading them back whether it has caught up."""
 
 import math
 import secrets
@@ -19,7 +19,10 @@ def entry_of(policy: Policy) -> PolicyChanged:
 
 
 class Ticker:
-    """One tick is under way at a time. So a reader that lags leaves gaps between ticks, which count against no one."""
+    """Only one tick is in flight at a time.
+
+    So a reader that lags leaves gaps between ticks, which count against no run.
+    """
 
     def __init__(self, link: Link, partition: str, every: float, policy: Policy, on_live: Callable[[], None]) -> None:
         self.live = False
@@ -43,7 +46,7 @@ class Ticker:
         self.policy = policy
         self._policy = entry_of(policy)
         if self._policy != self.log_policy:
-            # Nothing that the old policy decided may go out until the new one has had its say.
+            # Nothing that the old policy decided may be sent until the new policy has been applied.
             self.live, self._mark, self._written_at = False, "", -math.inf
 
     def due(self, needed: bool) -> float:

@@ -1,4 +1,4 @@
-"""What replay could not see of a run, so that no finding is not taken for no fault."""
+"""Lists what replay could not see of a run, so that a lack of findings is not mistaken for a healthy run."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,7 @@ from halfhalt_processor.terminal import counted
 from halfhalt_protocol.content.copy import Copy
 
 _FEW = 3
-"""So many steps or calls hide no loop."""
+"""A run with no more steps or calls than this cannot hide a loop."""
 _MAX_NAMED = 5
 _NO_CALLS = "no calls were found"
 
@@ -77,7 +77,8 @@ class Doubts:
     def add(self, file: str, id: str, found: BlindSpots) -> None:
         if found.fatal:
             self._runs.setdefault(found.fatal, []).append(id)
-        # A short exchange needs no tools. It is believed if its file shows that we can read calls from it.
+        # A short conversation may well have no calls. We believe that if we could read calls from other runs in its
+        # file.
         self._without_calls[file] = self._without_calls.get(file, True) and not (found.calls or found.fatal)
 
     def describe(self, unread: Sequence[str], without_runs: Sequence[str]) -> list[str]:

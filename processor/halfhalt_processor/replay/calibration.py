@@ -31,7 +31,7 @@ _ANY_SCORE = (1e-9, 2e-9)
 
 
 class CalibrationError(ValueError):
-    """The runs cannot support the promise."""
+    """There are too few runs to keep to the requested share."""
 
 
 class Peak(Struct, frozen=True):
@@ -102,7 +102,7 @@ def thresholds_above(score: float, settings: LoopSettings) -> tuple[float, ...]:
     first = next((n for n, rung in enumerate(settings.ladder[: len(old)]) if rung not in _HARMLESS), None)
     if first is None:
         return old
-    # Runs that never repeat themselves are no reason to block on the heels of the nudge.
+    # Even if the good runs never repeat themselves, a block should not follow immediately after the nudge.
     floor = min(old[first], (old[first - 1] if first else 0) + 1)
     shift = max(floor, math.floor(score * 10 + 1e-6) / 10 + 0.1) - old[first]
     return (*old[:first], *(round(threshold + shift, 6) for threshold in old[first:]))

@@ -27,7 +27,10 @@ def sealed_events(run: Run) -> Iterator[ExecutionEvent]:
 
 
 def is_timed(run: Run) -> bool:
-    """With some times missing, or all stamped at export, calls would seem to come at one instant, like a storm."""
+    """Whether the run's times can be trusted.
+
+    If some are missing, or all are the export's, it would look like a storm.
+    """
     first, varied = None, False
     for step in run.steps:
         for time in (_replied(step), *(call.start for call in step.calls)):
@@ -43,7 +46,10 @@ def _replied(step: Step) -> float | None:
 
 
 class Narrator:
-    """Tells a run in order of time. `mono` is the recording's clock; `time` leaves out the waits for a user."""
+    """Makes a run's events in order of time.
+
+    `mono` is the recording's clock, and `time` leaves out waits for a user.
+    """
 
     def __init__(self, run: Run) -> None:
         self._run = run

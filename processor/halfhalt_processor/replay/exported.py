@@ -15,7 +15,7 @@ EXPORT_VERSION = 1
 
 
 class Stored(Struct, kw_only=True):
-    """One message of an emitter. Of a heartbeat, only the part about this tree."""
+    """One message from an emitter. For a heartbeat, only the part about this tree is kept."""
 
     time: Instant
     emitter: Name
@@ -32,7 +32,7 @@ class Sent(Struct, kw_only=True):
     key: str
     step: Count
     time: Instant
-    """These last five are its finding's, by which a replay knows it again."""
+    """These last five fields come from the command's finding, and let a replay recognise the command."""
 
 
 class ExportedTree(Struct, kw_only=True, omit_defaults=True):

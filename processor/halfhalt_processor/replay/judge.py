@@ -25,10 +25,10 @@ def judge(run: Run, policy: Policy, namespace: str | None = None, explain: bool 
 
 
 class _LogPlayer(Player):
-    """Plays an exported tree with its own heartbeats and ticks.
+    """Plays an exported tree with its recorded heartbeats and ticks.
 
-    A command that the daemon sent too is answered by the recorded receipt, or never, just as it was then. So the same
-    policy climbs each ladder at the same calls. Any other command is taken at once.
+    If the daemon sent the same command in the live run, it gets the recorded receipt, or none if there was none. So the
+    same policy sends each command at the same call as it did then. Any other command is applied at once.
     """
 
     def __init__(self, policy: Policy, namespace: str, tree: ExportedTree, agent: str, explain: bool) -> None:

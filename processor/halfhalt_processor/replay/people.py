@@ -1,4 +1,4 @@
-"""Whether a recorded user's message came from a person. Only a person starts a run afresh."""
+"""Guesses whether a recorded user message came from a person, since only a person's message resets the detectors."""
 
 from collections import deque
 
@@ -30,7 +30,7 @@ class People:
             return bool(own)
         if len(words) >= _QUOTE:
             return not (again or said in b" ".join(tokens(render(reply or ""))))
-        # A person may well say "go on" many times, but takes a moment to.
+        # A person may well say "go on" many times, but takes a moment to type it.
         if again and pause is not None and pause < _AT_ONCE:
             self._automatic = said
         return said != self._automatic

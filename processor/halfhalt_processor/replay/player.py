@@ -1,4 +1,4 @@
-"""Sealed events in, verdict out. The player stands where the agent stood: it takes every command at once."""
+"""Feeds a run's fingerprinted events to an engine, and returns the verdict. It obeys every command at once."""
 
 from collections.abc import Container, Iterable
 
@@ -81,7 +81,7 @@ class Verdict(Struct):
     saved: Work = field(default_factory=Work)
     """What the recording has after a stop."""
     faults: dict[str, str] = {}
-    """What raised, and its first error."""
+    """The parts of the engine that raised, each with its first error."""
 
     @property
     def cancelled(self) -> bool:

@@ -1,7 +1,7 @@
-"""The heartbeats that a recording lacks.
+"""Makes up the heartbeats that a recording lacks.
 
-A live process sends one every few seconds. Only those at which a limit of the policy is passed can change anything,
-so a gap of an hour costs two or three.
+A live process sends one every few seconds. But a heartbeat matters only when a time limit of the policy has been
+passed, so only those are made, and a gap of an hour needs two or three.
 """
 
 from collections.abc import Iterator

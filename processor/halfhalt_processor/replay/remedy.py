@@ -1,8 +1,8 @@
-"""The narrowest rule under which a run would have been left alone. Each candidate is tried by replaying the run.
+"""Finds the narrowest policy rule under which a run would have been left alone, by replaying it under each candidate.
 
-A rule for a tool is narrower than one for its agent, and a higher limit is narrower than none. But a run that was held
-back does not show how far it would have gone, so there the tool is let off before any limit is guessed at.
-A budget is raised and never turned off.
+A rule for a tool is narrower than one for the whole agent, and a higher limit is narrower than turning a detector off.
+But a run that was blocked or stopped does not show how far it would have gone. For such a run, turning the detector off
+for the tool is tried before guessing at a limit. A budget is only ever raised, and never turned off.
 """
 
 import glob
@@ -57,7 +57,9 @@ _Rules = dict[_Scope, Sections]
 
 
 def is_alarm(finding: Finding) -> bool:
-    """Whether it holds something against the run, and is not news of a dead process or of a blind budget."""
+    """Whether the finding accuses the run of something, unlike a report of a lost process or of a budget that cannot
+    count.
+    """
     return finding.kind not in _NOT_ALARMS
 
 

@@ -62,7 +62,7 @@ class Run(Struct, kw_only=True):
     exported: ExportedTree | None = None
     """In place of `steps`, for a tree from `halfhalt export`."""
     unseen_calls: int = 0
-    """That the model asked for, and of which the recording has no more."""
+    """The number of calls that the model asked for, but that are otherwise missing from the recording."""
     damaged: bool = False
     """Whether some of its file had been left out by the time that it was read."""
 

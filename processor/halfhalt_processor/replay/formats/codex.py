@@ -132,7 +132,10 @@ class _Session:
             yield self._transcript.finish(amend)
 
     def _shares(self) -> Iterator[dict[str, int]]:
-        """For each step, an even share of its turn's tokens. On the last step, all would seem to follow a cancel."""
+        """An even share of its turn's tokens for each step.
+
+        If the last step had them all, a stop would seem to save them all.
+        """
         done = 0
         for steps, usage in self._turns:
             yield from repeat({}, steps.start - done)

@@ -1,6 +1,6 @@
-"""Takes a span's arguments and result out of what instrumentations wrap them in.
+"""Takes a span's arguments and result out of the envelopes that instrumentations wrap them in.
 
-An envelope has ids and counters that differ on every call, so with it on no two calls would be the same.
+An envelope has ids and counters that differ on every call, so no two calls would look the same if it were left on.
 """
 
 import re
@@ -36,7 +36,7 @@ def args_in(recorded: Any, tool: str) -> Any:
 
 
 def result_in(recorded: Any, tool: str) -> tuple[Any, bool]:
-    """And whether the envelope says that the call failed."""
+    """The result without its envelope, and whether the envelope says that the call failed."""
     value = arguments(recorded)
     failures: list[bool] = []
 

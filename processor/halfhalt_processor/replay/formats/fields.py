@@ -1,4 +1,4 @@
-"""Reads fields that other programs wrote. What only describes a run counts as absent if it is odd."""
+"""Reads fields that other programs wrote. A malformed field that only describes the run is treated as absent."""
 
 import math
 from collections.abc import Sequence

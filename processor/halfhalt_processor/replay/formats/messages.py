@@ -103,7 +103,10 @@ def _below(items: Sequence[Any], depth: int) -> Iterator[_Conversation]:
 
 
 def _calls(messages: Sequence[Any]) -> set[int]:
-    """Those with a result: a response that is stored beside its request has one call more."""
+    """The calls that have a result.
+
+    Others are left out, because a response stored beside its request has one call more.
+    """
     steps = _run(spooled(message for message in messages if isinstance(message, dict)), {}).steps
     return {hash(repr((call.tool, call.args))) for step in steps for call in step.calls if call.answered}
 

@@ -1,4 +1,4 @@
-"""What the span of a model call says and spends, in any of the conventions."""
+"""Reads the reply and the token usage from the span of a model call, in any of the conventions."""
 
 import re
 from typing import Any
@@ -67,7 +67,7 @@ def _messages(attributes: dict[str, Any], flattened: re.Pattern[str], *keys: str
 
 
 def _text(messages: list[dict[str, Any]]) -> str | None:
-    """None if there is none. Two replies that were hidden must not pass for the same."""
+    """The reply's text, or None if it was not recorded. Two hidden replies must not look like the same reply."""
     texts = [text_of(message.get("content")) for message in messages if isinstance(message.get("content"), str)]
     for part in (part for message in messages for part in shapes.blocks_of(message)):
         texts.append(text_of(first(part, "text", "content")) if part.get("type") == "text" else "")

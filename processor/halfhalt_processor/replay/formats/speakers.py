@@ -1,4 +1,4 @@
-"""Tells a person's words from what a harness says in the user's role. Only a person starts a run afresh."""
+"""Tells a person's words from what a harness says in the user's role, since only a person resets the detectors."""
 
 import re
 
