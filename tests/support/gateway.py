@@ -40,6 +40,7 @@ class Heard:
     acts: list = field(default_factory=list)
     stops: dict = field(default_factory=dict)
     blind_spots: list = field(default_factory=list)
+    breaks: list = field(default_factory=list)
 
     def found(self, finding):
         self.findings.append(finding)
@@ -55,6 +56,9 @@ class Heard:
 
     def blind(self, why):
         self.blind_spots.append(why)
+
+    def broke(self, how):
+        self.breaks.append(how)
 
 
 class Rig:

@@ -15,6 +15,7 @@ from halfhalt import Client
 from halfhalt._transports.access import Access
 from halfhalt._transports.policy_file import load_policy
 from halfhalt_detectors.policy import PolicyError
+from halfhalt_detectors.settings import Duration
 from halfhalt_processor.cli.options import ADDRESS, DURATION, Command, connection_options, option, options, parsed
 from halfhalt_processor.ingress.gateway.server import Gateway, Settings
 from halfhalt_processor.ingress.gateway.telling import Teller
@@ -27,6 +28,10 @@ UPSTREAM = parsed("upstream", named_upstream)
 _LINGER = 0.01  # a verdict should be there before the model has replied
 
 
+def _timeout(text: str) -> float:
+    return 0.0 if text.strip().lower() in ("off", "0") else float(Duration.parse(text))
+
+
 def emitter_options(command: Command) -> Command:
     """Add --policy, --server and their kin. The command gets `client`, `broker`, and `stream_timeout`."""
 
@@ -35,10 +40,10 @@ def emitter_options(command: Command) -> Command:
         option("--observe", is_flag=True, help="Say what the detectors find, and let them do nothing."),
         option(
             "--stream-timeout",
-            type=DURATION,
+            type=parsed("duration", _timeout),
             default="5m",
             show_default=True,
-            help="End a stream that sends nothing for this long.",
+            help="End a stream that sends nothing for this long, or never with `off`.",
         ),
         option("-n", "--namespace", metavar="NAME", help="The runs' namespace on the broker."),
     )
@@ -67,6 +72,9 @@ def emitter_options(command: Command) -> Command:
         finally:
             client.disconnect()
 
+    for one in with_client.__click_params__:  # type: ignore[attr-defined]
+        if one.name == "nats_url":
+            one.help = "The broker. Without one, the detectors run in this process."
     return with_client
 
 

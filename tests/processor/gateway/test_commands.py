@@ -65,6 +65,12 @@ def test_the_gateway_listens_on_loopback_unless_a_host_is_given():
             assert context.params["listen"][0] == "127.0.0.1"
 
 
+@pytest.mark.parametrize(("given", "seconds"), [("10m", 600), ("Off", 0), ("0", 0)])
+def test_the_timeout_of_streams_can_be_turned_off(given, seconds):
+    with gateway.make_context("gateway", ["--upstream", "http://127.0.0.1:9", "--stream-timeout", given]) as context:
+        assert context.params["stream_timeout"] == seconds
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -195,6 +195,7 @@ async def test_an_upstream_that_is_down_is_an_error_to_retry(rig):
     assert await agent.step() == 502
     assert b"Connection refused" in agent.got[0]
     assert b"secret" not in agent.got[0]
+    assert rig.heard.breaks == [json.loads(agent.got[0])["error"]["message"]]
     assert rig.seen(halfhalt.StepFailed)[0].error_type == "ConnectionError"
 
 

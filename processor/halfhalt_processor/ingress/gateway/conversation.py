@@ -41,6 +41,9 @@ class Listener(Protocol):
 
     def blind(self, why: str) -> None: ...
 
+    def broke(self, how: str) -> None:
+        """An upstream could not be reached, or has gone silent."""
+
 
 class Conversation:
     def __init__(

@@ -80,7 +80,8 @@ class Relay:
         self.on_sent: Callable[[], None] = lambda: None
         self._response: web.StreamResponse | None = None
         self._scope: asyncio.Timeout | None = None
-        self._problem: Problem | None = None
+        self.problem: Problem | None = None
+        """What has gone wrong, if the fault is no reply of the upstream's."""
         self._watch: asyncio.TimerHandle | None = None
         self._quiet_checks = 0
         self._is_writing = self.is_held = False
@@ -95,12 +96,12 @@ class Relay:
             assert self._response is not None
             return self._response
         except Cancelled:
-            self._problem = stopped("")
+            self.problem = stopped("")
         except (aiohttp.ClientError, OSError) as failure:  # with TimeoutError, which is how `break_in` gets here
-            if self._problem is None and not self._is_writing and self._request.transport:
-                self._problem = unreachable(self._upstream, failure)
-            if self._problem and self._problem.status in (502, 504):
-                error = (TimeoutError if self._problem.status == 504 else ConnectionError)(self._problem.message)
+            if self.problem is None and not self._is_writing and self._request.transport:
+                self.problem = unreachable(self._upstream, failure)
+            if self.problem and self.problem.status in (502, 504):
+                error = (TimeoutError if self.problem.status == 504 else ConnectionError)(self.problem.message)
         finally:
             self._scope = None
             if self._watch:
@@ -110,8 +111,8 @@ class Relay:
         return await self._break_off()
 
     def break_in(self, problem: Problem) -> None:
-        if self._scope and not self._problem:
-            self._problem = problem
+        if self._scope and not self.problem:
+            self.problem = problem
             self._scope.reschedule(0)
 
     async def _pass_gate(self) -> None:
@@ -200,7 +201,7 @@ class Relay:
             self.break_in(Problem(504, "halfhalt_silent", message))
 
     async def _break_off(self) -> web.StreamResponse:
-        problem, exchange, response = self._problem, self.exchange, self._response
+        problem, exchange, response = self.problem, self.exchange, self._response
         if problem and problem.status == 400 and exchange:
             problem = stopped(exchange.conversation.refuse())
         if response is None:

@@ -130,6 +130,8 @@ class Gateway:
                 relay.body = _rest(parts, request)
             relay.stream_timeout, relay.on_sent, self.refusals = self._settings.stream_timeout, let_go, 0
             response = await relay.run(self._session)
+            if relay.problem and relay.problem.status in (502, 504):
+                self._listener.broke(relay.problem.message)
             if self._draining:
                 response.force_close()
             return response

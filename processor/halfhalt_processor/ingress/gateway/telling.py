@@ -46,10 +46,15 @@ class Teller:
         self.stops.pop(run.id, None)
 
     def blind(self, why: str) -> None:
-        kind, now = why.partition(":")[0], time.monotonic()
-        if now - self._told.get(kind, -_QUIET_FOR) >= _QUIET_FOR:
+        self._say_seldom(why.partition(":")[0], why)
+
+    def broke(self, how: str) -> None:
+        self._say_seldom(how, how)
+
+    def _say_seldom(self, kind: str, text: str) -> None:
+        if (now := time.monotonic()) - self._told.get(kind, -_QUIET_FOR) >= _QUIET_FOR:
             self._told[kind] = now
-            _log.warning("%s", why)
+            _log.warning("%s", text)
 
 
 class BesideCommand(logging.Handler):
