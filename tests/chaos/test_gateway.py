@@ -54,12 +54,11 @@ class Fleet:
             urls = iter(lambda: self._random.choice(self._gateways).url, None)
             agent = Agent(self, api, f"{kind} {next(_serials)}", True, lambda args: f"Result of {args}.")
             agent.urls, era = urls, self.ends
-            for _ in range(STEPS + 1):
-                if (outcome := await self._step(agent)) != "called":
-                    break
+            while (outcome := await self._step(agent)) == "called":  # a looper goes on until it is stopped
+                pass
             if kind == "worker":
                 assert (outcome, agent.sent[-1].count(b"Result of")) == ("answered", STEPS)
-            era[kind] += outcome != "called"
+            era[kind] += 1
 
     async def _step(self, agent):
         while True:

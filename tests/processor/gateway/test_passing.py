@@ -4,6 +4,7 @@ import asyncio
 import gzip
 import json
 import socket
+import ssl
 
 import aiohttp
 import pytest
@@ -18,6 +19,7 @@ from halfhalt_processor.ingress.gateway import exchange, replies, server
 from halfhalt_processor.ingress.gateway.apis import CHAT, MESSAGES, RESPONSES
 from halfhalt_processor.ingress.gateway.conversations import Conversations
 from halfhalt_processor.ingress.gateway.history import History
+from halfhalt_processor.ingress.gateway.relay import unreachable
 from halfhalt_processor.ingress.gateway.upstream import ANTHROPIC, Upstream, Upstreams, named_upstream
 from tests.processor.wire import until
 from tests.support import model
@@ -197,6 +199,18 @@ async def test_an_upstream_that_is_down_is_an_error_to_retry(rig):
     assert b"secret" not in agent.got[0]
     assert rig.heard.breaks == [json.loads(agent.got[0])["error"]["message"]]
     assert rig.seen(halfhalt.StepFailed)[0].error_type == "ConnectionError"
+
+
+@pytest.mark.parametrize(
+    ("error", "words"),
+    [
+        (aiohttp.ClientConnectorCertificateError(None, ssl.SSLCertVerificationError()), "SSL_CERT_FILE"),
+        (aiohttp.ClientConnectorError(None, socket.gaierror(-2, "unknown")), "could not be resolved"),
+    ],
+    ids=["certificate", "name"],
+)
+def test_the_cause_of_a_failed_connection_is_named(error, words):
+    assert words in unreachable(Upstream("https://127.0.0.1:9"), error).message
 
 
 async def test_a_stream_that_breaks_upstream_breaks_for_the_client(rig):

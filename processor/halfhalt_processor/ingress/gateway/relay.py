@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import socket
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import NamedTuple
 
@@ -66,8 +67,12 @@ def headers_for(request: web.Request, upstream: Upstream) -> CIMultiDict[str]:
 
 def unreachable(upstream: Upstream, error: Exception) -> Problem:
     # Not the error's own words, which may hold the whole address, with a key in its query.
-    cause = getattr(error, "os_error", error)
-    why = os.strerror(cause.errno) if isinstance(cause, ConnectionError) and cause.errno else type(error).__name__
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        why = "its certificate is not trusted. Name its certificate authority in SSL_CERT_FILE"
+    elif isinstance(cause := getattr(error, "os_error", error), socket.gaierror):
+        why = "its name could not be resolved"
+    else:
+        why = os.strerror(cause.errno) if isinstance(cause, ConnectionError) and cause.errno else type(error).__name__
     return Problem(502, "halfhalt_unreachable", f"The halfhalt gateway's connection to {upstream.shown} failed: {why}")
 
 

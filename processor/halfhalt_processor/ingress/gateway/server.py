@@ -33,7 +33,6 @@ MAX_HELD = 512 << 20
 _SWEEP_EVERY = 0.5
 _BUFFER = 1 << 16
 _LINES: dict[str, Any] = {"max_line_size": 1 << 16, "max_field_size": 1 << 16}
-_NO_UPSTREAM = Problem(404, "halfhalt_no_upstream", "The halfhalt gateway has no upstream for this path.")
 
 
 @dataclass(frozen=True)
@@ -102,7 +101,9 @@ class Gateway:
     async def _handle(self, request: web.Request) -> web.StreamResponse:
         api = api_of(request.path)
         if not (found := self._settings.upstreams.find(request.raw_path)):
-            return _NO_UPSTREAM.response(api)
+            paths = ", ".join(f"/{name}" for name in self._settings.upstreams.by_name)
+            message = f"The halfhalt gateway has no upstream for this path. It serves paths under {paths}."
+            return Problem(404, "halfhalt_no_upstream", message).response(api)
         if request.headers.get(hdrs.UPGRADE, "").lower() == "websocket":
             if api is RESPONSES and is_codex(request.headers):
                 return web.Response(status=426)  # at which Codex turns to HTTP
