@@ -9,7 +9,8 @@ import pytest
 
 from halfhalt_detectors.engine import Engine
 from halfhalt_detectors.engine.fleet import FleetEngine
-from halfhalt_processor import summaries
+from halfhalt_processor import ledger, summaries
+from halfhalt_processor.blind_spots import Sightings
 from halfhalt_processor.reading.runs import decode_runs
 from halfhalt_protocol import subjects
 from tests.support.script import World
@@ -83,3 +84,9 @@ def test_summaries_open_with_every_value_under_the_same_keys(folder):
             [summary] = decode_runs([SimpleNamespace(data=data)])
             assert summaries.run_subject(summary) == subject
         assert_keeps(written, json.loads(msgspec.json.encode(summary)))
+
+
+def test_a_stored_ledger_opens_whole():
+    kinds = ledger.Page, ledger.Head, Sightings, ledger.StoredPolicy
+    for kind, written in zip(kinds, json.loads((STATE / "ledger-v1.json").read_text()).values(), strict=True):
+        assert_keeps(written, json.loads(msgspec.json.encode(msgspec.convert(written, kind))))
