@@ -159,9 +159,7 @@ class Responder:
             self._overrule(active)
 
     def _overrule(self, active: ActiveCommand) -> None:
-        """Reset the detector after a person has lifted its command, so that the same evidence does not cause the next
-        one.
-        """
+        """Reset the detector after a person has lifted its command, or the same evidence would cause the next."""
         found = self._runs.find(active.namespace, active.root_id, active.command.target.execution_id)
         if found and active.command.finding_id:
             found[1].windows.clear()

@@ -57,9 +57,7 @@ _Rules = dict[_Scope, Sections]
 
 
 def is_alarm(finding: Finding) -> bool:
-    """Whether the finding accuses the run of something, unlike a report of a lost process or of a budget that cannot
-    count.
-    """
+    """Whether the finding accuses the run, unlike a report of a lost process or of a budget that cannot count."""
     return finding.kind not in _NOT_ALARMS
 
 
