@@ -1,4 +1,4 @@
-"""The runs that the manual's examples talk about: a history of good ones, a troubled crawler, and `run-42`."""
+"""The runs that the manual's examples talk about: a history of good ones, the troubled `run-7`, and `run-42`."""
 
 import contextlib
 import itertools
@@ -28,7 +28,7 @@ def work():
 
 
 def crawl():
-    with contextlib.suppress(halfhalt.ExecutionCancelled), halfhalt.execution("crawler") as run:
+    with contextlib.suppress(halfhalt.ExecutionCancelled), halfhalt.execution("crawler", id="run-7") as run:
         found = threading.Event()
         run.on(halfhalt.LoopDetected, lambda _: found.set())
         while not found.is_set():

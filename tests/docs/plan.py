@@ -17,6 +17,7 @@ NOT_RUN = {
     r"make (?!nats-server)": "these are the checks themselves; test_pages.py checks that each target exists",
     r"\.venv[\w-]*/bin/pytest ": "`make test` and `make test-adapters` run these same tests",
     r"halfhalt run .*-- (codex|claude|opencode)": "tests/gateway_clients runs the real CLIs behind the gateway",
+    r"halfhalt run -- \./agent": "it needs the reader's own program and model server",
     r"(claude|codex|gemini)\b": "tests/coding_clis runs the real CLIs with these settings",
     r"halfhalt serve .*--replicas 3": "it needs a cluster; tests/chaos and tests/deploy start one",
     r"for \w+ in .*nats backup": "tests/deploy/test_backup.py runs these loops from the page",
@@ -34,6 +35,7 @@ BLOCKS_NOT_RUN = {
 
 SERVERS = {
     r"halfhalt (dev|serve)\b": "http://127.0.0.1:8470/-/ready",
+    r"halfhalt gateway ": "http://127.0.0.1:8480/-/ready",
     r"(uvicorn|gunicorn) ": "http://127.0.0.1:8000/docs",
     r"huey_consumer ": "Huey consumer started",
     r"nats subscribe ": "Subscribing on",

@@ -135,7 +135,8 @@ class Reader:
 
 
 def _on_loopback(command):
-    """The examples' made-up host names stand for this machine."""
+    """The scripted model stands in for every provider, and this machine for the examples' made-up hosts."""
+    command = re.sub(r"https://api\.\w+\.com", os.environ["ANTHROPIC_BASE_URL"], command)
     return re.sub(r"\b\w+\.(internal|example\.com)\b", "127.0.0.1", command)
 
 
@@ -154,4 +155,5 @@ def _is_alive(group):
 
 
 if __name__ == "__main__":
+    os.environ["ANTHROPIC_BASE_URL"] = os.environ["OPENAI_BASE_URL"].removesuffix("/v1")
     Reader().follow(sys.argv[1])

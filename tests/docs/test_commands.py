@@ -16,7 +16,7 @@ from tests.support.broker import NATS_SERVER
 
 APART = ["unshare", "--map-root-user", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
 # The outer bash stays as process 1, and collects the processes whose parents have gone.
-ON_LOOPBACK = ["bash", "-c", 'ip link set lo up && ANTHROPIC_BASE_URL=http://127.0.0.1:9 "$@"; exit $?', "bash"]
+ON_LOOPBACK = ["bash", "-c", 'ip link set lo up &&  "$@"; exit $?', "bash"]
 
 
 def shell_blocks(page):
