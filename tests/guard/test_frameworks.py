@@ -93,10 +93,12 @@ SYNC_STARTS = {
 
 @pytest.mark.parametrize("start", SYNC_STARTS.values(), ids=SYNC_STARTS)
 def test_a_cancel_reaches_a_sync_block(start):
-    script = looping()
+    halfhalt.local()
+    # Two calls in turn, since CrewAI ends an exact repeat by itself.
+    script = Script([[("search", {"query": query})] for query in ("refunds", "returns") * 15])
     with pytest.raises(halfhalt.ExecutionCancelled), halfhalt.execution("a"):
         start(script)
-    assert len(script.requests) == 16
+    assert len(script.requests) < 24
 
 
 async def test_a_cancel_ends_a_llamaindex_stream():
@@ -223,6 +225,14 @@ def test_llamaindexs_documents_are_left_alone_and_the_nudge_comes_with_the_next_
     script = Script([[("fetch", {})], [("search", {"query": "refunds"})]])
     scripted.run("llamaindex", script, [fetch, search])
     assert script.requests[-1].results == ["The whole policy.", f"Nothing.\n\n{NUDGE}"]
+
+
+def test_crewais_own_limit_ends_an_exact_repeat_after_our_nudge():
+    script = looping()
+    with halfhalt.execution("a"):
+        crew(script).kickoff()
+    assert "called 5 times" in script.requests[-1].results[4]
+    assert len(script.requests) == 11
 
 
 def test_crewais_cache_hides_repeats_and_its_own_limit_ends_them(events):

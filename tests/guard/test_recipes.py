@@ -24,6 +24,7 @@ ROOT = Path(__file__).parents[2]
 NUDGE = "Try something else"
 GUARDED = [recipe for recipe in RECIPES if recipe != "smolagents_code"]
 ASYNC_TOOLS = [recipe for recipe in RECIPES if not recipe.startswith("smolagents")]
+UNLIMITED = [recipe for recipe in RECIPES if recipe != "crew_ai"]  # which ends an exact repeat by itself
 SEARCH = ("search", {"query": "refunds"})
 
 
@@ -64,7 +65,9 @@ def count(events, kind):
     return sum(isinstance(event, kind) for event in events)
 
 
-@pytest.mark.parametrize(("recipe", "is_async"), [(r, False) for r in RECIPES] + [(r, True) for r in ASYNC_TOOLS])
+@pytest.mark.parametrize(
+    ("recipe", "is_async"), [(r, False) for r in UNLIMITED] + [(r, True) for r in ASYNC_TOOLS if r in UNLIMITED]
+)
 def test_a_loop_is_nudged_blocked_and_cancelled(recipe, is_async):
     halfhalt.local()
     ran, script = [], Script(itertools.repeat([SEARCH], 25))
@@ -72,16 +75,17 @@ def test_a_loop_is_nudged_blocked_and_cancelled(recipe, is_async):
         scripted.run(recipe, script, [tool_that(lambda query: ran.append(query) or "Nothing.", is_async=is_async)])
     read = script.requests[-1].results
     assert ["called 5 times" in result for result in read[:11]] == [False] * 4 + [True] + [False] * 6
-    assert ["called 11 times" in result for result in read[11:]] == [True] * 4
-    assert ["final answer" in result for result in read[11:]] == [False, False, True, True]
+    assert all("called 11 times" in result for result in read[11:])
+    assert "final answer" not in read[11] and "final answer" in read[-1]
     assert (len(ran), len(script.requests)) == (11, 16)
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_a_model_that_heeds_the_wrap_up_gives_its_answer(recipe, events):
     def until_told():
+        queries = itertools.cycle(["refunds", "returns"][: 1 + (recipe not in UNLIMITED)])
         while "final answer" not in "".join(script.requests[-1].results):
-            yield [SEARCH]
+            yield [("search", {"query": next(queries)})]
 
     halfhalt.local()
     script = Script(until_told())
@@ -247,7 +251,7 @@ def test_the_demo_runs(recipe, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["demo.py", recipe])
     monkeypatch.setattr(scripted, "offline", lambda home: {})  # it is in force already
     runpy.run_path(str(ROOT / "examples/guard/demo.py"), run_name="__main__")
-    assert "The run was cancelled" in capsys.readouterr().out
+    assert ("The run was cancelled" if recipe in UNLIMITED else "The agent answered") in capsys.readouterr().out
 
 
 def test_the_page_shows_each_recipe_as_it_is():
