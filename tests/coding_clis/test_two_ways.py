@@ -7,7 +7,7 @@ import pytest
 
 from halfhalt_protocol.audit import CommandRecord
 from halfhalt_protocol.events import ExecutionEnded, ExecutionStarted, ToolCompleted
-from tests.coding_clis.test_hooks import SUMMARY, looping, only
+from tests.coding_clis.test_hooks import SUMMARY, only
 from tests.processor.test_claude_code_daemon import stored
 from tests.support.coding_clis import ClaudeCode, Codex
 from tests.support.gateway_process import GatewayProcess
@@ -27,6 +27,10 @@ def gateway(daemon, tmp_path):
         one.kill()
 
 
+def looping(cli):
+    return lambda request: Reply(calls=[cli.shell("echo total")]) if request.may_call else Reply(SUMMARY)
+
+
 def way_in(event):
     return (event.labels or {}).get("via", "hooks")
 
@@ -43,7 +47,7 @@ async def test_under_run_the_hooks_stand_down_from_the_start(cli, play, daemon, 
     cli.env["OPENAI_BASE_URL"] = "http://127.0.0.1:1"  # unused, and in place of the provider's own
     cli.env["ANTHROPIC_BASE_URL"] = "http://127.0.0.1:1"
 
-    ended, _ = await play(daemon.http, looping(cli, wire), options=options, under=under)
+    ended, _ = await play(daemon.http, looping(cli), options=options, under=under)
     (start,) = await stored(wire, ExecutionStarted)
     assert (way_in(start), ended.status) == ("gateway", 124)
     assert SUMMARY in ended.out and await commanded(wire) == {start.execution_id}
@@ -51,13 +55,11 @@ async def test_under_run_the_hooks_stand_down_from_the_start(cli, play, daemon, 
 
 @only(ClaudeCode, Codex)
 async def test_the_hooks_hand_over_a_session_that_a_gateway_reports(cli, play, daemon, wire, gateway):
-    loop = looping(cli, wire)
-
     async def script(request):
         async with asyncio.timeout(60):  # a real model takes seconds too
             while not daemon.logs("a gateway has this session, so its hooks stand down"):
                 await asyncio.sleep(0.1)
-        return await loop(request)
+        return looping(cli)(request)
 
     ended, _ = await play(daemon.http, script, gateway=gateway)
     ends = {way_in(end): end for end in await stored(wire, ExecutionEnded, 2)}
