@@ -23,6 +23,18 @@ def test_only_the_agents_own_waits_make_a_repeat_a_poll(on, stopped):
     assert world.actions() == (["nudge", "block", "wrap_up"] if stopped else [])
 
 
+@pytest.mark.parametrize("asked_again", [True, False])
+def test_a_step_that_sums_two_prompts_does_not_make_the_next_another_question(asked_again):
+    world = World()
+    run = world.start()
+    for number in range(13):
+        if number % 3 == 2 and asked_again:
+            hold_up(run, "harness", 1)
+        run.step(input_tokens=2000 if number % 3 == 2 else 1000)
+        run.end_call(run.begin_call("list", {"dir": "src"}), "main.rs")
+    assert ("wrap_up" in world.actions()) is asked_again
+
+
 def test_a_poll_that_says_not_yet_may_be_paced_by_the_harness():
     world = World()
     run = world.start()

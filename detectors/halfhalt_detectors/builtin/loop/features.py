@@ -134,6 +134,8 @@ def note_reply(window: LoopWindow, event: StepCompleted, reply: Fingerprint, tur
     tokens = event.input_tokens or window.prompt_tokens  # a step that counted none says nothing of its prompt
     if tokens < window.prompt_tokens:
         window.unseen_in = turn
+    if window.pace.held_up and tokens >= 2 * window.prompt_tokens:
+        tokens = 0  # the harness has asked the model again within the step, so this is the sum of several prompts
     window.reply, window.prompt_tokens, window.said_before = reply, tokens, False
     if reply.size > LABEL:
         window.said_before = bool(window.memory.see(mix(_WORDS, reply.exact), turn, 0))
