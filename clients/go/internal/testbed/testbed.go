@@ -124,6 +124,7 @@ type Record struct {
 	Type, Action, Status string
 	CommandID            string `json:"command_id"`
 	RootID               string `json:"root_execution_id"`
+	Interim              bool   // how an order that is only accepted is stored
 	Finding              struct{ Type, Kind string }
 }
 
@@ -177,7 +178,7 @@ func (d *Daemon) Order(t testing.TB, action string, message map[string]any) stri
 	id := d.Control(t, action, message)
 	Until(t, "the receipt for "+action, func() bool {
 		return slices.ContainsFunc(d.Records(), func(r Record) bool {
-			return r.CommandID == id && (r.Status == "applied" || r.Status == "accepted")
+			return r.CommandID == id && (r.Status == "applied" || r.Interim)
 		})
 	})
 	return id
