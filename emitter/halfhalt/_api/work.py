@@ -187,10 +187,22 @@ class ToolCall(_WorkScope):
     def args(self) -> object:
         return self._state.args
 
-    def record(self, result: object = None, *, error: bool = False, error_type: str | None = None) -> None:
-        """Note what the tool returned. With `error`, that is a failure which the tool reported and did not raise."""
+    def record(
+        self,
+        result: object = None,
+        *,
+        error: bool = False,
+        error_type: str | None = None,
+        duration: float | None = None,
+    ) -> None:
+        """Note what the tool returned. With `error`, that is a failure which the tool reported and did not raise.
+
+        `duration` is the seconds that it has taken, for a call that passed no gate and so was not timed.
+        """
         state = self._state
         state.result, state.failed = result, error
+        if duration is not None and (seconds := _values.number(duration)) is not None:
+            state.started = monotonic() - seconds
         if error_type is not None:
             state.error_type = _values.optional_name(error_type)
 

@@ -80,6 +80,9 @@ async def _run(launch: Launch, settings: Settings, client: Client) -> int:
             if gateway.refusals >= _MAX_REFUSALS and not child.was_ended:
                 _log.warning("ending the command, which keeps asking after it was stopped")
                 child.end()
+        if not running.exception() and (code := running.result()):
+            how = f"exited with status {code}" if code > 0 else f"was ended by signal {-code}"
+            gateway.fail_runs(ChildProcessError(f"the command {how}"))
     try:
         status = running.result()
     except OSError as error:

@@ -4,13 +4,14 @@ import asyncio
 import itertools
 import json
 import time
+from types import SimpleNamespace
 
 import pytest
 from aiohttp import web
 
 import halfhalt
 from halfhalt.testing import send
-from halfhalt_processor.ingress.gateway import conversations
+from halfhalt_processor.ingress.gateway import conversation, conversations
 from tests.support.gateway import SEARCH, stubborn, stuck
 from tests.support.model import Call, Reply
 from tests.support.speakers import NO_PERSON, PERSON, REPLY
@@ -365,3 +366,28 @@ async def test_a_new_task_from_its_parent_starts_a_stopped_sub_agent_afresh(rig)
     assert await agent.work() == "answered"
     agent.history.append(agent_message("/root", "/root/helper", "Try the archive."))
     assert await agent.step() == "called"
+
+
+@pytest.mark.parametrize("gateways", [1, 3])
+@pytest.mark.parametrize(
+    ("in_tool", "in_model", "outcome"), [(30, 0, "called"), (0, 30, "answered")], ids=["paced-poll", "slow-model"]
+)
+async def test_time_between_requests_is_waiting(rig, monkeypatch, gateways, in_tool, in_model, outcome):
+    clock = SimpleNamespace(now=time.monotonic(), monotonic=lambda: clock.now)
+    monkeypatch.setattr(conversation, "time", clock)
+
+    def taking(seconds, result):
+        clock.now += seconds
+        return result
+
+    await rig.start(lambda request: taking(in_model, stuck(request)))
+    urls = [rig.url, *[await rig.add_gateway() for _ in range(gateways - 1)]]
+    assert await rig.agent(urls=urls, tool=lambda _: taking(in_tool, "No results.")).work(25) == outcome
+
+
+async def test_when_the_agent_dies_only_a_run_in_mid_work_has_failed(rig):
+    await rig.start([Reply("Done."), Reply(calls=[SEARCH])])
+    assert [await rig.agent().step() for _ in range(2)] == ["answered", "called"]
+    rig.gateway.fail_runs(ChildProcessError("the command exited with status 1"))
+    ends = {ended.execution_id: ended.status for ended in rig.seen(halfhalt.ExecutionEnded)}
+    assert [ends[run] for run in rig.runs] == ["completed", "error"]

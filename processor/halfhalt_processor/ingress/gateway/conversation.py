@@ -73,11 +73,18 @@ class Conversation:
         self._standby: Standby | None = None
         self._error: Exception | None = None
         self._left = False
+        self._asked_at = self._replied_at = time.monotonic()
+        self._call_seconds = 0.0
 
     def awaits(self, reply_number: int) -> bool:
         return not self.busy and not self.stop and reply_number >= self.oldest_open
 
     # From a request
+
+    def time_calls(self, missed: int = 0) -> None:
+        """The time since the last reply was spent in its calls, and in `missed` steps that other gateways carried."""
+        in_model = missed * (self._replied_at - self._asked_at)
+        self._call_seconds = max(time.monotonic() - self._replied_at - in_model, 0.0) / (1 + missed)
 
     def take(self, turn: Turn, *, answers: Iterable[Answer] = (), repeated: bool = False, old: bool = False) -> None:
         """Take in what the agent has added: `repeated` if it has been heard, and `old` if some of it may have been."""
@@ -148,7 +155,7 @@ class Conversation:
             answer = next(own, None) or next((answer for answer in left if not id or answer.id not in ids), None)
             if answer:
                 left.remove(answer)
-                call.record(answer.result, error=answer.error)
+                call.record(answer.result, error=answer.error, duration=self._call_seconds)
             call.end(refused=None if answer else "cancelled")
 
     def catch_up(self, reply: Reply, model: str | None) -> None:
@@ -163,7 +170,7 @@ class Conversation:
 
     def begin_step(self, model: str | None, compacts: bool) -> Step:
         assert self.run
-        self.compacted = compacts
+        self.compacted, self._asked_at = compacts, time.monotonic()
         if compacts:
             self.forget()
         return self.run.step(model, nudges=not compacts)
@@ -178,6 +185,7 @@ class Conversation:
     def replied(self, reply: Reply, command: Asked | None = None) -> None:
         """`command` is one that the reply gives as text."""
         assert self.run
+        self._replied_at = time.monotonic()
         self._error, self._left, self._in_prose = None, False, command is not None
         if calls := [command] if command else reply.calls:
             self._begin_calls(calls)
@@ -193,7 +201,7 @@ class Conversation:
 
     def failed(self, error: Exception | None) -> None:
         """With no error, the client has left or the reply was cut."""
-        self._error, self._left = error, error is None
+        self._error, self._left, self._replied_at = error, error is None, time.monotonic()
         self._rest(AFTER_DOUBT)
 
     def refuse(self) -> str:
@@ -210,7 +218,7 @@ class Conversation:
             # The id is ours where it would not tell the calls apart.
             id = asked.id if asked.id and all(asked.id != other for other, _ in self.calls) else None
             call = self.run.tool_call(asked.tool or "tool", asked.args, tool_call_id=id)
-            call.begin(ask=False)  # so its clock stands still: a hung tool and an agent that has gone look the same
+            call.begin(ask=False)  # so it never stalls: a hung tool and an agent that has gone look the same
             self.calls.append((asked.id, call))
 
     def _rest(self, seconds: float) -> None:

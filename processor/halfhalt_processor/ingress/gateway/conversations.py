@@ -138,6 +138,7 @@ class Conversations:
         old = conversation.compacted and conversation.opening != history.opening
         answers = _answers(conversation, history, turn) if found.number == conversation.replies else []
         conversation.oldest_open = found.number
+        conversation.time_calls(missed=len(later))
         conversation.take(turn, answers=answers, repeated=repeated or (bool(later) and not answers), old=old)
         for turn in later:
             if not (turn is history.latest and history.ends_with_reply):  # which is then the agent's own beginning
@@ -163,6 +164,7 @@ class Conversations:
     def _join(self, conversation: Conversation, history: History, model: str | None) -> None:
         """Only a header links the request to those before, so steps in between may be missing."""
         turn, ids = history.latest, {id for id, _ in conversation.calls}
+        conversation.time_calls()
         summed_up = conversation.compacted or (conversation.opening != history.opening and not turn.answers)
         is_ours = not turn.reply or any(answer.id in ids for answer in turn.answers)
         if is_ours or summed_up or conversation.stop or not turn.answers:
@@ -236,8 +238,11 @@ class Conversations:
                 if not conversation.replies and not conversation.busy and not conversation.caller.is_named:
                     self._forget(conversation)
 
-    def close(self) -> None:
+    def close(self, error: Exception | None = None) -> None:
+        """With `error`, the runs that are in the middle of their calls have failed."""
         for conversation in sorted(self._open, key=lambda one: not one.caller.parent):  # children first
+            if error and conversation.calls:
+                conversation.failed(error)
             conversation.end()
 
 

@@ -79,6 +79,10 @@ class Gateway:
             await site.stop()
             await self._drain()
 
+    def fail_runs(self, error: Exception) -> None:
+        """The agents have died of this."""
+        self._conversations.close(error)
+
     async def _drain(self) -> None:
         self._draining, until = True, time.monotonic() + self._settings.drain
         while self._relays and time.monotonic() < until:
