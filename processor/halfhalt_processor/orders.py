@@ -70,7 +70,9 @@ async def give(client: Client, planned: Plan, wait: float = 5.0) -> Outcome:
             async for records in reading:
                 for record in records:
                     if isinstance(record, ReceiptRecord) and record.command_id == id:
-                        answers[record.emitter, record.execution_id] = record.status
+                        key = record.emitter, record.execution_id
+                        if key in answers or record.status != "stale":  # the plan knew that it had ended
+                            answers[key] = record.status
                     taken = taken or _id_of(record) == id
                 if taken and "pending" not in answers.values():
                     break

@@ -265,6 +265,8 @@ class Dispatcher:
                 continue
             found = self._runs.find(address.namespace, address.root_id, address.execution_id)
             if found is None or found[1].ended:
+                if by and address.execution_id == command.target.execution_id:
+                    self._outbox.record_stale(address, release)
                 continue
             own = release if address in active.stamped else replace(release, releases=command.id)
             held = release.action == "resume" and self.commands.has(address.namespace, found[1].id, "pause")

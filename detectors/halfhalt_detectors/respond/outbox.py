@@ -122,6 +122,10 @@ class Outbox:
         if self._find(parcel.key) is None:
             self._record(parcel, "held")
 
+    def record_stale(self, address: Address, release: Command) -> None:
+        """Answer for a run that has ended, so that the release does not seem to wait for a receipt."""
+        self._record(Parcel(address=address, id=release.id, posted_at=self._journal.now, command=release), "stale")
+
     def post_joined(self, address: Address) -> None:
         """Tell a joining process that it now has all the commands in force. This is sent once, after those commands."""
         self._joiners.append((address, self._journal.now))

@@ -223,8 +223,8 @@ def _link_releases(commands: dict[str, Intervention], silences: dict[str, Silenc
             _end(held, one)
         elif silence:
             one.released_silence = silence.control
-        # A breaker is off, or armed again, whether or not a process is left to hear of it.
-        if one.breaker or not (one.receipts or (held and held.receipts)):
+        # A release has its effect whether or not anyone is left to hear of it.
+        if one.breaker or one.outcome == "stale" or not (one.receipts or (held and held.receipts)):
             one.outcome = "done"
 
 

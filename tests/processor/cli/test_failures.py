@@ -18,7 +18,8 @@ ALL = [*BY_ID, ["ps"], ["status"], ["commands"], ["info"]]
 def test_no_broker():
     cli = Cli(f"nats://127.0.0.1:{free_port()}")
     for arguments in ALL:
-        assert "cannot reach NATS" in cli.error(*arguments), arguments
+        line = cli.error(*arguments)
+        assert "cannot reach NATS" in line and "halfhalt dev" not in line, arguments
 
 
 def test_a_broker_that_halfhalt_has_not_used_and_a_frozen_one(broker):
@@ -26,7 +27,7 @@ def test_a_broker_that_halfhalt_has_not_used_and_a_frozen_one(broker):
     for arguments in ALL:
         assert "halfhalt has not run on this NATS" in cli.error(*arguments), arguments
     broker.freeze()
-    assert "did not answer in time" in cli.error("ps", "--timeout", "200ms")
+    assert "did not answer in time; check whether it is frozen" in cli.error("ps", "--timeout", "200ms")
 
 
 def test_an_unknown_id(cli, monkeypatch):

@@ -106,6 +106,16 @@ def test_a_silence_lifts_verdicts_and_keeps_findings_until_it_is_released(cli):
     assert "loops is not a built-in detector" in cli("silence", "--detector", "loops", typed="n\n", exit=1).stderr
 
 
+def test_the_release_of_an_ended_runs_pause_waits_for_no_receipt(cli):
+    with halfhalt.execution("agent", id="run"):
+        cli.sees("run")
+        [pause] = cli.json("pause", "run", "-f")
+    cli.sees("run", status="completed")
+    cli.until("commands", has=pause["id"])
+    assert cli("release", pause["id"], "-f").stdout.endswith(": done\n")
+    wait_until(lambda: cli.json("commands", "--since", "1h")[-1]["outcome"] == "done")
+
+
 def test_a_lifted_silence_needs_no_receipt_though_it_is_older_than_the_period(cli, monkeypatch):
     [silence] = cli.json("silence", "--agent", "poller", "-f")
     cli.until("commands", has=silence["id"])

@@ -8,7 +8,11 @@ import * as fields from "./order_fields.js";
 import { notice, prose } from "./parts.js";
 import { local } from "./storage.js";
 
-const SILENCE = { verb: "Silence", action: "silence", about: "Findings are still recorded, but cause no command and no alert." };
+const SILENCE = {
+  verb: "Silence",
+  action: "silence",
+  about: "Findings are still recorded, but cause no command and no alert.",
+};
 
 /** The key is also the order's action, unless `action` names another. */
 export const ORDERS = {
@@ -51,13 +55,22 @@ export const ORDERS = {
     about: "This turns the breaker off.",
     fields: () => fields.duration("Keep it off for", 5, "minutes"),
   },
-  rearm: { verb: "Re-arm", action: "release", key: "r", about: "The breaker may open again, at once if calls still fail." },
+  rearm: {
+    verb: "Re-arm",
+    action: "release",
+    key: "r",
+    about: "The breaker may open again, at once if calls still fail.",
+  },
   wrap_up: {
     verb: "Wrap up",
     key: "w",
     about: "The run and its descendants get one last step, to say what is done and what is left. One that goes on is cancelled.",
   },
-  cancel: { verb: "Cancel", key: "c", about: "The run and all its descendants end, in any process. This cannot be undone." },
+  cancel: {
+    verb: "Cancel",
+    key: "c",
+    about: "The run and all its descendants end, in any process. This cannot be undone.",
+  },
 };
 const OUTCOMES = {
   applied: "was applied",
