@@ -63,11 +63,12 @@ class Agents:
         assert begun.wait(30)
         return runs[0]
 
-    def working(self, run):
+    def working(self, run, metered=True):
         for page in itertools.count():
             with run.step(model="scripted") as step:
                 self.nudges += step.nudges
-                step.record(input_tokens=100, cost=0.001)
+                if metered:
+                    step.record(input_tokens=100, cost=0.001)
             run.call("read", lambda page: f"The text of page {page}: {'abcdefg'[page % 7] * page}", {"page": page})
             if self.over.wait(0.3):
                 return

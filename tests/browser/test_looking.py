@@ -14,7 +14,6 @@ import halfhalt
 from tests.support.broker import wait_until
 
 QUICK_STALL = '[[rule]]\ntool = "fetch"\nstall.report_after = "1s"\n'
-EVIDENCE = re.compile(r'search {"query":"needle"}.[45]')
 NAMES = "tbody .name"
 
 
@@ -103,7 +102,7 @@ def test_a_runs_page_shows_its_loop_and_stall_and_what_was_done(start_daemon, ag
 
     lanes.nth(1).locator(".flag").click()
     facts = page.locator(".note:focus .fact")
-    expect(facts).to_contain_text([EVIDENCE, re.compile(r"score [\d.]+, threshold"), "nudge", "accepted"])
+    expect(facts).to_contain_text(['search {"query":"needle"}×5', ", threshold 2.5", "nudge", "accepted"])  # noqa: RUF001
 
     lanes.nth(1).get_by_role("link").click()
     expect(page).to_have_url(re.compile(f"run/{coder.id}"))

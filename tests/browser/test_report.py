@@ -62,7 +62,7 @@ def test_a_small_holdout_is_too_few_to_tell(start_daemon, agents, visit):
 
 
 def test_a_blind_spot_is_shown_with_its_fix(daemon, agents, visit):
-    run = agents.start("unmetered")
+    run = agents.start("unmetered", lambda run: agents.working(run, metered=False))
     page = visit(daemon.http, "status")
     expect(page.locator(".blind-spots tbody tr")).to_contain_text("Steps report no tokens")
     page.locator(".blind-spots a.mono").click()

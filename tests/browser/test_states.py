@@ -128,7 +128,7 @@ def test_a_run_in_the_control_group(start_daemon, agents, visit):
     daemon = start_daemon(policy='holdout = "100%"\n')
     run = agents.start("coder", agents.looping(5))
     page = visit(daemon.http, f"run/{run.id}")
-    expect(page.locator(".page .notice")).to_contain_text("This run is in the holdout.")
+    expect(page.locator(".page .notice.grey")).to_contain_text("This run is in the holdout.")
     expect(page.locator(".note")).to_contain_text("withheld by the holdout")
     shows(daemon, run.id, "in the holdout", r"not sent \(holdout\)")
 

@@ -28,7 +28,7 @@ class Hold:
         """`above` are the agents of the run's ancestors, for whom a pause holds it too."""
         target = self.command.target
         named = target.execution_id is not None or target.agent in (None, agent)
-        inherited = self.command.action == "pause" and not named and target.agent in above
+        inherited = self.command.action == "pause" and not named and any(one == target.agent for one in above)
         return (named or inherited) and target.dependency in (None, dependency)
 
 

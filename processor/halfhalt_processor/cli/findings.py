@@ -122,7 +122,7 @@ def _draw(screen: Screen, cases: list[Case], now: float) -> None:
                 styled(f"{case.finding.detector}:", "yellow"),
                 case.finding.message,
                 _answer(case),
-                case.false_alarm and styled("(marked as a false alarm)", "green"),
+                styled("(marked as a false alarm)", "green") if case.false_alarm else "",
             ),
         )
         for case in cases
