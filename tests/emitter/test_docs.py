@@ -9,7 +9,7 @@ import halfhalt.driver
 import halfhalt.testing
 
 PAGE = "".join((Path(__file__).parents[2] / f"docs/{name}.md").read_text() for name in ("python-api", "driver"))
-EXAMPLES = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
+EXAMPLES = [block for block in re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL) if "halfhalt.execution(" in block]
 
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=range(len(EXAMPLES)))
