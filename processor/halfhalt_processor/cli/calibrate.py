@@ -50,7 +50,7 @@ def _share(context: click.Context, parameter: click.Parameter, text: str) -> Fra
 @click.command()
 @click.argument("files", nargs=-1, required=True)
 @click.option(
-    "--share", default="1%", show_default=True, callback=_share, help="Of good runs, how many may be stopped."
+    "--share", default="1%", show_default=True, callback=_share, help="The share of good runs that may be stopped."
 )
 @click.option("--policy", "policy_path", metavar="FILE", envvar="HALFHALT_POLICY", help="The policy to start from.")
 @click.option("--namespace", metavar="NAME", help="The runs are this namespace's: write a rule for it alone.")

@@ -14,7 +14,13 @@ from halfhalt_processor.terminal import plain
 
 
 @click.command(epilog="Example: halfhalt dev --state ~/.halfhalt")
-@option("--port", type=click.IntRange(0, 65535), default=4222, show_default=True, help="For NATS; 0 takes a free one.")
+@option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=4222,
+    show_default=True,
+    help="The port for NATS. 0 takes a free one.",
+)
 @option(
     "--state",
     type=click.Path(file_okay=False, writable=True, path_type=Path),

@@ -33,12 +33,18 @@ _EXPIRED = "events are no longer kept; see --retention and --max-bytes of `serve
     json_help="Changes nothing: an export is JSON.",
 )
 @click.argument("ids", type=NAME, nargs=-1, metavar="[ID]...")
-@click.option("--since", type=DURATION, help="Instead of ids: the trees that started in this time.")
-@click.option("--until", type=DURATION, help="But not in this, the latest part of it.")
+@click.option("--since", type=DURATION, help="Instead of ids: export the runs that started this recently.")
+@click.option("--until", type=DURATION, help="With --since: leave out runs that started more recently than this.")
 @shared.agent_option
 @shared.label_option
 @click.option("--no-text", is_flag=True, help="Leave out previews of prompts, arguments and results.")
-@click.option("-o", "--output", metavar="FILE", default="-", help="By default standard output. *.gz is compressed.")
+@click.option(
+    "-o",
+    "--output",
+    metavar="FILE",
+    default="-",
+    help="The file to write; standard output by default. *.gz is compressed.",
+)
 def export(
     operator: Operator,
     ids: tuple[str, ...],

@@ -86,7 +86,13 @@ def allow_many_sockets() -> None:
 
 
 @click.command(epilog="Example: halfhalt gateway --upstream https://api.openai.com/v1 -s nats://nats.internal:4222")
-@option("--listen", type=ADDRESS, default="127.0.0.1:8480", show_default=True, help="Port 0 takes a free one.")
+@option(
+    "--listen",
+    type=ADDRESS,
+    default="127.0.0.1:8480",
+    show_default=True,
+    help="The address to listen on. Port 0 takes a free one.",
+)
 @option(
     "--upstream",
     "upstreams",
@@ -99,7 +105,10 @@ def allow_many_sockets() -> None:
 @option("--agent", default="agent", show_default=True, help="The name of runs that have no Halfhalt-Agent header.")
 @option("--drain", type=DURATION, default="1m", show_default=True, help="How long open requests get at shutdown.")
 @option(
-    "--log-format", type=click.Choice(("auto", "console", "json"), False), default="auto", help="auto: JSON in a pipe."
+    "--log-format",
+    type=click.Choice(("auto", "console", "json"), False),
+    default="auto",
+    help="auto is console on a terminal, and otherwise json.",
 )
 @emitter_options
 def gateway(

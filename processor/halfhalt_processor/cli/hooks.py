@@ -19,7 +19,12 @@ _ANSWER_WITHIN = 5
 
 @click.command(epilog="Example: halfhalt hooks > halfhalt.json && claude --settings halfhalt.json")
 @click.option(
-    "--for", "name", type=click.Choice(list(CLIS), False), default=CLAUDE_CODE.name, show_default=True, help="The CLI."
+    "--for",
+    "name",
+    type=click.Choice(list(CLIS), False),
+    default=CLAUDE_CODE.name,
+    show_default=True,
+    help="The coding CLI to print hooks for.",
 )
 @click.option("--url", default="http://127.0.0.1:8470", show_default=True, help="The daemon's HTTP server.")
 @click.option("--agent", help="The name that policies and commands know it by; by default, the CLI's.")
@@ -28,10 +33,15 @@ _ANSWER_WITHIN = 5
     type=DURATION,
     default=f"{MAX_WAIT:g}s",
     show_default=True,
-    help="The longest that a pause or throttle holds one hook; also how long a frozen daemon would.",
+    help="The longest that a pause, a throttle or a frozen daemon may hold up one hook.",
 )
 @click.option("--auth", is_flag=True, help=f"Have the CLI send ${relay.TOKEN}, from its own environment.")
-@click.option("--relay", "relayed", is_flag=True, help="For Claude Code, if the daemon cannot read its transcripts.")
+@click.option(
+    "--relay",
+    "relayed",
+    is_flag=True,
+    help="Use the relay for Claude Code too, if the daemon cannot read its transcripts.",
+)
 def hooks(
     url: str, agent: str | None, max_wait: float, auth: bool, name: str = CLAUDE_CODE.name, relayed: bool = False
 ) -> None:

@@ -59,7 +59,11 @@ NAME = parsed("name", _name)
 
 agent_option = click.option("--agent", type=NAME, help="Only this agent's. A pattern such as 'billing-*' works too.")
 label_option = click.option(
-    "--label", "labels", type=parsed("key=value", _label), multiple=True, help="Only those with it. May be repeated."
+    "--label",
+    "labels",
+    type=parsed("key=value", _label),
+    multiple=True,
+    help="Only runs with this label. May be repeated.",
 )
 iso_option = option("--iso", is_flag=True, help="Show times in ISO 8601, in UTC.")
 
@@ -170,7 +174,7 @@ def operator_command(*examples: str, json_help: str = "Print one JSON object a l
 
         own = callback.__dict__.pop("__click_params__", [])
         shared = options(
-            option("-n", "--namespace", type=parsed("name", _namespace), help="Only this one."),
+            option("-n", "--namespace", type=parsed("name", _namespace), help="Only this namespace."),
             click.option("--json", "as_json", is_flag=True, help=json_help),
             option("--color", type=click.Choice(("auto", "always", "never"), False), default="auto"),
             connection_options,

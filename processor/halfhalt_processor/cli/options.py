@@ -82,11 +82,35 @@ def connection_options(command: Command) -> Command:
         option("--creds", "nats_creds", envvar="NATS_CREDS", metavar="FILE", help="NATS credentials."),
         option("--nkey", "nats_nkey", envvar="NATS_NKEY", metavar="FILE", help="NKey seed."),
         option("--tlscert", "nats_cert", envvar="NATS_CERT", metavar="FILE", help="TLS client certificate."),
-        option("--tlskey", "nats_key", envvar="NATS_KEY", metavar="FILE", help="Its private key."),
+        option(
+            "--tlskey",
+            "nats_key",
+            envvar="NATS_KEY",
+            metavar="FILE",
+            help="The private key of the TLS client certificate.",
+        ),
         option("--tlsca", "nats_ca", envvar="NATS_CA", metavar="FILE", help="TLS certificate authority."),
-        option("--js-domain", "nats_js_domain", envvar="NATS_JS_DOMAIN", metavar="NAME", help="JetStream's domain."),
-        option("--js-api-prefix", "nats_js_api_prefix", envvar="NATS_JS_API_PREFIX", help="Or where it is imported."),
-        option("--timeout", envvar="NATS_TIMEOUT", type=DURATION, default="5s", show_default=True, help="For NATS."),
+        option(
+            "--js-domain",
+            "nats_js_domain",
+            envvar="NATS_JS_DOMAIN",
+            metavar="NAME",
+            help="JetStream's domain, if you connect through a leaf node.",
+        ),
+        option(
+            "--js-api-prefix",
+            "nats_js_api_prefix",
+            envvar="NATS_JS_API_PREFIX",
+            help="The prefix under which this account imports JetStream's API.",
+        ),
+        option(
+            "--timeout",
+            envvar="NATS_TIMEOUT",
+            type=DURATION,
+            default="5s",
+            show_default=True,
+            help="The longest wait for an answer from NATS.",
+        ),
     )
     @functools.wraps(command)
     def with_access(**given: Any) -> Any:

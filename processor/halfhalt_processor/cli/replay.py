@@ -25,14 +25,19 @@ _EXPECTATIONS: dict[str, tuple[Callable[[Verdict], bool], str]] = {
 @click.command()
 @click.argument("files", nargs=-1, required=True)
 @click.option(
-    "--policy", "policy_path", metavar="FILE", envvar="HALFHALT_POLICY", help="Instead of the default policy."
+    "--policy",
+    "policy_path",
+    metavar="FILE",
+    envvar="HALFHALT_POLICY",
+    help="Use this policy instead of the default one.",
 )
 @click.option("--namespace", metavar="NAME", help="Judge the runs as this namespace's.")
 @click.option("--agent", metavar="NAME", help="Judge the runs as this agent's, whatever the recording says.")
 @click.option(
     "--expect",
     type=click.Choice(list(_EXPECTATIONS), case_sensitive=False),
-    help="Exit 1 unless every run gets no command, no stop, or at least one command; also if a run cannot be judged.",
+    help="Exit 1 unless every run gets no command (quiet), is not stopped (no-cancel), or gets a command (caught). "
+    "Also exit 1 if a run cannot be judged.",
 )
 @click.option("--explain", is_flag=True, help="Show the loop detector's rule and score for each step.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object for each run.")

@@ -19,9 +19,27 @@ from halfhalt_processor.daemon import Retention, Settings
 @option("--audit-max-bytes", type=SIZE, help="The cap on audit records; 64MiB for a new stream.")
 @option("--replicas", type=click.IntRange(1, 5), help="Copies of each stream; use 3 on a cluster.")
 @option("--update-streams", is_flag=True, help="Apply the five options above to streams that already exist.")
-@option("--lease", type=DURATION, default="5s", show_default=True, help="How long a silent processor keeps its share.")
-@option("--tick", type=DURATION, default="1s", show_default=True, help="Between ticks, and between resends.")
-@option("--snapshot-every", type=DURATION, default="10s", show_default=True, help="Between a partition's snapshots.")
+@option(
+    "--lease",
+    type=DURATION,
+    default="5s",
+    show_default=True,
+    help="How long a processor may be silent before others take over.",
+)
+@option(
+    "--tick",
+    type=DURATION,
+    default="1s",
+    show_default=True,
+    help="How often detectors check the time, and commands are resent.",
+)
+@option(
+    "--snapshot-every",
+    type=DURATION,
+    default="10s",
+    show_default=True,
+    help="How often each partition's state is saved.",
+)
 def serve(access: Access, service: ServiceOptions, **given: Any) -> None:
     """Run the daemon on your NATS. Start several, and they share the work."""
     try:

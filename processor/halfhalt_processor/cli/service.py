@@ -47,16 +47,42 @@ def service_options(command: Command) -> Command:
     @options(
         option("--policy", metavar="FILE", help="The policy. SIGHUP reads it again."),
         option("--observe", is_flag=True, help="Record what the detectors would do, and let them do nothing."),
-        option("--http", type=ADDRESS, default="127.0.0.1:8470", show_default=True, help="Port 0 takes a free one."),
-        option("--http-token", type=parsed("token", check_token), help="Needed to listen beyond loopback."),
+        option(
+            "--http",
+            type=ADDRESS,
+            default="127.0.0.1:8470",
+            show_default=True,
+            help="The address to listen on. Port 0 takes a free one.",
+        ),
+        option(
+            "--http-token",
+            type=parsed("token", check_token),
+            help="The HTTP server's token. It is required beyond loopback.",
+        ),
         option("--read-only", is_flag=True, help="Let the dashboard and its API give no commands."),
         option("--headless", is_flag=True, help="Serve no dashboard, only health and metrics."),
         option("--external-url", type=parsed("url", check_url), help="The dashboard's address, for links in alerts."),
         option("--webhook", type=parsed("url", check_url), help="Post findings here."),
         option("--webhook-format", type=click.Choice(SHAPES, False), help="By default json, or slack for Slack."),
-        option("--webhook-every", type=DURATION, default="30s", show_default=True, help="Between messages, at least."),
-        option("--log-format", type=click.Choice(logs.FORMATS, False), default="auto", help="auto: JSON in a pipe."),
-        option("--log-level", type=click.Choice(logs.LEVELS, False), default="info", help="By default info."),
+        option(
+            "--webhook-every",
+            type=DURATION,
+            default="30s",
+            show_default=True,
+            help="The shortest time between webhook messages.",
+        ),
+        option(
+            "--log-format",
+            type=click.Choice(logs.FORMATS, False),
+            default="auto",
+            help="auto is console on a terminal, and otherwise json.",
+        ),
+        option(
+            "--log-level",
+            type=click.Choice(logs.LEVELS, False),
+            default="info",
+            help="The lowest level to log; info by default.",
+        ),
     )
     @functools.wraps(command)
     def with_service(log_format: str, log_level: str, **given: Any) -> Any:
