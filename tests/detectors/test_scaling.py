@@ -6,6 +6,7 @@ import tracemalloc
 
 import pytest
 
+from halfhalt_detectors.builtin.loop.features import name_key
 from halfhalt_protocol import codec
 from halfhalt_protocol import events as e
 from tests.support.feed import ended, event, held, send, started, tick, work
@@ -121,7 +122,7 @@ def test_memory_is_flat_while_executions_come_and_go_and_nothing_is_left_at_the_
             send(world, [event(e.Progress, "service")])
             tick(world, 60)
         engine = world.engines.engine
-        for cache in (engine.policy.resolve, engine._watching, codec._check_emitter):
+        for cache in (engine.policy.resolve, engine._watching, codec._check_emitter, name_key):
             cache.cache_clear()  # each has its own bound, and would take days to fill
         world.records.clear()
         sizes.append(memory())

@@ -8,6 +8,7 @@ import pytest
 from bench.intervals import FLEETS, Fleet, trial
 from halfhalt_detectors.engine import Engine
 from halfhalt_processor import stream_names
+from halfhalt_processor.blind_spots import blind_spots_of, describe_all
 from halfhalt_processor.daemon import streams
 from halfhalt_processor.daemon.bookkeeper import Bookkeeper
 from halfhalt_processor.daemon.lease import Lease
@@ -135,3 +136,13 @@ def test_the_intervals_hold_the_truth(fleet):
     for measure in ("completion", "cost"):
         assert seen[measure, "told"] > 150
         assert seen[measure, "missed"] <= 0.08 * seen[measure, "told"]
+
+
+@pytest.mark.parametrize("observed", [True, False])
+def test_a_run_that_is_known_only_from_its_traces_says_so(observed):
+    world = World()
+    world.start()
+    run = world.engines.engine.runs.find("default", "run", "run")[1]
+    run.observed = observed
+    said = [spot.message for spot in describe_all(blind_spots_of(run))]
+    assert ["no command reaches it" in one for one in said] == [True] * observed

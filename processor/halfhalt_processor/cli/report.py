@@ -162,7 +162,7 @@ def _comparison(screen: Screen, one: AgentReport, comparison: Comparison) -> Non
         low, high = (show(end, "+") for end in measure.interval)
         return [title, *means, f"{show(measure.difference, '+')} ({low} to {high})", verdict]
 
-    rows = [
+    rows: list[list[Cell]] = [
         ["runs", f"{comparison.guarded_runs:,}", f"{comparison.control_runs:,}", "", ""],
         row("completed", comparison.completion, lambda share, sign: f"{share:{sign}.1%}"),
         row("steps a run", comparison.steps, lambda steps, sign: f"{steps:{sign},.1f}"),
