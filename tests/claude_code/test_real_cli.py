@@ -121,7 +121,7 @@ async def test_a_stop_hook_after_each_call_does_not_hide_a_loop(claude, wire):
     (result,) = await claude(model, refused_stops=LONG)
     assert await applied(wire) == LADDER
     assert model.read(NUDGE) and model.read("Keep going.")
-    assert result["terminal_reason"] == "hook_stopped"
+    assert result["terminal_reason"] == "stop_hook_prevented"  # its answer ends the run, whatever other hooks say
 
 
 async def test_a_stop_hook_between_pieces_of_work_is_untouched(claude, wire):

@@ -198,7 +198,7 @@ async def test_a_stop_hook_is_no_person_and_does_not_undo_a_wrap_up(cli, play, d
     ended, model = await play(
         daemon.http, script, more_hooks={"AfterAgent" if cli.name == "gemini" else "Stop": keep_going}
     )
-    assert model.read("Keep going.") and SUMMARY in ended.out
+    assert model.read("Keep going.") and SUMMARY in ended.out + ended.err
     assert [end.wrapped_up for end in await stored(wire, ExecutionEnded, 2)] == [None, "loop"]
     assert await stored(wire, (ExecutionStarted, UserMessage)) == await stored(wire, ExecutionStarted)
 

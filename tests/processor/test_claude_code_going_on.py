@@ -53,6 +53,19 @@ async def test_handing_out_a_task_that_is_under_way_is_a_loop_before_any_report(
     assert await outcomes_of(claude, one_round) == LADDER
 
 
+async def test_handing_out_a_task_again_just_before_its_report_is_a_loop(claude, findings):
+    notices = []
+
+    async def one_round(_):
+        outcome, notice = await claude.delegate()
+        notices.append(notice)
+        if outcome != "ran" or len(notices) < 2:
+            return outcome
+        return await claude.notice(notices[-2].format("In cart.py."))
+
+    assert await outcomes_of(claude, one_round) == LADDER
+
+
 @pytest.mark.parametrize(("message", "expected"), [("Mended {}.py.", ["ran"]), ("No luck.", LADDER)])
 async def test_a_sub_agents_message_is_part_of_its_report_and_no_person(claude, findings, message, expected):
     async def one_round(number):

@@ -16,6 +16,9 @@ MAX_CALLS = 256  # remembered of one batch, and of the delegations
 # Where nobody can be asked, a permission is denied at once. That must not pass for a person, who ends every loop.
 PERSON_AFTER = 1.0
 _MAX_MESSAGE = 16_000
+_MAX_COPIES = 3
+"""Of one task that wait for their reports. More end at once, as repeats. If the second did, a task's result would seem
+to change between that and the report."""
 
 
 class ApiError(Exception):
@@ -120,8 +123,8 @@ class HookedRun:
         call, failed = self.open_calls[id], hook.hook_event_name == "PostToolUseFailure"
         result = hook.error if failed else hook_json.result_of(hook.tool_response)
         call.record(copy_of(result), error=failed)
-        under_way = [other.args for other in self.delegations.values()]  # to hand one out again brings nothing new
-        if result == hook_json.DELEGATED and call.args not in under_way and len(under_way) < MAX_CALLS:
+        copies = sum(other.args == call.args for other in self.delegations.values())
+        if result == hook_json.DELEGATED and copies < _MAX_COPIES and len(self.delegations) < MAX_CALLS:
             self.delegations[id] = self.open_calls.pop(id)
         self._end_call(id, refused="interrupted" if hook.is_interrupt else None)
 
@@ -169,6 +172,8 @@ class HookedRun:
         self.resting = True
         if self.run.wrapped_up:
             self.stopped = f"Ended early by halfhalt: {self.run.stop_reason}"
+            if hook.stop_hook_active and self.answer:  # if another hook refuses the Stop, `claude -p` prints no answer
+                self.stopped += f"\nThe model's last answer: {self.answer}"
         if (self._resumed or self.delegations or hook.stop_hook_active) and not (self.run.cancelled or self.stopped):
             self.go_quiet("background" if hook.background_tasks else "harness")
             return {}
