@@ -141,8 +141,7 @@ def test_the_intervals_hold_the_truth(fleet):
 @pytest.mark.parametrize("observed", [True, False])
 def test_a_run_that_is_known_only_from_its_traces_says_so(observed):
     world = World()
-    world.start()
+    world.start(labels={"via": "otlp"} if observed else {})
     run = world.engines.engine.runs.find("default", "run", "run")[1]
-    run.observed = observed
     said = [spot.message for spot in describe_all(blind_spots_of(run))]
     assert ["no command reaches it" in one for one in said] == [True] * observed
