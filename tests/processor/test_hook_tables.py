@@ -65,6 +65,21 @@ async def test_a_loop_is_stopped_unless_the_model_answers(cli, start, step, answ
     assert (first.input_tokens, first.output_tokens) == (900, 40)
 
 
+@pytest.mark.parametrize("is_a_hook", [True, False])
+async def test_gemini_gives_a_stop_hooks_words_as_a_prompt(is_a_hook):
+    halfhalt.local()
+    send, told = sender(GEMINI), ""
+    for number in range(18):
+        await send("BeforeAgent", prompt=f"Keep going, try {number}.")
+        told += json.dumps(await gemini_step(send, number, ""))
+        await send("BeforeModel", llm_request={"messages": ["Why?"]})
+        await send("AfterModel", llm_request={"messages": ["Why?"]}, llm_response={"text": "That is all."})
+        told += json.dumps(await send("AfterAgent", prompt_response="That is all.", stop_hook_active=is_a_hook))
+        if "stopReason" in told:
+            break
+    assert ("stopReason" in told) is is_a_hook
+
+
 @pytest.mark.parametrize("name", CLIS)
 def test_the_printed_hooks_are_the_tables(name):
     printed = json.loads(CliRunner().invoke(main, ["hooks", "--for", name.upper(), "--relay"]).stdout)["hooks"]

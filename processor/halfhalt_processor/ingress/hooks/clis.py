@@ -31,6 +31,8 @@ class Cli:
     kinds: Mapping[str, Kind]
     delegating: tuple[str, ...] = ()
     """The tools that run a sub-agent, if its hooks do not say whose they are."""
+    prompts_with_feedback: bool = False
+    """Whether the words of a hook that refuses a Stop come as a prompt, which looks like a person's."""
     ticks_per_second: int = 1
     """The unit of a hook's timeout."""
 
@@ -133,6 +135,7 @@ GEMINI = Cli(
     deny=lambda reason: {"decision": "deny", "reason": reason[:MAX_TEXT]},
     kinds={"ask_user": "human", "exit_plan_mode": "human", "read_background_output": "poll"},
     delegating=("invoke_agent",),
+    prompts_with_feedback=True,
     ticks_per_second=1000,
 )
 

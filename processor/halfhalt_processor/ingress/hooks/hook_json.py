@@ -79,12 +79,15 @@ class Hook(Call, kw_only=True):
     """For a CLI that does not name its sub-agents: stands for the first message of the model's input."""
     follows: str | None = None
     """The model's answer to the prompt before."""
+    is_feedback: bool = False
+    """The prompt is what a hook that refuses a Stop has said before."""
 
     @property
     def is_notice(self) -> bool:
         """A prompt from a background task or the harness, or an echo. Only its text tells it from a person's."""
         prompt = self.prompt
-        return isinstance(prompt, str) and bool(prompt.strip()) and not persons_words(prompt, self.follows)
+        has_words = isinstance(prompt, str) and bool(prompt.strip())
+        return has_words and (self.is_feedback or not persons_words(prompt, self.follows))
 
 
 def read_hook(body: bytes | bytearray, translate: Callable[[dict[str, Any]], dict[str, Any]] = dict) -> Hook:

@@ -1,6 +1,7 @@
 """Drives one execution, a prompt's or a sub-agent's, from the hooks that belong to it."""
 
 import asyncio
+import re
 import time
 
 from halfhalt import Cancelled, Execution, Step, Throttled, ToolBlocked, ToolCall
@@ -45,6 +46,7 @@ class HookedRun:
         """Calls whose sub-agent is in the background. They stay open for its report, which may differ each time."""
         self.steps = Steps(run, joined_late=hook.hook_event_name not in ("UserPromptSubmit", "SubagentStart"))
         self._message = ""
+        self._prompt, self._began_with_feedback = _gist(hook.prompt), False
         self._ended_calls: set[str] = set()
         self._quiet: Standby | None = None
         self._person = run.waiting(work=())
@@ -57,6 +59,10 @@ class HookedRun:
     @property
     def ended(self) -> bool:
         return self.run.ended
+
+    def is_feedback(self, prompt: object) -> bool:
+        """Only the Stop at its end tells that a prompt was a hook's. From then on, the same words are known."""
+        return self._began_with_feedback and not self.ended and _gist(prompt) == self._prompt
 
     def hear(self, hook: Hook) -> None:
         self.heard_at, self.resting = time.monotonic(), False
@@ -143,6 +149,9 @@ class HookedRun:
         self.steps.replies.see(hook.replies or [])
         if hook.tool_calls:
             self.steps.end_reply()
+        elif self.steps.has_answer:  # a hook has refused the Stop, and the answer stays part of this step
+            self.steps.replies.expect_another()
+            return
         for listed in hook.tool_calls[:MAX_CALLS]:
             id, response = hash_id(listed.tool_use_id), listed.tool_response
             invalid = isinstance(response, str) and response.startswith("<tool_use_error>")
@@ -159,6 +168,7 @@ class HookedRun:
             self.steps.end(error)
             self._end(error)
             return {}
+        self._began_with_feedback = self._cli.prompts_with_feedback and bool(hook.stop_hook_active)
         answered_before = bool(hook.stop_hook_active and self.steps.has_answer)
         if answered_before:  # so that a Stop hook that only gets more words out of the model does not hide a loop
             self.steps.ask_again()
@@ -258,6 +268,11 @@ class HookedRun:
         self.run.record(None)
         self.open_calls, self.delegations, self._ended_calls = {}, {}, set()
         self.steps.forget()
+
+
+def _gist(prompt: object) -> str:
+    """Without its numbers, such as a count of tries."""
+    return hash_id(re.sub(r"\d+", "", str(prompt)[:_MAX_MESSAGE]))
 
 
 Follower = HookedRun  # its released name

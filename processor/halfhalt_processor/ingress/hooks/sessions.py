@@ -37,6 +37,7 @@ class Sessions:
             family = {key[1]: run for key, run in self._runs.items() if key[0] == session and not run.ended}
             name_the_unnamed(hook, family.pop(_MAIN, None), list(family.values()), self._cli)
         hook.follows = main.answer if main else None
+        hook.is_feedback = bool(main and main.is_feedback(hook.prompt))
         key = _key(hook)
         hooked = self._runs.get(key)
         if hooked and not key[1] and _is_of_another_prompt(hook, hooked):
