@@ -11,13 +11,13 @@ from halfhalt_processor.ingress.gateway.apis import Api
 from halfhalt_processor.ingress.gateway.caller import Caller
 from halfhalt_processor.ingress.gateway.conversation import Conversation, Listener
 from halfhalt_processor.ingress.gateway.conversations import Conversations, Place
-from halfhalt_processor.ingress.gateway.history import History, Reply
+from halfhalt_processor.ingress.gateway.history import MALFORMED, History, Reply
 from halfhalt_processor.ingress.gateway.replies import MAX_REPLY, UpstreamError
 from halfhalt_processor.replay.formats.prose import command_in
 from halfhalt_processor.replay.formats.shapes import tokens_in
 from halfhalt_processor.replay.source import InputError
 
-UNREADABLE = (ValueError, RecursionError, InputError, zlib.error)
+UNREADABLE = (*MALFORMED, RecursionError, InputError, zlib.error)
 
 _TEACHES_COMMANDS = re.compile(rb"```|Action(?: Input)?:|<function")
 _RETRIED = (None, 408, 409, 429)

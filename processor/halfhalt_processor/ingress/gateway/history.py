@@ -18,6 +18,8 @@ Json = bytes | msgspec.Raw
 Item = dict[str, Any]
 Side = Literal["model", "agent", ""]
 
+MALFORMED = ValueError, msgspec.DecodeError  # which is no ValueError in older releases
+
 _MARKED_CHARS = 2000
 _MAX_PREAMBLE = 16  # messages before the first of the user's
 _NOT_TURNS = ("compaction_trigger", "additional_tools")
@@ -52,7 +54,7 @@ def parse(data: Json) -> Any:
     """Raises ValueError or RecursionError."""
     try:
         return msgspec.json.decode(data)
-    except ValueError:  # msgspec refuses the half of a character that JavaScript leaves when it cuts a string
+    except MALFORMED:  # msgspec refuses the half of a character that JavaScript leaves when it cuts a string
         return json.loads(bytes(data))
 
 
@@ -134,7 +136,7 @@ class History:
         try:
             self._read = msgspec.structs.asdict(_reading(key)(body))
             self.items = self._read[key]
-        except ValueError:
+        except MALFORMED:
             whole = table(json.loads(body))
             given = whole.get(key)
             given = [{"role": "user", "content": given}] if isinstance(given, str) else given
