@@ -89,7 +89,8 @@ def _view(ready: Callable[[None], None], url: str) -> None:
 def _browse(page: Page, url: str) -> dict[str, list[int]]:
     times: dict[str, list[int]] = {}
     for round in range(_ROUNDS):
-        id = f"{_RUNS // _ROUNDS * round + 1:016x}"
+        listed = page.request.get(f"{url}/api/v1/runs?offset={_RUNS // _ROUNDS * round}&limit=1").json()
+        id = listed["runs"][0]["execution_id"]
         page.goto("about:blank")
         for name, act, shown in [
             ("Opening the table", lambda: page.goto(url), "tbody tr"),
