@@ -32,6 +32,7 @@ _PATH = "/v1/chat/completions"
 _RESULT_CHARS = 4700  # so that the request of turn 20 has 100 KB
 _TIMED_TURNS = 5  # of each conversation, around the one that is named
 _STREAMS, _PACE = 20, 0.01
+_PACED, _PAUSE = "Take your time over change", 0.02  # for the model, and again for the tool
 _USAGE = {"prompt_tokens": 1000, "completion_tokens": 20, "total_tokens": 1020}
 _HEAD = {"id": "chatcmpl-1", "created": 1, "model": "gpt-5"}
 _serials = itertools.count()
@@ -86,7 +87,9 @@ def model(ready: Callable[[Way], None], chunks: int) -> None:
     serials = itertools.count(10**9)
 
     async def handle(request: web.Request) -> web.StreamResponse:
-        if len(await request.read()) > 10_000:
+        if len(body := await request.read()) > 10_000:
+            if _PACED.encode() in body:
+                await asyncio.sleep(_PAUSE)
             choices = [{"index": 0, "message": _calling(next(serials)), "finish_reason": "tool_calls"}]
             return web.json_response(_HEAD | {"object": "chat.completion", "choices": choices, "usage": _USAGE})
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
@@ -143,7 +146,7 @@ def _turn(reply: dict) -> bytes:
     return f",{json.dumps(reply)},{json.dumps(result)}".encode()
 
 
-def requests(way: Way, turn: int, conversations: int) -> tuple[float, float, float]:
+def requests(way: Way, turn: int, conversations: int, paced: bool) -> tuple[float, float, float]:
     """The median seconds for a request, the way's CPU for each, and its bytes. Each carries on the reply before it."""
     times, sizes = [], []
     connection = http.client.HTTPConnection("127.0.0.1", way.port)
@@ -151,7 +154,8 @@ def requests(way: Way, turn: int, conversations: int) -> tuple[float, float, flo
     earlier = b"".join(_turn(_calling(next(_serials))) for _ in range(turn - _TIMED_TURNS // 2 - 1))
     before = way.cpu()
     for _ in range(conversations):
-        history = json.dumps({"role": "user", "content": f"Review change {next(_serials)}."}).encode() + earlier
+        prompt = f"{_PACED if paced else 'Review change'} {next(_serials)}."
+        history = json.dumps({"role": "user", "content": prompt}).encode() + earlier
         for number in range(1 + _TIMED_TURNS):
             body, began = head + history + b"]}", time.perf_counter()
             connection.request("POST", _PATH, body, way.all_headers)
@@ -160,6 +164,8 @@ def requests(way: Way, turn: int, conversations: int) -> tuple[float, float, flo
                 times.append(time.perf_counter() - began)
                 sizes.append(len(body))
             history += _turn(json.loads(reply)["choices"][0]["message"])
+            if paced:
+                time.sleep(_PAUSE)
     connection.close()
     return median(times), (way.cpu() - before) / conversations / (1 + _TIMED_TURNS), median(sizes)
 
@@ -181,6 +187,10 @@ def streams(way: Way, chunks: int) -> tuple[float]:
     return ((way.cpu() - before) / _STREAMS / chunks,)
 
 
+def _shown(seconds: float) -> str:
+    return f"{seconds * 1e3:.2f} ms"
+
+
 def measure(effort: Effort) -> list[Row]:
     chunks, rows = effort.size(300, 10), []
     with ExitStack() as stack:
@@ -193,15 +203,17 @@ def measure(effort: Effort) -> list[Row]:
             "bare": stack.enter_context(beside(bare, upstream)),
             "Portkey": stack.enter_context(portkey(upstream)),
         }
-        for turn, conversations in ((20, effort.size(40, 1)), (200, effort.size(10, 1))):
-            sides = (partial(requests, way, turn, conversations) for way in ways.values())
+        # Back to back, a request also waits for work left from the one before. In use, pauses take that up.
+        for turn, conversations, paced in ((20, 40, False), (20, 8, True), (200, 10, False)):
+            sides = (partial(requests, way, turn, effort.size(conversations, 1), paced) for way in ways.values())
+            how = f"with {millis(_PAUSE)} in the model" if paced else "back to back"
             *own, (least, least_cpu, _), (peer, peer_cpu, _) = effort.interleave(5, *sides)
             for name, (took, cpu, size) in zip(ways, own, strict=False):
                 rows.append(
                     Row(
-                        f"Gateway {name}: a request of {size / 1000:,.0f} KB at turn {turn}, median (CPU)",
-                        f"{millis(took)} ({millis(cpu)})",
-                        f"bare: {millis(least)} ({millis(least_cpu)}); Portkey: {millis(peer)} ({millis(peer_cpu)})",
+                        f"Gateway {name}: a request of {size / 1000:,.0f} KB at turn {turn}, {how}, median (CPU)",
+                        f"{_shown(took)} ({millis(cpu)})",
+                        f"bare: {_shown(least)} ({millis(least_cpu)}); Portkey: {_shown(peer)} ({millis(peer_cpu)})",
                         took / least,
                         *(("at most 1 ms over bare", took - least <= 0.001) if turn == 20 else ()),
                     )
