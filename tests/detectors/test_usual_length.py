@@ -95,6 +95,14 @@ def test_a_budget_may_be_a_multiple_and_a_run_that_used_it_up_does_not_raise_it(
         assert wrap_up.step == 20
 
 
+def test_a_multiple_of_a_measure_that_was_not_known_while_learning_says_that_it_limits_nothing():
+    world = teach(World(QUICK + 'budget = { steps = "5x", cost = "5x" }'), 2, 4, 3, usage={"input_tokens": 5})
+    world.records.clear()
+    finish(world, "priced", 3, usage={"cost": 9.0})
+    (finding,) = world.findings
+    assert finding.kind == "no_baseline" and finding.message.startswith("The budget for cost is a multiple")
+
+
 @pytest.mark.parametrize("lengths", [[60] * 500, range(60, 600), [60 * 2**n for n in range(20)]])
 def test_unusual_runs_never_move_the_baseline(lengths):
     assert learned(*[30] * 30, *lengths).usual.steps == 30

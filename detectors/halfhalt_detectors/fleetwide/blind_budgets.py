@@ -9,6 +9,7 @@ from halfhalt_detectors.detector import Context, Escalate
 from halfhalt_detectors.fleetwide.settings import UsualLengthSettings
 from halfhalt_detectors.fleetwide.shelf import Held, Shelf
 from halfhalt_detectors.fleetwide.sides import Fleet, FleetDetector, FleetSide, Partition, PartitionSide
+from halfhalt_detectors.fleetwide.usual_length import ROUND
 from halfhalt_detectors.journal import Journal
 from halfhalt_detectors.limits import MAX_AGENTS
 from halfhalt_detectors.spend.blind import FIX_FOR_TOKENS, fix_for_price
@@ -98,6 +99,15 @@ class _InPartition(PartitionSide[Held[float]]):
                 f"so it limits nothing until {runs} of its runs have completed. "
                 "For a bound until then, add a plain limit on another measure.",
             )
+        for kind in settings.multiples if tree.usual else ():
+            if not getattr(tree.usual, kind) and getattr(tree.spent(context.now), kind):
+                yield _Spot(
+                    "no_baseline",
+                    f"{kind}:{agent}",
+                    f"The budget for {kind} is a multiple of what `{agent}` usually takes, but its earlier runs had no "
+                    f"{kind} counted. So it limits nothing until up to {ROUND} more runs have completed. "
+                    "For a bound until then, add a plain limit on another measure.",
+                )
         if "session" in settings.shared and not tree.executions.get(tree.root_id, context.execution).session_id:
             yield _Spot(
                 "no_session",

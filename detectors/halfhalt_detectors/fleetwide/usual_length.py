@@ -16,7 +16,7 @@ from halfhalt_protocol.findings import Finding
 from halfhalt_protocol.log import Amounts, Batch, Length, Lengths, Usual
 
 _NAME = UsualLengthSettings.name
-_ROUND = 100  # usual runs
+ROUND = 100  # usual runs
 _FALLS_TO = 0.9  # in one round at the most, so that a spell of easy tasks does not shrink the budgets of hard ones
 _FLOORS = {"steps": 0.0, "tokens": 0.0, "time": 60.0}  # a small delay can double a time of a few seconds
 
@@ -62,7 +62,7 @@ class Baseline(Struct, array_like=True):
         for measure, amount in zip(self.measures, run, strict=True):
             measure.add(amount, settings.times)
         self.runs += 1
-        if self.runs >= (_ROUND if settled.steps else settings.runs):
+        if self.runs >= (ROUND if settled.steps else settings.runs):
             self.runs = 0
             for measure in self.measures:
                 measure.settle()
