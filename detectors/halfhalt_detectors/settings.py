@@ -51,6 +51,11 @@ class Share(float):
         return cls(float(found[1] or 0) / 100)
 
 
+def at_most(ladder: tuple[Rung, ...], rung: Rung) -> Rung:
+    """`rung`, unless the ladder only ever reports or nudges."""
+    return rung if set(ladder) - {"report", "nudge"} else "nudge" if "nudge" in ladder else "report"
+
+
 def describe_seconds(seconds: float) -> str:
     if seconds < 10:
         return f"{seconds:.2g} s" if seconds < 9.95 else "10 s"

@@ -159,9 +159,32 @@ def test_an_error_that_may_pass_is_never_stopped():
     assert set(world.actions()) == {"nudge"}
 
 
-@pytest.mark.parametrize("policy", ["across_runs.enabled = false", "loop.enabled = false", 'loop.mode = "observe"'])
+@pytest.mark.parametrize(
+    "policy",
+    [
+        "across_runs.enabled = false",
+        "loop.enabled = false",
+        'loop.mode = "observe"',
+        'loop.ladder = ["report"]',
+        'across_runs.mode = "observe"\n[[rule]]\nloop.mode = "enforce"',
+    ],
+)
 def test_it_can_be_held_back(policy):
     assert not any(series(World(policy), 8, crash))
+
+
+@pytest.mark.parametrize(
+    ("policy", "blocks"),
+    [
+        ('loop.ladder = ["nudge"]', False),
+        ('loop.ladder = ["nudge"]\n[[rule]]\nloop.ladder = ["nudge", "cancel"]', True),
+        ('across_runs.ladder = ["nudge", "block"]\n[[rule]]\nloop.ladder = ["nudge"]', True),
+    ],
+)
+def test_it_goes_no_further_than_loops_may_unless_it_has_its_own_ladder(policy, blocks):
+    world = World(policy)
+    series(world, 40, mail)
+    assert set(world.actions()) - {"release"} == ({"nudge", "block"} if blocks else {"nudge"})
 
 
 def test_its_memory_is_bounded(monkeypatch):

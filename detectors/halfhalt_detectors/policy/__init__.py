@@ -19,7 +19,7 @@ from halfhalt_detectors.policy.budgets import BUDGET, SHARED, gather_limits, sor
 from halfhalt_detectors.policy.prices import read_prices
 from halfhalt_detectors.policy.registry import BUILT_IN, Detectors
 from halfhalt_detectors.policy.values import BadValue, checked, closest, convert, fields, show
-from halfhalt_detectors.settings import Duration, Mode, Settings, Share
+from halfhalt_detectors.settings import Duration, Mode, Settings, Share, at_most
 from halfhalt_detectors.spend.prices import own_price
 from halfhalt_detectors.spend.table import list_price
 from halfhalt_protocol.log import PolicyChanged, Price
@@ -200,14 +200,15 @@ class Policy:
 
     def _merge(self, rules: tuple[int, ...]) -> Resolved:
         merged: Sections = {name: {} for name in self._types}
-        kind, holdout = None, 0.0
+        kind, holdout, own = None, 0.0, set[str]()
         for number in (0, *rules):
             rule, sections = self.layers[number]
             kind = rule.kind or kind
             holdout = holdout if rule.holdout is None else rule.holdout
             for_all = {key: value for key in ("mode", "wrap_up") if (value := getattr(rule, key)) is not None}
+            own.update(sections.get(AcrossRunsSettings.name, ()))
             for name, values in merged.items():
-                values |= for_all | (_like_loop(sections) if name == AcrossRunsSettings.name else {})
+                values |= for_all | (_like_loop(sections, own) if name == AcrossRunsSettings.name else {})
                 values |= sections.get(name, {})
         settings, conflicts = {}, []
         for name, values in merged.items():
@@ -231,9 +232,14 @@ def policy_in(entry: PolicyChanged, detectors: Detectors, journal: Journal) -> P
         return Policy(observe=True, detectors=detectors)
 
 
-def _like_loop(sections: Sections) -> dict[str, Any]:
-    """The settings that `across_runs` inherits from `loop`, since whoever restricts one usually means both."""
-    return {key: value for key, value in sections.get("loop", {}).items() if key in ("enabled", "mode")}
+def _like_loop(sections: Sections, own: set[str]) -> dict[str, Any]:
+    """What `across_runs` inherits from `loop`, but for its `own` keys. Whoever restricts one usually means both."""
+    loop = sections.get("loop", {})
+    inherited = {key: loop[key] for key in ("enabled", "mode") if key in loop}
+    if "ladder" in loop:
+        rungs = (at_most(loop["ladder"], rung) for rung in AcrossRunsSettings().ladder)
+        inherited["ladder"] = tuple(dict.fromkeys(rungs))
+    return {key: value for key, value in inherited.items() if key not in own}
 
 
 def patterns(value: _Patterns) -> tuple[str, ...]:

@@ -32,6 +32,7 @@ from halfhalt_detectors.detector import (
     Verdicts,
 )
 from halfhalt_detectors.runs.state import OpenCall
+from halfhalt_detectors.settings import at_most
 from halfhalt_protocol.content.faults import HOPELESS
 from halfhalt_protocol.content.fingerprint import hash_of
 from halfhalt_protocol.events import (
@@ -199,7 +200,7 @@ def _begin_call(window: LoopWindow, settings: LoopSettings, context: Context) ->
         evidence=[evidence],
         tool_name=call.tool_name,
     )
-    return [Escalate(finding, (settings.at_most("block"),))]
+    return [Escalate(finding, (at_most(settings.ladder, "block"),))]
 
 
 def _end_call(
@@ -257,7 +258,7 @@ def _cut_reply(event: ReplyRepeating, window: LoopWindow, settings: LoopSettings
     finding = LoopDetected(
         kind=_REPLY, key=_REPLY, message=wording.describe_cut(_shorten(unit.preview)), advice=wording.ADVICE[_REPLY]
     )
-    verdicts: list[Verdict] = [Recovered(_REPLY), Escalate(finding, (settings.at_most("interrupt"),))]
+    verdicts: list[Verdict] = [Recovered(_REPLY), Escalate(finding, (at_most(settings.ladder, "interrupt"),))]
     verdicts += _enter_turn(window, context.execution.turns)
     window.reply = unit
     judged = _judge(window, MODEL, unit, features_of(window, MODEL, unit), settings, context)

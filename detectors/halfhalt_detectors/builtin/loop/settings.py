@@ -34,10 +34,6 @@ class LoopSettings(Settings, frozen=True, kw_only=True):
                 f"do not; the usual ones are {list(_usual_thresholds(self.ladder))}"
             )
 
-    def at_most(self, rung: Rung) -> Rung:
-        """`rung`, unless the ladder only ever reports or nudges."""
-        return rung if set(self.ladder) - {"report", "nudge"} else "nudge" if "nudge" in self.ladder else "report"
-
 
 def _usual_thresholds(ladder: tuple[Rung, ...]) -> tuple[float, ...]:
     thresholds: list[float] = []
