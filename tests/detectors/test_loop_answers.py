@@ -115,3 +115,12 @@ def test_an_answer_is_invited_only_where_it_can_be_heard(has_steps):
         (run.turn if has_steps else run.call)(*rerun(n))
     [nudge] = world.commands()
     assert ("INTENDED:" in nudge.text) == has_steps
+
+
+def test_a_reply_that_repeats_itself_invites_no_answer_since_none_would_be_read():
+    world = World()
+    run = world.start()
+    for _ in range(3):
+        run.step(f"{ANSWER}\n" + "I will check the file once more. " * 200)
+    assert "nudge" in world.actions() and not world.of(AnswerRecord)
+    assert not any("INTENDED:" in finding.advice for finding in world.findings)

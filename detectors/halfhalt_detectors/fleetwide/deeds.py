@@ -1,5 +1,6 @@
 """Picks out the parts of a run that would be a loop if other runs repeated them: its writes, and how it fails."""
 
+from halfhalt_detectors.builtin.loop.wording import INVITATION
 from halfhalt_detectors.runs.state import Execution, OpenCall
 from halfhalt_protocol import subjects
 from halfhalt_protocol.content.faults import PASSING
@@ -55,9 +56,7 @@ def failure_of(root: Execution, event: ExecutionEnded, stopped_by: str | None) -
 
 def finding_of(news: Repeating, deed: Deed, may_answer: bool) -> LoopDetected:
     under = "in this session" if news.series.startswith("session:") else "under this correlation id"
-    answer = (
-        " If the repetition is meant, put a line that begins INTENDED: in your reply, with the reason." * may_answer
-    )
+    answer = f" {INVITATION}" * may_answer
     if call := deed.call:
         what = f"`{call.tool_name}` with the same arguments" + (f": {call.preview}" if call.preview else ".")
         return LoopDetected(

@@ -6,7 +6,7 @@ from halfhalt_detectors.builtin.loop.window import Suspect
 from halfhalt_protocol.findings import Evidence
 
 _STOP = "If there is no other way, stop and say what is in the way."
-_ANSWER = "If the repetition is meant, put a line in your reply that begins with `INTENDED:` and gives the reason."
+INVITATION = "If the repetition is meant, put a line in your reply that begins with `INTENDED:` and gives the reason."
 _SAME = f"Use the result that you have, or take a different step. {_STOP}"
 _WAIT = "Check that what you are waiting for can still happen. If it can, sleep for longer between checks."
 _ACT = "Call a tool that moves the task on, or give your final answer."
@@ -39,7 +39,7 @@ _TEXTS = {  # for each kind of finding, its message and its advice
     "drift": ("You keep writing the same reply, and calling `{tool}` in nearly the same way{result}.", _SAME),
     "old_words": ("`{tool}` keeps being called with the same words in a new order{result}.", _SAME),
     "chain": ("Each call of `{tool}` follows an id from the one before, and gets the same result again.", _SAME),
-    "copies": ("", "Further copies are refused in this step. If you need more, ask for one in each step."),
+    "copies": ("", "A copy with this text as its result has not run. If you need more, ask for one in each step."),
     "empty_reply": ("The model has replied {times} with no text and no tool call.", _ACT),
     "same_reply": ("The model has given the same reply {times}, and called no tool{result}.", _ACT),
     "only_talks": ("The model keeps saying much the same, and calls no tool{result}.", _ACT),
@@ -54,6 +54,7 @@ _TEXTS = {  # for each kind of finding, its message and its advice
 ADVICE = {kind: advice for kind, (_, advice) in _TEXTS.items()}
 FAILING_KINDS = ("failing_call", "same_error", "errors", "cycle", "poll")
 """Those that the errors of an outage can pass for."""
+_UNANSWERABLE = ("failing_step", "repeating_reply")  # no answer is read from a reply that fails or is cut
 _MAX_NAMED = 4
 
 
@@ -71,7 +72,7 @@ def kind_of(rule: str, found: Features) -> str:
 
 
 def advise(kind: str, may_answer: bool) -> str:
-    return f"{ADVICE[kind]} {_ANSWER}" if may_answer and kind != "failing_step" else ADVICE[kind]
+    return f"{ADVICE[kind]} {INVITATION}" if may_answer and kind not in _UNANSWERABLE else ADVICE[kind]
 
 
 def describe(suspects: list[Suspect]) -> tuple[str, str]:
