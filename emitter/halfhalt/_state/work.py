@@ -193,7 +193,7 @@ class CallState(Work):
             deadline=self.deadline,
         )
         hooks = run.emit(event, self.step, self._copy)
-        run.begun_at = self._begun_at = event.mono
+        run.begun_at = self._begun_at = event.mono or 0.0
         # Where no steps are reported, a batch is the calls that overlap.
         if run.step or len(run.open_work) > 1:
             self._join_batch()

@@ -68,7 +68,7 @@ def sort_arguments(args: Any) -> Arguments:
     kept: dict[str, Any] = {}
     narrowed: dict[str, Any] = {}
     found = Arguments(kept)
-    roles = roles_of(args)
+    roles = _roles_of(args)
     # A remark only narrates a command. And where there is nothing else, asides are the point.
     asides = _ASIDES_OF_A_COMMAND if "command" in roles else _ASIDES
     asides = frozenset() if asides.issuperset(roles) else asides
@@ -101,7 +101,17 @@ def sort_arguments(args: Any) -> Arguments:
     return found
 
 
-def roles_of(args: Any) -> tuple[str | None, ...]:
+def asks(args: Any) -> bool:
+    """Whether they hold a question, such as a search's."""
+    return "query" in _roles_of(args)
+
+
+def pages(args: Any) -> bool:
+    """Whether they choose a window, and ask nothing."""
+    return "window" in _roles_of(args) and not asks(args)
+
+
+def _roles_of(args: Any) -> tuple[str | None, ...]:
     """One for each key. A tool is mostly called with the same few keys, so they are looked up together."""
     if not isinstance(args, dict):
         return ()

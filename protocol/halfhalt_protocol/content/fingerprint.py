@@ -6,7 +6,7 @@ from typing import Any
 from xxhash import xxh3_64_intdigest
 
 from halfhalt_protocol.content import faults, frame, sketch
-from halfhalt_protocol.content.arguments import roles_of, sort_arguments
+from halfhalt_protocol.content.arguments import asks, pages, sort_arguments
 from halfhalt_protocol.content.copy import Copy
 from halfhalt_protocol.content.meters import advances, without_meters
 from halfhalt_protocol.content.noise import mask_ids, mask_noise
@@ -117,13 +117,12 @@ def fingerprint_output(
             fingerprint.form = hash_of(form_of(masked, has_many=ids is None))
     # Ids stay in: between different calls, they are what tells one answer from another.
     marks = (marks := with_ids.count(MARK)) and marks - text.count(b"\n") // 2
-    roles = roles_of(asked)
-    asks = "query" in roles
-    if marks > _MANY_MARKS or (marks > 1 and "window" in roles and not asks):
+    is_search = asks(asked)
+    if marks > _MANY_MARKS or (marks > 1 and pages(asked)):
         with_ids = text  # so do the times of a log, and whatever fills a page
-    elif fingerprint.says == "nothing" or (asks and sketch.is_list(text)):
+    elif fingerprint.says == "nothing" or (is_search and sketch.is_list(text)):
         with_ids = unmetered if with_ids is masked else without_meters(with_ids)
-    _describe_lines(fingerprint, with_ids, asked, said, asks)
+    _describe_lines(fingerprint, with_ids, asked, said, is_search)
     return _with_mark(fingerprint, content)
 
 

@@ -13,6 +13,8 @@ from typing import Any
 
 import msgspec
 
+from halfhalt_protocol.content.numbers import without_numbers as without_numbers  # the first release had it here
+
 MARK = b"\x00"
 """Stands where something was masked."""
 NEWLINE = ord("\n")
