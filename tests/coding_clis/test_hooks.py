@@ -198,8 +198,10 @@ async def test_a_stop_hook_is_no_person_and_does_not_undo_a_wrap_up(cli, play, d
     ended, model = await play(
         daemon.http, script, more_hooks={"AfterAgent" if cli.name == "gemini" else "Stop": keep_going}
     )
-    assert model.read("Keep going.") and SUMMARY in ended.out + ended.err
+    assert model.read("Keep going.")
+    assert cli.name == "claude-code" or SUMMARY in ended.out  # `claude -p` prints nothing after a refused Stop
     assert [end.wrapped_up for end in await stored(wire, ExecutionEnded, 2)] == [None, "loop"]
+    assert SUMMARY in (await stored(wire, StepCompleted))[-1].output.preview
     assert await stored(wire, (ExecutionStarted, UserMessage)) == await stored(wire, ExecutionStarted)
 
 

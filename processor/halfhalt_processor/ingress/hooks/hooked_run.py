@@ -182,8 +182,6 @@ class HookedRun:
         self.resting = True
         if self.run.wrapped_up:
             self.stopped = f"Ended early by halfhalt: {self.run.stop_reason}"
-            if hook.stop_hook_active and self.answer:  # if another hook refuses the Stop, `claude -p` prints no answer
-                self.stopped += f"\nThe model's last answer: {self.answer}"
         if (self._resumed or self.delegations or hook.stop_hook_active) and not (self.run.cancelled or self.stopped):
             self.go_quiet("background" if hook.background_tasks else "harness")
             return {}
