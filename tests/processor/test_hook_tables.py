@@ -70,11 +70,11 @@ async def test_gemini_gives_a_stop_hooks_words_as_a_prompt(is_a_hook):
     halfhalt.local()
     send, told = sender(GEMINI), ""
     for number in range(18):
-        await send("BeforeAgent", prompt=f"Keep going, try {number}.")
+        await send("BeforeAgent", prompt=(prompt := f"Keep going, try {number}."))
         told += json.dumps(await gemini_step(send, number, ""))
         await send("BeforeModel", llm_request={"messages": ["Why?"]})
         await send("AfterModel", llm_request={"messages": ["Why?"]}, llm_response={"text": "That is all."})
-        told += json.dumps(await send("AfterAgent", prompt_response="That is all.", stop_hook_active=is_a_hook))
+        told += json.dumps(await send("AfterAgent", prompt="Why?" if is_a_hook else prompt, prompt_response="All."))
         if "stopReason" in told:
             break
     assert ("stopReason" in told) is is_a_hook

@@ -168,7 +168,9 @@ class HookedRun:
             self.steps.end(error)
             self._end(error)
             return {}
-        self._began_with_feedback = self._cli.prompts_with_feedback and bool(hook.stop_hook_active)
+        if self._cli.prompts_with_feedback:  # its flag is lost at a call, but a Stop names the person's prompt
+            self._began_with_feedback = bool(hook.prompt) and _gist(hook.prompt) != self._prompt != _gist(None)
+            hook.stop_hook_active = hook.stop_hook_active or self._began_with_feedback
         answered_before = bool(hook.stop_hook_active and self.steps.has_answer)
         if answered_before:  # so that a Stop hook that only gets more words out of the model does not hide a loop
             self.steps.ask_again()
