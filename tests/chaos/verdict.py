@@ -59,7 +59,7 @@ class Verdict:
         for record in self.records(ReceiptRecord):
             answers[record.command_id].append(record.status)
         for command in (record.command for record in self.records(CommandRecord)):
-            if command.action == "cancel" and answers[command.id] != ["stale"]:
+            if command.action == "cancel" and answers[command.id] not in (["stale"], ["undelivered", "stale"]):
                 cancels[command.target.execution_id].append((command.id, answers[command.id]))
         for id in self.loopers:
             if cancels[id] != [(self.runs[id]["cancelled_by"], ["applied"])]:
