@@ -248,7 +248,7 @@ async def test_events_batches_and_chains_are_watched(rig):
 @only("sync")
 async def test_each_token_shows_that_the_step_is_alive(rig, monkeypatch):
     chunks = []
-    monkeypatch.setattr(halfhalt.Step, "chunk", lambda step, text: chunks.append(step._state.step))
+    monkeypatch.setattr(halfhalt.Step, "chunk", lambda step, text=None: chunks.append(step._state.step))
     list(agent_of(Model("done")).stream(question(), stream_mode="messages"))
 
     assert len(chunks) >= 2

@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing, closing
 from typing import Any
 
-from halfhalt import Step
+from halfhalt import Execution, Step
 from halfhalt.adapters._http import is_attached
 from halfhalt.adapters._patching import Seams, install, patch
 from halfhalt.adapters._replies import Tokens, delta_of, served_model, texts_of, tokens_of, updated
@@ -99,7 +99,7 @@ class _Request:
         self._is_plain = not isinstance(step, ClientStep)
         self._exchange = step.exchange if isinstance(step, ClientStep) else Exchange()
         self._texts: list[str] = []
-        if step.execution.client.active:
+        if isinstance(run := step.execution, Execution) and run.client.active:
             options.headers = {**_WATCHED, **(options.headers or {})}
         choice = body.get("tool_choice")
         # Code that forces a call may have no use for words.

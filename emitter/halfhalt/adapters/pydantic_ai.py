@@ -127,9 +127,9 @@ def _answer_open_calls(messages: list[ModelMessage], finished: dict[str, Any]) -
     answered = {getattr(part, "tool_call_id", None) for part in parts}
     if calls := [call for call in calls if call.tool_call_id not in answered]:
         results = [
-            ToolReturnPart(call.tool_name, finished[id], id)
-            if (id := call.tool_call_id) in finished
-            else ToolReturnPart(call.tool_name, CANCELLED_TEXT, id, outcome="failed")
+            ToolReturnPart(call.tool_name, finished[call.tool_call_id], call.tool_call_id)
+            if call.tool_call_id in finished
+            else ToolReturnPart(call.tool_name, CANCELLED_TEXT, call.tool_call_id, outcome="failed")
             for call in calls
         ]
         last: Any = messages.pop() if isinstance(messages[-1], ModelRequest) else ModelRequest([])
