@@ -37,7 +37,7 @@ async def probe(call: Call) -> float:
             assert len(ends) < _MOST_CALLS, "no nudge came"
             await run.acall(call.tool, lambda **_: call.result, call.args)
             await asyncio.sleep(_BETWEEN_CALLS)
-        assert run.take_nudges()
+        assert run.take_nudges(), f"the nudge was {receipts[1].status}; is the machine too busy for the processor?"
     trigger = next(end for end in ends if end.tool_call_id == findings[0].evidence[0].tool_call_id)
     return receipts[1].mono - trigger.mono
 
