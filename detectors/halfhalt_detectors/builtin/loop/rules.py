@@ -107,7 +107,6 @@ RULES = (
     Rule("relabelled",      DOUBT,     0.35, lambda f: f.near or f.metered or (f.relabelled and not f.terse)),
     Rule("chain",           DOUBT,     0.35, _chain),
     Rule("drift",           SUSPICION, 0.5,  _drift),
-    Rule("renumbered",      SUSPICION, 0,    lambda f: f.recited and f.renumbered and f.args_size >= SENTENCE),
     Rule("same_answer",     SUSPICION, 0.2,  _same_answer),
     Rule("rereading",       SUSPICION, 0.2,  _rereading),
     Rule("old_words",       DOUBT,     0.35, _old_words),
