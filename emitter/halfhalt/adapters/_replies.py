@@ -6,6 +6,8 @@ from typing import TypedDict
 from halfhalt._values import count
 from halfhalt.adapters._run import field
 
+_CACHED = ("cached_input_tokens", "prompt_cache_hit_tokens", "cachedContentTokenCount", "cachedInputTokens")
+
 
 class Tokens(TypedDict, total=False):
     input_tokens: int
@@ -16,19 +18,31 @@ class Tokens(TypedDict, total=False):
 
 
 def tokens_of(usage: object) -> Tokens:
-    """As `Step.record` counts them."""
-    given = field(usage, "prompt_tokens_details") or field(usage, "input_tokens_details")
-    made = field(usage, "completion_tokens_details") or field(usage, "output_tokens_details")
-    read, written = _first(usage, "cache_read_input_tokens"), _first(usage, "cache_creation_input_tokens")
-    # Messages alone leaves the cache out of its input. Proxies copy its fields beside a total that has them.
-    fresh = _first(usage, "input_tokens") + (0 if given else read + written)
+    """As `Step.record` counts them. It also reads the usage of Gemini, Bedrock, Codex and the AI SDK."""
+    given = _details(usage, "prompt_tokens_details", "input_tokens_details", "input_token_details")
+    made = _details(usage, "completion_tokens_details", "output_tokens_details", "output_token_details")
+    read = _first(usage, "cache_read_input_tokens", "cacheReadInputTokens")
+    written = _first(usage, "cache_creation_input_tokens", "cacheWriteInputTokens")
+    # Messages and Bedrock leave the cache out of their input. Proxies copy those fields beside a total that has them.
+    apart = 0 if given else read + written
+    thoughts = _first(usage, "thoughtsTokenCount")  # Gemini leaves these out of its output
     return Tokens(
-        input_tokens=_first(usage, "prompt_tokens") or fresh,
-        output_tokens=_first(usage, "completion_tokens", "output_tokens"),
-        cached_tokens=_first(given, "cached_tokens") or read or _first(usage, "prompt_cache_hit_tokens"),
-        cache_write_tokens=_first(given, "cache_write_tokens") or written,
-        reasoning_tokens=_first(made, "reasoning_tokens", "thinking_tokens"),
+        input_tokens=_first(usage, "prompt_tokens", "promptTokenCount")
+        or _first(usage, "input_tokens", "inputTokens") + apart,
+        output_tokens=_first(usage, "completion_tokens", "output_tokens", "candidatesTokenCount", "outputTokens")
+        + thoughts,
+        cached_tokens=_first(given, "cached_tokens", "cache_read") or read or _first(usage, *_CACHED),
+        cache_write_tokens=_first(given, "cache_write_tokens", "cache_creation")
+        or written
+        or _first(usage, "cache_write_input_tokens"),
+        reasoning_tokens=_first(made, "reasoning_tokens", "thinking_tokens", "reasoning")
+        or thoughts
+        or _first(usage, "reasoning_output_tokens", "reasoningTokens"),
     )
+
+
+def _details(usage: object, *names: str) -> object:
+    return next(filter(None, (field(usage, name) for name in names)), None)
 
 
 def updated(usage: Mapping[str, object], news: object) -> dict[str, object]:

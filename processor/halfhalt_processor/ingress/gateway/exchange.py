@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Iterator, Mapping
 
 from halfhalt import ReplyInterrupted
+from halfhalt.adapters import tokens_of
 from halfhalt.driver import Refused, swallowing
 from halfhalt_processor.ingress.gateway import notes
 from halfhalt_processor.ingress.gateway.apis import Api
@@ -14,7 +15,6 @@ from halfhalt_processor.ingress.gateway.conversations import Conversations, Plac
 from halfhalt_processor.ingress.gateway.history import MALFORMED, History, Reply
 from halfhalt_processor.ingress.gateway.replies import MAX_REPLY, UpstreamError
 from halfhalt_processor.replay.formats.prose import command_in
-from halfhalt_processor.replay.formats.shapes import tokens_in
 from halfhalt_processor.replay.source import InputError
 
 UNREADABLE = (*MALFORMED, RecursionError, InputError, zlib.error)
@@ -173,7 +173,7 @@ class Exchange:
         if not usage and not self._unread:
             hint = ". Ask for them with stream_options.include_usage" * self.is_stream
             self._listener.blind(f"a reply did not count its tokens, so budgets of tokens and cost miss it{hint}")
-        step.record(None if self._compacts else reply.text, **tokens_in(usage))
+        step.record(None if self._compacts else reply.text, **tokens_of(usage))
         step.end()
         command = command_in(reply.text) if self._in_prose and reply.text and not self._compacts else None
         self._file(reply, optional=self._compacts or not (reply.text or reply.calls))

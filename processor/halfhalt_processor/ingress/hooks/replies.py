@@ -3,9 +3,9 @@
 from collections import Counter
 
 from halfhalt import Step
+from halfhalt.adapters import tokens_of
 from halfhalt_processor.ingress.hooks.hook_json import Reply
 from halfhalt_processor.ingress.hooks.transcripts import MAX_REPLIES
-from halfhalt_processor.replay.formats.shapes import tokens_in
 from halfhalt_protocol.limits import MAX_NAME_CHARS
 from halfhalt_protocol.subjects import hash_id
 
@@ -33,7 +33,7 @@ class Replies:
 
     def see(self, replies: list[Reply]) -> None:
         for reply in replies[-MAX_REPLIES:]:
-            id, tokens = hash_id(reply.id), Counter(tokens_in(reply.usage))
+            id, tokens = hash_id(reply.id), Counter(tokens_of(reply.usage))
             if not self._skips_earlier or reply is replies[-1]:
                 self._tokens += tokens - self._counted.get(id, Counter())
                 self.note_model(reply.model)

@@ -1,11 +1,11 @@
 """Codex's rollout files, and the events of `codex exec --json`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import repeat
 from typing import Any
 
+from halfhalt.adapters import tokens_of
 from halfhalt_processor.replay.formats.fields import arguments, first, result_of, seconds, table, text_of, word
-from halfhalt_processor.replay.formats.shapes import tokens_in
 from halfhalt_processor.replay.formats.transcript import Transcript, is_message
 from halfhalt_processor.replay.run import UNRECORDED, Call, Run, Step
 from halfhalt_processor.replay.source import InputError, Source
@@ -95,7 +95,7 @@ class _Session:
 
     def _add_usage(self, usage: dict[str, Any]) -> None:
         if steps := self._transcript.run.steps:
-            _add_tokens(steps[-1], tokens_in(usage))
+            _add_tokens(steps[-1], tokens_of(usage))
 
     def _add_finished(self, item: dict[str, Any]) -> None:
         kind = word(item, "type", "item_type")
@@ -139,12 +139,13 @@ class _Session:
         done = 0
         for steps, usage in self._turns:
             yield from repeat({}, steps.start - done)
-            tokens, parts = tokens_in(usage), len(steps)
+            tokens: Mapping[str, Any] = tokens_of(usage)
+            parts = len(steps)
             yield from ({name: (all + part) // parts for name, all in tokens.items()} for part in range(parts))
             done = steps.stop
 
 
-def _add_tokens(step: Step, tokens: dict[str, int]) -> None:
+def _add_tokens(step: Step, tokens: Mapping[str, Any]) -> None:
     for name, more in tokens.items():
         setattr(step, name, getattr(step, name) + more)
 

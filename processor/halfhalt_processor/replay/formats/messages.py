@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from halfhalt.adapters import Tokens, tokens_of
 from halfhalt_processor.replay.formats import shapes
 from halfhalt_processor.replay.formats.fields import first, outcome_of, table, tables, text_of, word
 from halfhalt_processor.replay.formats.prose import command_in
@@ -18,7 +19,7 @@ _LIMITS = {"LimitsExceeded": "step_limit", "TimeExceeded": "time_limit"}
 
 _Conversation = tuple[Sequence[Any], dict[str, Any]]
 """The messages, and the object that holds them."""
-_Spent = tuple[str, dict[str, Any]]
+_Spent = tuple[str, Tokens]
 """A response's model and tokens."""
 
 
@@ -50,7 +51,7 @@ def read(values: Iterator[Any], source: Source) -> Iterator[Run]:
                 responses = {}
             held = run, gist
             if len(found) == 1 and (usage := shapes.usage_of(response := table(table(value).get("response")))):
-                responses[len(run.steps)] = word(response, "model", "modelVersion"), shapes.tokens_in(usage)
+                responses[len(run.steps)] = word(response, "model", "modelVersion"), tokens_of(usage)
     if held:
         yield _with_usage(held[0], responses)
     if (run := _run(loose, {})).steps:

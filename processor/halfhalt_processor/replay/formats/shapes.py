@@ -4,7 +4,7 @@ from difflib import get_close_matches
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from halfhalt_processor.replay.formats.fields import count, first, result_of, seconds, table, tables, word
+from halfhalt_processor.replay.formats.fields import first, result_of, seconds, table, tables, word
 from halfhalt_processor.replay.formats.speakers import tools_words
 
 _ROLES = {
@@ -124,41 +124,6 @@ def answer_of_item(item: dict[str, Any]) -> Answer:
 
 def usage_of(reply: dict[str, Any]) -> dict[str, Any]:
     return table(first(reply, "usage", "usage_metadata", "usageMetadata"))
-
-
-def tokens_in(usage: dict[str, Any]) -> dict[str, Any]:
-    """Under the names of a step's fields. Anthropic and Bedrock count the cache's tokens apart from the input."""
-    if "promptTokenCount" in usage or "inputTokens" in usage:
-        usage = _renamed(usage)
-    read = table(first(usage, "prompt_tokens_details", "input_tokens_details", "input_token_details"))
-    wrote = table(first(usage, "completion_tokens_details", "output_tokens_details", "output_token_details"))
-    cached, written = count(usage, "cache_read_input_tokens"), count(usage, "cache_creation_input_tokens")
-    apart = 0 if read else cached + written  # proxies copy Anthropic's fields beside a total that has them
-    return {
-        "input_tokens": count(usage, "prompt_tokens") or count(usage, "input_tokens") + apart,
-        "output_tokens": count(usage, "completion_tokens", "output_tokens"),
-        "cached_tokens": cached
-        or count(read, "cached_tokens", "cache_read")
-        or count(usage, "cached_input_tokens", "prompt_cache_hit_tokens"),
-        "cache_write_tokens": written
-        or count(read, "cache_write_tokens", "cache_creation")
-        or count(usage, "cache_write_input_tokens"),
-        "reasoning_tokens": count(wrote, "reasoning_tokens", "reasoning", "thinking_tokens")
-        or count(usage, "reasoning_output_tokens"),
-    }
-
-
-def _renamed(usage: dict[str, Any]) -> dict[str, int]:
-    """The usage of Gemini, Bedrock or the AI SDK. Gemini counts thoughts apart from the output."""
-    thoughts = count(usage, "thoughtsTokenCount")
-    return {
-        "input_tokens": count(usage, "promptTokenCount", "inputTokens"),
-        "output_tokens": count(usage, "candidatesTokenCount", "outputTokens") + thoughts,
-        "cached_input_tokens": count(usage, "cachedContentTokenCount", "cachedInputTokens"),
-        "cache_read_input_tokens": count(usage, "cacheReadInputTokens"),
-        "cache_creation_input_tokens": count(usage, "cacheWriteInputTokens"),
-        "reasoning_output_tokens": thoughts or count(usage, "reasoningTokens"),
-    }
 
 
 def holds_call(value: Any, depth: int = 0) -> bool:

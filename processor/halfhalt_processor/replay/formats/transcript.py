@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
+from halfhalt.adapters import tokens_of
 from halfhalt_processor.replay.formats import shapes
 from halfhalt_processor.replay.formats.fields import arguments, first, number, result_of, table, text_of, word
 from halfhalt_processor.replay.formats.prose import command_in
@@ -145,6 +146,6 @@ class Transcript:
 def _add_spend(step: Step, message: dict[str, Any]) -> None:
     extra = table(message.get("extra"))
     if usage := shapes.usage_of(message) or shapes.usage_of(table(extra.get("response"))):
-        for name, tokens in shapes.tokens_in(usage).items():
+        for name, tokens in tokens_of(usage).items():
             setattr(step, name, tokens)
     step.cost = number(extra.get("cost"))
