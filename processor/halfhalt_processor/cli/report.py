@@ -6,6 +6,7 @@ from collections.abc import Callable
 import click
 from nats.aio.client import Client
 
+from halfhalt_detectors.spend.amounts import describe
 from halfhalt_processor.cli import operator as shared
 from halfhalt_processor.cli.operator import Operator, operator_command
 from halfhalt_processor.cli.options import DURATION
@@ -149,8 +150,7 @@ def _cost(counts: dict[str, float], name: str) -> str:
 
 
 def _dollars(amount: float, sign: str = "") -> str:
-    digits = 4 if 0 < abs(amount) < 0.1 else 2
-    return f"{'-' if amount < 0 else sign}${abs(amount):,.{digits}f}"
+    return ("-" if amount < 0 else sign) + describe("cost", abs(amount))
 
 
 def _comparison(screen: Screen, one: AgentReport, comparison: Comparison) -> None:

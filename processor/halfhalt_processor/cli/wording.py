@@ -4,6 +4,7 @@ import shlex
 
 from rich.text import Text
 
+from halfhalt_detectors.spend.amounts import describe
 from halfhalt_processor.cli.screen import joined, span, styled
 from halfhalt_processor.plans import describe_matcher, describe_rate
 from halfhalt_processor.reading.audit import Case, Intervention
@@ -47,7 +48,8 @@ def namespace_text(namespace: str | None) -> str:
 
 
 def money(cost: float) -> str:
-    return f"${cost:,.2f}" if cost >= 0.01 else f"${cost:.4f}" if cost >= 0.00005 else ""
+    """Nothing for a cost that is too small to show."""
+    return describe("cost", cost) if cost >= 0.00005 else ""
 
 
 def pasted(id: str) -> str:

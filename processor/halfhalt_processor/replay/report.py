@@ -9,6 +9,7 @@ from rich.text import Text
 
 from halfhalt_detectors.builtin.loop.rules import BY_NAME
 from halfhalt_detectors.settings import describe_seconds
+from halfhalt_detectors.spend import amounts
 from halfhalt_processor.replay.blind_spots import blind_spots
 from halfhalt_processor.replay.player import Explained, Moment, Verdict, Work
 from halfhalt_processor.replay.run import Run
@@ -91,7 +92,7 @@ def _savings(saved: Work, total: Work) -> str:
     elif saved.steps:
         parts.append(counted(saved.steps, "step"))
     parts += [counted(saved.tokens, "token")] if saved.tokens else []
-    parts += [f"${saved.cost:,.2f}"] if saved.cost >= 0.005 else []
+    parts += [amounts.describe("cost", saved.cost)] if saved.cost >= 0.005 else []
     parts += [describe_seconds(saved.seconds)] if saved.seconds >= 1 else []
     return ", ".join(parts) or "nothing, as the recording ends there"
 
