@@ -200,14 +200,14 @@ async def close_connection(client: Client, timeout: float = 1.0) -> None:
 def _api_of(access: Access) -> str:
     domain, prefix = (access.js_domain or "").strip(), (access.js_api_prefix or "").strip().removesuffix(".")
     if domain and prefix:
-        fault = "give NATS_JS_DOMAIN or NATS_JS_API_PREFIX, not both"
+        fix = "give NATS_JS_DOMAIN or NATS_JS_API_PREFIX, not both"
     elif domain and not re.fullmatch(_TOKEN, domain):
-        fault = "write NATS_JS_DOMAIN as in the server's `jetstream { domain: hub }`: one word, with no dot"
+        fix = "write NATS_JS_DOMAIN as in the server's `jetstream { domain: hub }`: one word, with no dot"
     elif prefix and not re.fullmatch(rf"{_TOKEN}(\.{_TOKEN})*", prefix):
-        fault = "write NATS_JS_API_PREFIX as a subject with no wildcard, like JS.shared.API"
+        fix = "write NATS_JS_API_PREFIX as a subject with no wildcard, like JS.shared.API"
     else:
         return f"$JS.{domain}.API." if domain else f"{prefix}." if prefix else _API
-    raise SetupError(f"cannot use the settings: {_VARIABLE.sub(_as_given, fault)}")
+    raise SetupError(f"cannot use the settings: {_VARIABLE.sub(_as_given, fix)}")
 
 
 def _as_given(variable: re.Match[str]) -> str:

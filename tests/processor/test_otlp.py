@@ -11,7 +11,7 @@ from aiohttp.test_utils import TestClient, TestServer
 from structlog.testing import capture_logs
 
 from halfhalt._transports.access import Access
-from halfhalt_processor.ingress.otlp import decoding, outbox, protobuf, route, traces
+from halfhalt_processor.ingress.otlp import decoding, protobuf, route, sender, traces
 from halfhalt_processor.ingress.otlp.traces import QUIET, SETTLE, Traces
 from halfhalt_processor.replay.formats.spans import read_span
 from halfhalt_processor.web.guard import add_guard
@@ -180,5 +180,5 @@ async def test_bad_requests_are_refused_with_their_cause(nats_url, monkeypatch):
         ]:
             answer = await post(body, headers)
             assert answer[0] == status and cause in answer[1]
-        monkeypatch.setattr(outbox, "MAX_BYTES", -1)
+        monkeypatch.setattr(sender, "MAX_BYTES", -1)
         assert (await post("{}", as_json))[0] == 503

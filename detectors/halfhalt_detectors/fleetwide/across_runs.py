@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from halfhalt_detectors.detector import Answered, Context, Escalate, Recovered, Verdict
-from halfhalt_detectors.fleetwide.deeds import failure_of, finding_of, hash_of, write_of
+from halfhalt_detectors.fleetwide.deeds import digest, failure_of, finding_of, write_of
 from halfhalt_detectors.fleetwide.series import ANSWER_BUYS, MAX_OUTCOMES, MAX_WRITES, Series
 from halfhalt_detectors.fleetwide.settings import AcrossRunsSettings
 from halfhalt_detectors.fleetwide.shelf import Held, Shelf
@@ -137,7 +137,7 @@ class _InPartition(PartitionSide[Held[Repeating]]):
         elif refused or window.unseen:
             return
         else:
-            outcome = hash_of(call.tool_name, call.args.masked, result.masked)
+            outcome = digest(call.tool_name, call.args.masked, result.masked)
             window.unseen = call.args.partial or result.partial
         if outcome not in window.outcomes and not window.unseen:
             window.outcomes.append(outcome)
@@ -189,8 +189,8 @@ def _series_of(root: Execution) -> list[str]:
 
 def _note_task(window: _Window, words: Fingerprint | None) -> None:
     if words and words.size:
-        window.task = hash_of(window.task, words.masked)
-        window.task_form = hash_of(window.task_form, words.form or words.masked)
+        window.task = digest(window.task, words.masked)
+        window.task_form = digest(window.task_form, words.form or words.masked)
 
 
 def _stopped_by(root: Execution, event: ExecutionEnded) -> str | None:

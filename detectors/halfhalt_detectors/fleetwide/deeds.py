@@ -19,7 +19,7 @@ _WEIGHTY = 48  # bytes of arguments; this is enough for a message, and less is p
 _MAX_WORDS = 120
 
 
-def hash_of(*parts: object) -> int:
+def digest(*parts: object) -> int:
     return int(subjects.hash_id(repr(parts))[:8], 16)
 
 
@@ -31,7 +31,7 @@ def write_of(call: OpenCall, agent: str, has_task: bool) -> Deed | None:
     if not (adds or declared) or call.args.partial or call.args.size <= _BLANK:
         return None
     return Deed(
-        hash=hash_of(call.tool_name, call.args.masked),
+        hash=digest(call.tool_name, call.args.masked),
         agent=agent,
         call=Evidence(tool_name=call.tool_name, args=call.args.masked, preview=call.args.preview[:_MAX_WORDS]),
         weighty=weighty,
@@ -41,13 +41,13 @@ def write_of(call: OpenCall, agent: str, has_task: bool) -> Deed | None:
 
 def failure_of(root: Execution, event: ExecutionEnded, stopped_by: str | None) -> Deed | None:
     if stopped_by:
-        return Deed(hash=hash_of(stopped_by), agent=root.agent, error=f"a stop by `{stopped_by}`", stoppable=True)
+        return Deed(hash=digest(stopped_by), agent=root.agent, error=f"a stop by `{stopped_by}`", stoppable=True)
     if root.status != "error":
         return None
     error = event.output or Fingerprint()
     named = event.error_type if event.error_type and not error.preview.startswith(event.error_type) else None
     return Deed(
-        hash=hash_of(event.error_type, error.gist or error.masked),
+        hash=digest(event.error_type, error.gist or error.masked),
         agent=root.agent,
         error=": ".join(filter(None, (named, error.preview[:_MAX_WORDS]))) or "an error",
         stoppable=error.fault not in PASSING,  # retrying is the right response to a temporary error

@@ -170,18 +170,18 @@ class _Total(Struct, array_like=True, gc=False):
     used_at: float = 0.0
 
 
-class _Ledger(Struct, omit_defaults=True):
+class _Totals(Struct, omit_defaults=True):
     sessions: Held[_Total] = {}
     days: Held[_Total] = {}
     """These are kept apart from the sessions, so that a flood of sessions cannot evict a day's total."""
 
 
-class _InFleet(FleetSide[_Ledger]):
+class _InFleet(FleetSide[_Totals]):
     key = "shared_budgets"
-    shape = _Ledger
+    shape = _Totals
     hears = (Charges,)
 
-    def __init__(self, fleet: Fleet, state: _Ledger) -> None:
+    def __init__(self, fleet: Fleet, state: _Totals) -> None:
         super().__init__(fleet, state)
         self._sessions = Shelf(self.journal, state.sessions, MAX_SESSIONS, "accounts_evicted", self._is_recent)
         self._days = Shelf(self.journal, state.days, MAX_AGENTS, "accounts_evicted", self._is_recent)

@@ -1,1 +1,1 @@
-"""What runs spend: prices, and the budgets that many runs share."""
+"""What runs spend: prices, amounts, and the messages for a budget that cannot count."""

@@ -14,7 +14,7 @@ Shortcut = Callable[[str, bytes, bytes], None]
 
 
 class QuietClient(Client):
-    """nats-py's client, less some of its faults."""
+    """nats-py's client, less some of its bugs."""
 
     async def _connect_to_server(self, s: Srv) -> None:
         s.reconnects += 1  # or it tries each server twice

@@ -7,7 +7,7 @@ from halfhalt_detectors.policy import MAX_POLICY_BYTES, TOO_LARGE, Policy, Polic
 
 
 class UnreadablePolicy(PolicyError):
-    """The fault is not in the policy's text: the file is missing, or an installed detector is broken."""
+    """The problem is not in the policy's text: the file is missing, or an installed detector is broken."""
 
 
 def load_policy(path: str | os.PathLike[str] | None, observe: bool = False) -> Policy:

@@ -60,12 +60,12 @@ def _guarded(mask: Callable[[str], str]) -> Callable[[str], str]:
         except KeyboardInterrupt:
             raise
         except BaseException as error:
-            fault = f"raised {type(error).__name__}"
+            problem = f"raised {type(error).__name__}"
         else:
             if issubclass(type(result), str):
                 return str.__str__(result)  # a plain one, which can be encoded
-            fault = f"returned {type(result).__name__}, not str"
-        _log.warn("the `mask` function %s, so the text is withheld", fault)
+            problem = f"returned {type(result).__name__}, not str"
+        _log.warn("the `mask` function %s, so the text is withheld", problem)
         return MASK
 
     return masked

@@ -1,4 +1,4 @@
-"""Findings since the last message, grouped so that one fault in a thousand runs reads as one line."""
+"""Findings since the last message, grouped so that one problem in a thousand runs reads as one line."""
 
 from msgspec import Struct
 

@@ -50,20 +50,20 @@ def status(operator: Operator, limit: int | None) -> None:
         _processors(screen, found)
         _breakers(screen, found, shared.limited(limit, _ROWS))
         _emitters(screen, found, shared.limited(limit, _ROWS))
-    if fault := _fault(found):
-        raise click.ClickException(plain(fault))
+    if problem := _problem(found):
+        raise click.ClickException(plain(problem))
 
 
-def _fault(found: Status) -> str:
+def _problem(found: Status) -> str:
     processors = processors_in(found)
     if not processors.running:
         return shared.no_processor(processors)
-    faults = [f"{one.name} says: {one.trouble}" for one in processors.all if one.alive and one.trouble][:1]
+    problems = [f"{one.name} says: {one.trouble}" for one in processors.all if one.alive and one.trouble][:1]
     if unowned := " ".join(processors.unowned):
         catching_up = any(one.unwatched for one in processors.all)
         hope = "one is catching up on them" if catching_up else "one should within seconds"
-        faults = [f"no processor watches the partitions {unowned}", *(faults or [hope])]
-    return "; ".join(faults)
+        problems = [f"no processor watches the partitions {unowned}", *(problems or [hope])]
+    return "; ".join(problems)
 
 
 def _overview(screen: Screen, found: Status, runs: list[RunSummary]) -> None:

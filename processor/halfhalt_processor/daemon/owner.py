@@ -180,8 +180,8 @@ class Owner:
                     self._report.skipped_events(self.partition, subject, sequence, entry.skipped, entry.skipped_because)
             else:
                 self.ticker.read(entry)
-            for where, fault in output.errors:
-                self._report.problem("fault", self.partition, where=where, sequence=sequence, exc_info=fault)
+            for where, raised in output.errors:
+                self._report.problem("fault", self.partition, where=where, sequence=sequence, exc_info=raised)
             for count, namespace in output.exceeded:
                 self._report.exceeded(self.partition, count, namespace)
             if (output.records or output.forwards) and not self._rebuilding:

@@ -66,8 +66,8 @@ class Gauge:
     def measure(self, run: Run) -> Peak:
         self._probe.peak = 0.0
         verdict = judge(run, self._policy, self._namespace)
-        for where, fault in verdict.faults.items():
-            raise CalibrationError(f"{where} failed on run {run.id}: {fault}")
+        for where, error in verdict.faults.items():
+            raise CalibrationError(f"{where} failed on run {run.id}: {error}")
         if run.exported:
             return Peak(self._probe.peak, verdict.total.steps)
         # A turn ends with a reply that calls nothing. Live it counts as a step, also where it was not recorded.

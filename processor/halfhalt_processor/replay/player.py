@@ -81,6 +81,7 @@ class Verdict(Struct):
     saved: Work = field(default_factory=Work)
     """What the recording has after a stop."""
     faults: dict[str, str] = {}
+    """The errors that the engine or a detector has raised, by where. The name is that of the first release."""
     """The parts of the engine that raised, each with its first error."""
 
     @property

@@ -95,7 +95,7 @@ class Source:
         self.damaged = False
         """Whether something was left out that may have held calls."""
         self.bad_lines = 0
-        self.first_fault: NotJson | None = None
+        self.first_error: NotJson | None = None
         self._path = path
         self._warn = warn
         self._advance = advance
@@ -120,7 +120,7 @@ class Source:
                 return
             with open(self._path, "rb") as file:
                 yield from self._read(values := self._opened(file))
-                if self.first_fault and not values.by_line:  # no value at all, but there may be whole lines
+                if self.first_error and not values.by_line:  # no value at all, but there may be whole lines
                     file.seek(0)
                     values = self._opened(file)
                     values.by_line = True
@@ -146,13 +146,13 @@ class Source:
         first = not values.by_line
         while opening := values.peek():
             self.line = values.line
-            if self.first_fault and (opening not in "{[" or values.is_indented()):
+            if self.first_error and (opening not in "{[" or values.is_indented()):
                 self._pass_over(values.skip_line())
                 continue
             try:
                 value = values.take()
-            except NotJson as fault:
-                self._recover(fault, values, first, opening)
+            except NotJson as error:
+                self._recover(error, values, first, opening)
                 if first:
                     return
                 continue
@@ -162,22 +162,22 @@ class Source:
                 first, values.by_line = False, values.line == self.line
             yield value
 
-    def _recover(self, fault: NotJson, values: Values, first: bool, opening: str) -> None:
+    def _recover(self, error: NotJson, values: Values, first: bool, opening: str) -> None:
         """Or raises InputError."""
-        fault.cut &= opening in "{["
+        error.cut &= opening in "{["
         if first and _NEXT_RECORD.match(values.head):  # one value a line after all, and the first is bad
-            fault = NotJson("not valid JSON", self.line)
-        self.line = fault.line
+            error = NotJson("not valid JSON", self.line)
+        self.line = error.line
         skipped = values.skip_line() if values.by_line else ""
-        if values.by_line and fault.cut and not self.first_fault and not values.peek():
+        if values.by_line and error.cut and not self.first_error and not values.peek():
             self.lose("the last line is cut short, and was left out")
         elif self._salvage and (first or values.by_line):
-            self.first_fault = self.first_fault or fault
-            self.damaged |= fault.cut
+            self.first_error = self.first_error or error
+            self.damaged |= error.cut
             if not first:
                 self._pass_over(skipped)
         else:
-            raise Malformed(str(fault)) from None
+            raise Malformed(str(error)) from None
 
     def _pass_over(self, line: str) -> None:
         self.bad_lines += 1

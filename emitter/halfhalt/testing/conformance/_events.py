@@ -183,12 +183,12 @@ async def test_asking_a_person_is_waiting_and_no_failure(rig: Rig) -> None:
 async def test_a_fault_of_ours_never_reaches_the_agent(
     rig: Rig, monkeypatch: pytest.MonkeyPatch, swallowed: list[BaseException]
 ) -> None:
-    def fault(*args: object, **kwargs: object) -> None:
+    def fail(*args: object, **kwargs: object) -> None:
         raise RuntimeError("our own bug")
 
     for block in (halfhalt.Execution, halfhalt.Step, halfhalt.ToolCall):
-        monkeypatch.setattr(block, "record", fault)
-    halfhalt.on(halfhalt.ExecutionEvent, fault)
+        monkeypatch.setattr(block, "record", fail)
+    halfhalt.on(halfhalt.ExecutionEvent, fail)
     model = Model(Call("search", "c1"), "done")
 
     assert await rig.play(model, rig.tool()) == "done"

@@ -86,7 +86,7 @@ class Relay:
         self._response: web.StreamResponse | None = None
         self._scope: asyncio.Timeout | None = None
         self.problem: Problem | None = None
-        """What has gone wrong, if the fault is no reply of the upstream's."""
+        """What has gone wrong, unless the upstream has replied with an error."""
         self._watch: asyncio.TimerHandle | None = None
         self._quiet_checks = 0
         self._is_writing = self.is_held = False

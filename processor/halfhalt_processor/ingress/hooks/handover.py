@@ -8,7 +8,7 @@ import structlog
 
 from halfhalt_processor import summaries
 from halfhalt_processor.connection import SetupError, Unreachable
-from halfhalt_processor.ingress.link import Link
+from halfhalt_processor.ingress.connection import LazyConnection
 from halfhalt_processor.reading.runs import decode_runs
 from halfhalt_processor.reading.scan import read_all
 from halfhalt_protocol.subjects import hash_id
@@ -23,8 +23,8 @@ log = structlog.get_logger()
 
 
 class Handover:
-    def __init__(self, link: Link) -> None:
-        self._link = link
+    def __init__(self, connection: LazyConnection) -> None:
+        self._connection = connection
         self._taken: dict[str, bool] = {}
         self._looking: set[asyncio.Task[None]] = set()
 
@@ -53,7 +53,7 @@ class Handover:
             if key not in self._taken:
                 return
             try:
-                messages = await read_all(await self._link.client(), summaries.STREAM, subject, since)
+                messages = await read_all(await self._connection.client(), summaries.STREAM, subject, since)
             except (Unreachable, SetupError, nats.errors.Error, TimeoutError):
                 continue
             if any((run.labels or {}).get("via") == "gateway" for run in decode_runs(messages)) and key in self._taken:

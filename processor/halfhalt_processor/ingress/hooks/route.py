@@ -14,12 +14,12 @@ from aiohttp import web
 
 from halfhalt import Client
 from halfhalt._transports.access import Access
+from halfhalt_processor.ingress.connection import LazyConnection
 from halfhalt_processor.ingress.hooks import transcripts
 from halfhalt_processor.ingress.hooks.clis import CLAUDE_CODE, CLIS, Cli
 from halfhalt_processor.ingress.hooks.handover import Handover
 from halfhalt_processor.ingress.hooks.hook_json import LONGEST_MAX_WAIT, MAX_WAIT, Answer, Hook, Reply
 from halfhalt_processor.ingress.hooks.sessions import Sessions
-from halfhalt_processor.ingress.link import Link
 from halfhalt_protocol.subjects import hash_id
 
 MAX_BODY = 16 * 1024 * 1024  # a batch carries whole results, with their images
@@ -41,8 +41,8 @@ class _Route:
     def __init__(self, access: Access) -> None:
         self._access = access
         self._client = Client()
-        self._link = Link(access)
-        self._handover = Handover(self._link)
+        self._connection = LazyConnection(access)
+        self._handover = Handover(self._connection)
         self._sessions = {name: Sessions(self._client, cli) for name, cli in CLIS.items()}
         self._misses: dict[str, int] = {}
         """For a session, how many steps in a row have ended with no reply in its transcript."""
@@ -109,7 +109,7 @@ class _Route:
         self._handover.close()
         for sessions in self._sessions.values():
             sessions.close()
-        await self._link.close()
+        await self._connection.close()
         await asyncio.to_thread(self._client.disconnect)
 
     async def _sweep(self) -> None:

@@ -12,10 +12,10 @@ from aiohttp import web
 
 from halfhalt._transports.access import Access
 from halfhalt_processor.connection import SetupError, Unreachable
-from halfhalt_processor.ingress.link import Link
+from halfhalt_processor.ingress.connection import LazyConnection
 from halfhalt_processor.ingress.otlp import protobuf
 from halfhalt_processor.ingress.otlp.decoding import spans_in
-from halfhalt_processor.ingress.otlp.outbox import BEAT_EVERY, Outbox
+from halfhalt_processor.ingress.otlp.sender import BEAT_EVERY, Sender
 from halfhalt_processor.ingress.otlp.traces import Traces
 
 PATH = "/v1/traces"
@@ -25,7 +25,7 @@ MAX_REQUESTS = 8
 _READ_WITHIN = 30.0
 _TELL_EVERY = 1.0
 _FLUSH_WITHIN = 3.0
-_BROKER_FAULTS = (Unreachable, SetupError, nats.errors.Error, TimeoutError)
+_BROKER_ERRORS = (Unreachable, SetupError, nats.errors.Error, TimeoutError)
 _SMALLER = "lower OTEL_BSP_MAX_EXPORT_BATCH_SIZE"
 
 log = structlog.get_logger()
@@ -39,9 +39,9 @@ def add_route(app: web.Application, access: Access) -> None:
 
 class _Route:
     def __init__(self, access: Access) -> None:
-        self._link = Link(access)
+        self._connection = LazyConnection(access)
         self._traces = Traces()
-        self._outbox: Outbox | None = None
+        self._sender: Sender | None = None
         self._requests = 0
         self._working = asyncio.Lock()
         """The work is done on another thread, so that it holds up no lease, and one piece at a time."""
@@ -51,17 +51,17 @@ class _Route:
     async def handle(self, request: web.Request) -> web.Response:
         try:
             # At the first export, so that a daemon which gets none pays nothing.
-            outbox = self._outbox = self._outbox or Outbox(self._link)
+            sender = self._sender = self._sender or Sender(self._connection)
         except ValueError as error:
             return _refuse(request, 500, f"the daemon's environment is wrong: {error}")
-        self._telling = self._telling or asyncio.create_task(self._keep_telling(outbox))
-        if self._requests >= MAX_REQUESTS or outbox.is_full:
+        self._telling = self._telling or asyncio.create_task(self._keep_telling(sender))
+        if self._requests >= MAX_REQUESTS or sender.is_full:
             return _refuse(request, 503, "the daemon is busy, or cannot reach NATS; try again")
         self._requests += 1
         try:
             body = await asyncio.wait_for(request.clone(client_max_size=MAX_BODY).read(), _READ_WITHIN)
             async with self._working:
-                await asyncio.to_thread(self._take, outbox, body, request.content_type != PROTOBUF)
+                await asyncio.to_thread(self._take, sender, body, request.content_type != PROTOBUF)
         except web.HTTPRequestEntityTooLarge:
             return _refuse(request, 413, f"a request may have {MAX_BODY >> 20} MiB; {_SMALLER}")
         except protobuf.TooMany as error:
@@ -82,16 +82,16 @@ class _Route:
                 await asyncio.wait_for(self._telling, _FLUSH_WITHIN)
             except TimeoutError:
                 log.warning("the last runs from traces were not published in time")
-        await self._link.close()
+        await self._connection.close()
 
-    def _take(self, outbox: Outbox, body: bytes, is_json: bool) -> None:
-        outbox.put(self._traces.add(spans_in(body, is_json), time.monotonic()))
+    def _take(self, sender: Sender, body: bytes, is_json: bool) -> None:
+        sender.put(self._traces.add(spans_in(body, is_json), time.monotonic()))
 
-    def _tell(self, outbox: Outbox, now: float) -> list[str]:
-        outbox.put(self._traces.tell(now))
+    def _tell(self, sender: Sender, now: float) -> list[str]:
+        sender.put(self._traces.tell(now))
         return self._traces.open_runs
 
-    async def _keep_telling(self, outbox: Outbox) -> None:
+    async def _keep_telling(self, sender: Sender) -> None:
         vouched_at, failing, last = 0.0, False, False
         while not last:
             with contextlib.suppress(TimeoutError):
@@ -99,13 +99,13 @@ class _Route:
             now, last = time.monotonic(), self._closing.is_set()
             try:
                 async with self._working:
-                    open_runs = await asyncio.to_thread(self._tell, outbox, math.inf if last else now)
-                await outbox.send()
+                    open_runs = await asyncio.to_thread(self._tell, sender, math.inf if last else now)
+                await sender.send()
                 if now - vouched_at >= BEAT_EVERY:
-                    await outbox.vouch_for(open_runs)
+                    await sender.vouch_for(open_runs)
                     vouched_at = now
                 failing = False
-            except _BROKER_FAULTS as error:
+            except _BROKER_ERRORS as error:
                 if not failing:
                     log.warning("runs from traces cannot be published, and wait", error=str(error) or repr(error))
                 failing = True

@@ -53,9 +53,9 @@ def read(source: Source) -> Iterator[Run]:
         raise InputError(f"{source.where()}: the JSON is nested too deeply") from None
     except InputError as error:
         raise type(error)(f"{source.where()}: {error}") from None
-    if fault := source.first_fault:
-        source.line = fault.line
-        source.warn(f"{fault}; {counted(source.bad_lines, 'line')} left out")
+    if bad := source.first_error:
+        source.line = bad.line
+        source.warn(f"{bad}; {counted(source.bad_lines, 'line')} left out")
     if not number:
         source.line = 0
         source.warn("no model calls and no tool calls here")
@@ -63,7 +63,7 @@ def read(source: Source) -> Iterator[Run]:
 
 def is_stray(error: InputError, source: Source) -> bool:
     """Whether a file that gave no run is something else, such as settings or a log, and not a recording gone bad."""
-    cut = source.first_fault is not None and source.first_fault.cut and source.first_fault.line == 1
+    cut = source.first_error is not None and source.first_error.cut and source.first_error.line == 1
     return isinstance(error, UnknownFormat | Malformed) and not cut and not _OF_AN_AGENT.search(source.head)
 
 
@@ -76,9 +76,9 @@ def _recognise(source: Source) -> tuple[_Format, Iterator[Any]]:
             return format, chain(_again(seen, source), values)
         if len(seen) == _LOOK_AHEAD:
             break
-    if source.first_fault:
-        source.line = source.first_fault.line
-        raise UnknownFormat(str(source.first_fault))
+    if source.first_error:
+        source.line = source.first_error.line
+        raise UnknownFormat(str(source.first_error))
     if not seen:
         source.line = 0
         raise UnknownFormat("the file is empty")

@@ -103,7 +103,7 @@ export function ask(name, title, scopes, status) {
   async function plan() {
     const mine = ++plans;
     const control = { ...scope, ...fields.read(form), ...(name === "nudge" && { text: "." }) };
-    const ready = name === "nudge" || (form.matches(":valid") && !fields.fault(name, control));
+    const ready = name === "nudge" || (form.matches(":valid") && !fields.problem(name, control));
     const answer = ready ? await post(`plans/${order.action}`, control).catch((error) => error) : null;
     if (mine !== plans || sending) return;
     [planned, failure] = answer instanceof Error ? [null, sentence(answer.message)] : [answer, null];
@@ -126,7 +126,7 @@ export function ask(name, title, scopes, status) {
     if (sending) return;
     const control = { ...scope, ...fields.read(form) };
     clearTimeout(typing);
-    failure = fields.fault(name, control);
+    failure = fields.problem(name, control);
     sending = !failure;
     redraw();
     if (!sending) return;

@@ -84,7 +84,7 @@ export function read(form) {
 }
 
 /** Why the order `name` cannot be sent like this. A field of spaces must not widen it to everything. */
-export function fault(name, control) {
+export function problem(name, control) {
   if (name === "nudge" && !control.text) return "Write what the model is to read.";
   if (name === "throttle_dependency" && !(control.dependency && control.namespace))
     return "Name the dependency and its namespace.";

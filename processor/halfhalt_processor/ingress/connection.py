@@ -1,4 +1,4 @@
-"""The connection that the HTTP routes share. It is made at need, so a daemon whose routes are idle pays nothing."""
+"""An HTTP route's connection to NATS. It is made at need, so a daemon whose routes are idle pays nothing."""
 
 import asyncio
 
@@ -10,7 +10,7 @@ from halfhalt_processor.connection import close_connection, open_connection
 _TIMEOUT = 5.0
 
 
-class Link:
+class LazyConnection:
     def __init__(self, access: Access) -> None:
         self._access = access
         self._client: Client | None = None

@@ -5,7 +5,7 @@ import time
 from collections import defaultdict, deque
 
 from halfhalt._transports.sealing import Sealer
-from halfhalt_processor.ingress.link import Link
+from halfhalt_processor.ingress.connection import LazyConnection
 from halfhalt_protocol import codec, subjects
 from halfhalt_protocol.events import ExecutionEvent, Heartbeat, OpenExecution
 from halfhalt_protocol.limits import MAX_MESSAGE_BYTES
@@ -15,10 +15,10 @@ BEAT_EVERY = 5.0
 _RUNS_IN_A_BEAT = 1000
 
 
-class Outbox:
-    def __init__(self, link: Link) -> None:
+class Sender:
+    def __init__(self, connection: LazyConnection) -> None:
         """Raises ValueError for a bad HALFHALT_CAPTURE or HALFHALT_NAMESPACE."""
-        self._link, self._sealer = link, Sealer()
+        self._connection, self._sealer = connection, Sealer()
         namespace = os.environ.get("HALFHALT_NAMESPACE", "").strip() or subjects.DEFAULT_NAMESPACE
         self._namespace, self._emitter = subjects.check_namespace(namespace), f"otlp-{os.urandom(8).hex()}"
         self._messages: deque[tuple[str, bytes]] = deque()
@@ -42,10 +42,10 @@ class Outbox:
         self._queue(subject, batch)
 
     async def send(self) -> None:
-        """Raises what `Link.client` and nats-py do."""
+        """Raises what `LazyConnection.client` and nats-py do."""
         while self._messages:
             subject, payload = self._messages[0]
-            await (await self._link.client()).jetstream().publish(subject, payload)
+            await (await self._connection.client()).jetstream().publish(subject, payload)
             self._messages.popleft()
             self._sent += len(payload)
 
@@ -59,7 +59,8 @@ class Outbox:
             for start in range(0, len(own), _RUNS_IN_A_BEAT):
                 beat = Heartbeat(executions=own[start : start + _RUNS_IN_A_BEAT], interval=BEAT_EVERY, time=time.time())
                 payload = codec.encode_batch(self._emitter, [codec.encode_event(beat)])
-                await (await self._link.client()).publish(subjects.process_events(self._namespace, partition), payload)
+                client = await self._connection.client()
+                await client.publish(subjects.process_events(self._namespace, partition), payload)
 
     def _queue(self, subject: str, batch: list[bytes]) -> None:
         if batch:
