@@ -142,16 +142,12 @@ class Engine(BaseEngine):
         if missed:
             self._forget_windows(tree, batch.emitter, missed)
         if not admitted:
-            if parent := tree.executions.get(event.parent_execution_id or ""):
-                parent.child_ended_at = self.journal.now  # it waits for a child, and has not stalled
+            self._excuse_parent(tree, event)
             return
 
         execution = tree.executions.get(event.execution_id)
         if execution is None or type(event) is ExecutionStarted:
-            if execution:
-                self.ladders.clear_execution(tree, execution)
-            execution = self.runs.begin(tree, batch, event)
-            self.responder.begin(tree, execution, event, self.policy)
+            execution = self._begin(tree, batch, event)
         elif execution.emitter != batch.emitter:
             return  # a worker whose job another has taken over
         elif execution.status != "running":
@@ -175,6 +171,18 @@ class Engine(BaseEngine):
         self._judges.show(event, watchers, context, self._show_sides(batch, event, context))
         if type(event) is ExecutionEnded:
             self._end(tree, execution, event)
+
+    def _begin(self, tree: Tree, batch: Batch, event: ExecutionEvent) -> Execution:
+        if earlier := tree.executions.get(event.execution_id):
+            self.ladders.clear_execution(tree, earlier)
+        execution = self.runs.begin(tree, batch, event)
+        self.responder.begin(tree, execution, event, self.policy)
+        return execution
+
+    def _excuse_parent(self, tree: Tree, event: ExecutionEvent) -> None:
+        """The event's execution has no room here. Its parent waits for it, and has not stalled."""
+        if parent := tree.executions.get(event.parent_execution_id or ""):
+            parent.child_ended_at = self.journal.now
 
     def _read_heartbeat(self, batch: Batch, heartbeat: Heartbeat) -> None:
         joiner = Address(batch.namespace, batch.emitter, batch.json) if heartbeat.joining else None

@@ -64,7 +64,7 @@ def replay(
     """
     summary = report.Summary()
     unexpected: list[str] = []
-    faults: set[str] = set()
+    broken: set[str] = set()
     doubts = Doubts()
     withheld = 0
     try:
@@ -74,10 +74,10 @@ def replay(
                 run.agent = agent or run.agent
                 verdict = judge(run, policy, namespace, explain)
                 summary.add(run, verdict)
-                for where, fault in verdict.faults.items():
-                    if where not in faults:
-                        faults.add(where)
-                        reader.warn(f"{where} failed on run {run.id}: {fault}")
+                for where, how in verdict.faults.items():
+                    if where not in broken:
+                        broken.add(where)
+                        reader.warn(f"{where} failed on run {run.id}: {how}")
                 doubts.add(file, run.id, blind_spots(run, verdict))
                 withheld += any(moment.withheld in ("observe", "nudge") for moment in verdict.moments)
                 if expect and not _EXPECTATIONS[expect][0](verdict):
@@ -88,7 +88,7 @@ def replay(
                     reader.print(report.describe(file, run, verdict))
     except (InputError, PolicyError) as error:
         raise click.ClickException(plain(error)) from None
-    if faults:
+    if broken:
         raise click.ClickException("a detector failed, so these verdicts are not complete")
     listed = doubts.describe(reader.unread, reader.without_runs)
     if not as_json:
@@ -96,8 +96,12 @@ def replay(
     elif not expect:
         for doubt in listed:
             reader.warn(f"not judged: {doubt}")
-    if not expect:
-        return
+    if expect:
+        _hold_to(expect, unexpected, listed, withheld, reader)
+
+
+def _hold_to(expect: str, unexpected: list[str], listed: list[str], withheld: int, reader: Files) -> None:
+    """Fail if a run was not as expected, or if a doubt is `listed`."""
     if withheld:
         reader.warn(
             f"the policy's mode held back commands from {counted(withheld, 'run')}; --expect does not count them"

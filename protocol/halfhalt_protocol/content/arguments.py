@@ -74,10 +74,7 @@ def sort_arguments(args: Any) -> Arguments:
     asides = frozenset() if asides.issuperset(roles) else asides
     for role, (key, value) in zip(roles, args.items(), strict=True):
         if (not isinstance(value, str) or "leep" in value) and (delay := _delay_in(value)):
-            if role != "window" and len(found.delays) < _MAX_DELAYS:
-                found.delays.append(delay)
-            if isinstance(value, str) and role != "command":  # whatever its key is called
-                found.intent = "wait"
+            _note_delay(delay, role, value, found)
         if role in asides or value is None:
             if role == "label":
                 found.labels[key] = value
@@ -99,6 +96,13 @@ def sort_arguments(args: Any) -> Arguments:
     if narrowed:
         found.target = {key: value for key, value in (kept | narrowed).items() if value is not None}
     return found
+
+
+def _note_delay(delay: float, role: str | None, value: Any, found: Arguments) -> None:
+    if role != "window" and len(found.delays) < _MAX_DELAYS:
+        found.delays.append(delay)
+    if isinstance(value, str) and role != "command":  # whatever its key is called
+        found.intent = "wait"
 
 
 def asks(args: Any) -> bool:
