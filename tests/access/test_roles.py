@@ -12,7 +12,7 @@ import halfhalt
 from halfhalt._transports.access import Access
 from halfhalt_processor.cli import main
 from halfhalt_processor.connection import SetupError, close_connection, open_connection
-from halfhalt_processor.ingress.claude_code.hook_json import PATH as HOOK_PATH
+from halfhalt_processor.ingress.hooks.hook_json import PATH as HOOK_PATH
 from halfhalt_protocol import codec, subjects
 from halfhalt_protocol.control import Control
 from halfhalt_protocol.log import Forwarded, Order

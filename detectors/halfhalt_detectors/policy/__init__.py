@@ -235,7 +235,7 @@ def policy_in(entry: PolicyChanged, detectors: Detectors, journal: Journal) -> P
 def _like_loop(sections: Sections, own: set[str]) -> dict[str, Any]:
     """What `across_runs` inherits from `loop`, but for its `own` keys. Whoever restricts one usually means both."""
     loop = sections.get("loop", {})
-    inherited = {key: loop[key] for key in ("enabled", "mode") if key in loop}
+    inherited: dict[str, Any] = {key: loop[key] for key in ("enabled", "mode") if key in loop}
     if "ladder" in loop:
         rungs = (at_most(loop["ladder"], rung) for rung in AcrossRunsSettings().ladder)
         inherited["ladder"] = tuple(dict.fromkeys(rungs))
