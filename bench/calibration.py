@@ -42,7 +42,9 @@ def over(samples: list[Sample], limit: Peak) -> list[bool]:
 
 def stopped_in_replay(run: Run, policy: Policy) -> bool:
     commands = play(sealed_events(run), policy).commands
-    return any(c.action != "nudge" and c.issuer in ("detector:loop", "detector:budget") for _, c in commands)
+    # A budget's wrap-up is sent ahead, and names its step.
+    due = (c for _, c in commands if (c.step or 0) <= len(run.steps) + bool(run.steps[-1].calls))
+    return any(c.action != "nudge" and c.issuer in ("detector:loop", "detector:budget") for c in due)
 
 
 def measure(samples: list[Sample], share: Fraction, splits: int, replayed: int) -> str:

@@ -58,7 +58,7 @@ async def test_when_summaries_cannot_be_written_the_largest_namespace_loses_its_
         stored.add(subject)
 
     engine = world.engines.engine
-    observer = summariser.summarise(SimpleNamespace(put=put, max_bytes=2**20), engine)
+    observer = summariser.summarise(SimpleNamespace(put=put, max_bytes=2**20, backlogs=0), engine)
     for namespace, runs in (("quiet", 3), ("noisy", 30)):
         batch = Batch(namespace=namespace, emitter="p1", events=[started(f"run-{n}") for n in range(runs)])
         world.apply(batch)

@@ -28,7 +28,7 @@ def test_persistent_good_runs_are_no_longer_stopped_and_worse_ones_still_are(hal
     assert halfhalt("replay", good, "--expect", "no-cancel").exit_code == 1
     result = halfhalt("calibrate", good, "--share", "20%")
     assert "From 9 runs" in result.stderr and "1 run recorded as failed" in result.stderr
-    assert Policy(result.stdout).merge(()).settings["budget"].steps == 4 + 14 + 1
+    assert Policy(result.stdout).merge(()).settings["budget"].steps == 4 + 14 + 2  # an answer, and a wrap-up
 
     policy = write(result.stdout.encode(), name="policy.toml")
     rows = map(json.loads, halfhalt("replay", "--json", good, "--policy", policy).stdout.splitlines())
@@ -75,7 +75,7 @@ def test_only_the_limits_change_and_rules_with_their_own_are_named(halfhalt, wri
     policy = write(MINE.encode(), name="policy.toml")
     result = halfhalt("calibrate", write(*[run(WORK)] * 3), "--share", "50%", "--policy", policy, "--json")
     figures = json.loads(result.stdout)
-    assert figures["policy"] == MINE.replace("[3, 5, 8]", "[3, 4, 7]").replace("500", "5")
+    assert figures["policy"] == MINE.replace("[3, 5, 8]", "[3, 4, 7]").replace("500", "6")
     assert figures["notes"][-1].startswith("rule 1 has limits of its own")
 
 
@@ -95,12 +95,12 @@ def test_limits_go_into_a_policy_of_any_shape(text):
     before = Policy(text)
     after, _ = with_limits(before, Peak(12.0, 77), None, "a*")
     settings = after.resolve("default", "a*").settings
-    assert (settings["loop"].thresholds[1], settings["budget"].steps) == (12.1, 77)
+    assert (settings["loop"].thresholds[1], settings["budget"].steps) == (12.1, 78)
     for other in ("ab", "b"):
         assert after.resolve("default", other) == before.resolve("default", other)
 
     after, _ = with_limits(before, Peak(12.0, 77), None, None)
-    assert after.resolve("default", "z").settings["budget"].steps == 77
+    assert after.resolve("default", "z").settings["budget"].steps == 78
     assert (
         after.resolve("default", "b").settings["loop"].ladder == before.resolve("default", "b").settings["loop"].ladder
     )

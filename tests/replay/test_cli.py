@@ -40,7 +40,7 @@ def test_the_report_says_where_why_and_what_it_saves(halfhalt, write):
 def test_an_agents_text_cannot_drive_the_terminal(halfhalt, write):
     evil = "\x1b[2J\u202e[bold]\ud800"
     result = halfhalt("replay", write(run([(evil, {evil: evil}, evil)] * 20, evil, agent=evil)), "--expect", "quiet")
-    assert "cancel" in result.stdout and "[bold]" in result.stdout
+    assert "wrap_up" in result.stdout and "[bold]" in result.stdout
     assert not {"\x1b", "\u202e"} & set(result.output)
 
 

@@ -16,6 +16,7 @@ from halfhalt_processor.replay.calibration import (
     CalibrationError,
     Gauge,
     Peak,
+    budget_above,
     limits,
     loop_settings,
     percent,
@@ -109,7 +110,7 @@ def calibrate(
     except (InputError, PolicyError) as error:
         raise click.ClickException(plain(error)) from None
 
-    thresholds = calibrated.layers[number][1]["loop"]["thresholds"]
+    thresholds, steps = calibrated.layers[number][1]["loop"]["thresholds"], budget_above(limit.steps)
     notes = [f"{counted(seen[kind], 'run')} {text}" for kind, text in _NOTES.items() if seen[kind]]
     notes += [
         f"rule {later} has limits of its own for some of these runs, which the share does not cover."
@@ -126,14 +127,14 @@ def calibrate(
         )
     notes += sorted(set(lint(calibrated)) - set(lint(policy)))
     if as_json:
-        figures = {"runs": len(peaks), "share": float(share), "thresholds": thresholds, "steps": limit.steps}
+        figures = {"runs": len(peaks), "share": float(share), "thresholds": thresholds, "steps": steps}
         click.echo(json.dumps({**figures, "notes": notes, "policy": calibrated.text}))
         return
     click.echo(calibrated.text.encode(), nl=False)
     lines = [
         f"From {counted(len(peaks), 'run')}. On average, these limits stop at most {percent(share)} of runs like them:",
         f"  loop.thresholds = {thresholds}  (the highest score was {max(peak.score for peak in peaks):.3g})",
-        f"  budget.steps = {limit.steps}  (the longest run had {max(peak.steps for peak in peaks):,})",
+        f"  budget.steps = {steps}  (the longest run had {max(peak.steps for peak in peaks):,})",
     ]
     for line in lines + [f"Note: {note}" for note in notes]:
         click.echo(plain(line), err=True)

@@ -108,6 +108,11 @@ def thresholds_above(score: float, settings: LoopSettings) -> tuple[float, ...]:
     return (*old[:first], *(round(threshold + shift, 6) for threshold in old[first:]))
 
 
+def budget_above(steps: int) -> int:
+    """The last step that a budget allows is a wrap-up, which a run within the limit must not reach."""
+    return steps + 1
+
+
 def loop_settings(resolved: Resolved) -> LoopSettings:
     return cast(LoopSettings, resolved.settings[LoopDetector.name])
 
@@ -119,7 +124,7 @@ def with_limits(policy: Policy, limit: Peak, namespace: str | None, agent: str |
     values: dict[str, Any] = {"thresholds": _tidy(thresholds_above(limit.score, loop))}
     if loop.ladder != loop_settings(policy.merge((number,) if 0 < number < len(policy.layers) else ())).ladder:
         values["ladder"] = list(loop.ladder)  # it came from a wider rule, and each rule must be valid by itself
-    text = with_values(text, number, {"loop": values, "budget": {"steps": limit.steps}})
+    text = with_values(text, number, {"loop": values, "budget": {"steps": budget_above(limit.steps)}})
     for later, (_, sections) in enumerate(policy.layers):
         # A rule with a ladder of its own must not inherit thresholds that were made for another.
         if later > number and sections.get("loop", {}).keys() & {"ladder", "thresholds"} == {"ladder"}:

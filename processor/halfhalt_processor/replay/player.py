@@ -82,7 +82,6 @@ class Verdict(Struct):
     """What the recording has after a stop."""
     faults: dict[str, str] = {}
     """The errors that the engine or a detector has raised, by where. The name is that of the first release."""
-    """The parts of the engine that raised, each with its first error."""
 
     @property
     def cancelled(self) -> bool:

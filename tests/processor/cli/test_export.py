@@ -84,7 +84,7 @@ def test_calibrate_takes_an_exports_finished_runs(cli, tmp_path):
         assert halfhalt.flush(30)
         cli("export", "--since", "1h", "--label", "suite=good", "-o", file)
     [figures] = cli.json("calibrate", str(file), "--share", "50%")
-    assert (figures["runs"], figures["steps"]) == (3, 9)
+    assert (figures["runs"], figures["steps"]) == (3, 10)
     assert figures["thresholds"][1] == pytest.approx(6 * 0.7 + 0.1)  # just above six repeats
     assert [note.split()[:3] for note in figures["notes"][:2]] == [["1", "run", "recorded"], ["1", "run", "still"]]
 
