@@ -44,14 +44,19 @@ def test_the_command_has_its_input_output_and_status_and_an_unguarded_one_is_poi
     assert "nothing was guarded" in err
 
 
-def test_each_signal_reaches_the_command_once():
+@pytest.mark.parametrize("together", [False, True])
+def test_each_signal_reaches_the_command_once(together):
     script = "trap 'echo int' INT; trap 'echo usr' USR1; echo up; while :; do sleep 0.02; done"
     process = start("halfhalt", "run", "--", "sh", "-c", script)
     try:
         assert process.stdout.readline() == "up\n"
+        if together:  # signals that wait are handled in another order than they were sent in
+            process.send_signal(signal.SIGSTOP)
+            os.waitpid(process.pid, os.WUNTRACED)
         os.killpg(process.pid, signal.SIGINT)  # as Ctrl-C does
         assert process.stdout.readline() == "int\n"
         process.send_signal(signal.SIGUSR1)
+        process.send_signal(signal.SIGCONT)
         assert process.stdout.readline() == "usr\n"
     finally:
         process.terminate()

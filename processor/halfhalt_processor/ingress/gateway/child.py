@@ -24,11 +24,11 @@ class _Witness:
             stdout=subprocess.DEVNULL,
         )
 
-    def dismiss(self) -> bool:
-        """Returns whether a signal had ended it."""
+    def dismiss(self) -> int:
+        """Returns the signal that had ended it, or 0."""
         self._process.send_signal(signal.SIGCONT)
         self._process.communicate()
-        return self._process.returncode < 0
+        return max(-self._process.returncode, 0)
 
 
 class Child:
@@ -66,13 +66,16 @@ class Child:
     def _passing_signals(self, loop: asyncio.AbstractEventLoop) -> Iterator[None]:
         """The handlers stay, so that a second Ctrl-C does not break into our own last moments."""
         witness: _Witness | None = _Witness()
+        for_the_group = set[int]()  # two signals that come together may be handled in either order
 
         def pass_on(number: int) -> None:
             nonlocal witness
             if earlier := witness:
                 witness = _Witness()
-                if not earlier.dismiss():
+                for_the_group.add(earlier.dismiss())
+                if number not in for_the_group:
                     self._send(number)
+                for_the_group.discard(number)
 
         for number in _PASSED_ON:
             if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup, and the command inherits that
