@@ -1,5 +1,6 @@
 """Nothing that is on record is out of the dashboard's reach, however much else there is."""
 
+import asyncio
 import time
 
 import pytest
@@ -36,6 +37,7 @@ async def test_every_call_of_a_huge_run_can_be_read_and_no_failure_is_left_out(a
         for event in events:
             event.mono = time.monotonic() - began
         await wire.publish(RUN, *events)
+        await asyncio.sleep(0.01)  # so that one part of the log spans more time than the parts overlap
 
     async def read(**query):
         timeline = await api.get("timeline", root=RUN, **query)
@@ -51,7 +53,7 @@ async def test_every_call_of_a_huge_run_can_be_read_and_no_failure_is_left_out(a
     start = 0
     while hole := next((row for row in part["rows"] if row["kind"] == "left_out" and row["start"] > start), None):
         start = hole["start"]
-        part = await read(start=str(start - 0.05))
+        part = await read(start=str(start - 0.1))
         seen |= set(ids(part))
     assert seen == set(range(120))
 
