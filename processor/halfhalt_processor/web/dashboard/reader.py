@@ -2,7 +2,7 @@
 
 All reading happens on a thread and a connection of its own, so the daemon's loop never waits for a large answer to be
 made. The two still share the interpreter, so the thread has an allowance of CPU time, and viewers share answers.
-The allowance is what detection leaves over, and a tenth of a core at least.
+The allowance is what detection leaves over. It is a tenth of a core at least, unless detection needs nearly all of it.
 """
 
 import asyncio
@@ -23,6 +23,8 @@ from halfhalt_processor.web.dashboard.view import FRESH_FOR, View
 CPU_SHARE = 0.1
 _CPU_BURST = 1.0
 _BUSY = 0.6  # of a core: viewers may fill the process up to this
+_FULL = 0.85  # and take their tenth up to this
+_LEAST_SHARE = 0.02
 _LONG_READING = 10.0
 IDLE_AFTER = 60.0
 _AT_ONCE = 4
@@ -126,7 +128,8 @@ class _Worker:
     def _debt(self) -> float:
         now, spent, spent_by_all = time.monotonic(), time.thread_time(), time.process_time()
         passed, detection = now - self._counted_at, spent_by_all - self._spent_by_all - (spent - self._spent)
-        earned = max(passed * CPU_SHARE, passed * _BUSY - detection)
+        tenth = min(passed * CPU_SHARE, passed * _FULL - detection)
+        earned = max(passed * _LEAST_SHARE, tenth, passed * _BUSY - detection)
         self._allowance = min(_CPU_BURST, self._allowance + earned - (spent - self._spent))
         self._counted_at, self._spent, self._spent_by_all = now, spent, spent_by_all
         return -self._allowance
