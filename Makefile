@@ -9,7 +9,7 @@ demo: $(VENV)/.installed nats-server
 	@$(BIN)/halfhalt demo
 
 test: $(VENV)/.installed-dev nats-server
-	$(BIN)/pytest -q -n 3
+	$(BIN)/pytest -q -n 4 --dist worksteal
 
 .PHONY: test-go
 test-go: $(VENV)/.installed nats-server
