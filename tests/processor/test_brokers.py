@@ -8,6 +8,7 @@ import warnings
 
 import pytest
 from click.testing import CliRunner
+from structlog.testing import capture_logs
 
 import halfhalt
 from halfhalt._transports import access as _access
@@ -36,7 +37,8 @@ async def wired(broker):
 
 
 async def cli(url, *arguments):
-    return await asyncio.to_thread(CliRunner().invoke, main, [*arguments, "-s", url, "--timeout", "30s"])
+    with capture_logs():  # or the log of a daemon in this process would pass for the command's output
+        return await asyncio.to_thread(CliRunner().invoke, main, [*arguments, "-s", url, "--timeout", "30s"])
 
 
 async def loops_are_noticed(wire, runs):
