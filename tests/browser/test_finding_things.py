@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import time
 
 import pytest
 from playwright.sync_api import expect
@@ -17,6 +18,7 @@ def read_pages(run, pages, failing=()):
     def read(page):
         if page in failing:
             raise PermissionError(f"page {page} is locked")
+        time.sleep(0.002)  # a zoom is exact to a hundredth of a second
         return f"Text number {page}"
 
     for page in range(pages):

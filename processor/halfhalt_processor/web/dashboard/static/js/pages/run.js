@@ -6,7 +6,7 @@ import { h } from "../dom.js";
 import { byWhom, target } from "../findings.js";
 import { age, compact, count, money, number, shortId, words } from "../format.js";
 import { ordersFor, releaseButton, runButton } from "../orders.js";
-import { ago, code, empty, heading, isOpen, isTraced, notice, PAGE_SIZE, pager, stateBadge, stateOf } from "../parts.js";
+import { ago, code, empty, heading, isOpen, notice, PAGE_SIZE, pager, stateBadge, stateOf } from "../parts.js";
 import { changed, link, runLink } from "../route.js";
 import { activity, pagingOf } from "../run/activity.js";
 import { chart, zoomOf } from "../run/chart.js";
@@ -182,8 +182,6 @@ function warnings(lane, { watched, group, now }, status) {
         inside && [" It has been in ", code(inside.name), ` for ${age(now - inside.start)}.`],
         " Code that cannot be interrupted stops when it next begins a step or call.",
       ),
-    isTraced(lane) &&
-      notice("grey", "other", h("b", "This run is known only from its traces."), " No command can reach it."),
     (lane.silences ?? []).map(silenced),
     (lane.blind_spots ?? []).map(blindNotice),
     group === "control" &&
