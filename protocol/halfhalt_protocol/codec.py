@@ -18,7 +18,7 @@ from halfhalt_protocol.events import AnyEvent, Event, Fingerprint
 from halfhalt_protocol.findings import AnyFinding
 from halfhalt_protocol.lenient import as_name, read_json, with_usable_values
 from halfhalt_protocol.limits import MAX_BATCH_EVENTS, MAX_CAPTURE_CHARS, MAX_FINGERPRINT_BYTES, MAX_MESSAGE_BYTES
-from halfhalt_protocol.log import Batch, Entry, InternalEntry, Order
+from halfhalt_protocol.log import Batch, Entry, Forwarded, InternalEntry, Order
 
 WIRE_VERSION = 1
 
@@ -182,7 +182,7 @@ def decode_batch(namespace: str, data: bytes) -> Batch:
 
 
 def encode_entry(entry: InternalEntry) -> bytes:
-    return msgspec.msgpack.encode(_Stored(WIRE_VERSION, entry))
+    return msgspec.msgpack.encode(_Stored(WIRE_VERSION, entry.packed() if isinstance(entry, Forwarded) else entry))
 
 
 def decode_entry(subject: str, data: bytes) -> Entry:

@@ -42,7 +42,8 @@ def written_in(path):
 
 @pytest.mark.parametrize("path", SEALED, ids=golden.name)
 def test_is_read_with_every_value(path):
-    assert_holds(golden.decode(path), written_in(path))
+    message = golden.decode(path)
+    assert_holds(message.packed() if isinstance(message, Forwarded) else message, written_in(path))
 
 
 @pytest.mark.parametrize("path", [path for path in SEALED if path.parent.name != "control"], ids=golden.name)
