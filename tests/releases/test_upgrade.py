@@ -98,3 +98,14 @@ def test_policies_open_and_keep_their_settings(old, new, released_source, tmp_pa
         if not re.search("^thresholds", text, re.MULTILINE):
             del then["resolved"]["settings"]["loop"]["thresholds"]  # the defaults follow the detector's score
         assert_within(then, now)
+
+
+def test_the_release_passes_over_the_new_kinds_of_log_entry(old, new):
+    """An unreadable message would set off an alert during an upgrade or a roll-back."""
+    first = new.serve(policy='[budget]\nsteps = 1000\nper = "day"')
+    record_history(new)
+    first.kill()  # so that its successor has to read the log
+
+    second = old.serve()
+    assert second.metric("events_total") > 0
+    assert second.metric("skipped_messages_total") == 0
