@@ -159,7 +159,8 @@ async def test_lifting_wakes_sync_and_async_waiters(events, action, lift, whole_
         assert not calls.done()
         deliver(command(lift, target, releases="held" if lift == "release" else None))
         assert await calls == [{}, {}]
-    assert waits(events) == [action, None]
+    # The thread may be told to wait, and begin to only after the task has stopped waiting.
+    assert waits(events) in ([action, None], [action, None] * 2)
 
 
 async def test_a_pause_covers_children_and_only_its_own_resume_lifts_it(events):
