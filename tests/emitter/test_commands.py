@@ -156,11 +156,11 @@ async def test_lifting_wakes_sync_and_async_waiters(events, action, lift, whole_
         deliver(command(action, target, id="held", duration=1000, jitter=1000))
         calls = asyncio.gather(run.acall("t", dict), asyncio.to_thread(run.call, "t", dict))
         await until(lambda: len(of(events, ToolStarted)) == 2 and waits(events))
+        await until(lambda: len(run._state.waits) == 2)  # no event tells of the second waiter
         assert not calls.done()
         deliver(command(lift, target, releases="held" if lift == "release" else None))
         assert await calls == [{}, {}]
-    # The thread may be told to wait, and begin to only after the task has stopped waiting.
-    assert waits(events) in ([action, None], [action, None] * 2)
+    assert waits(events) == [action, None]
 
 
 async def test_a_pause_covers_children_and_only_its_own_resume_lifts_it(events):
